@@ -1,0 +1,154 @@
+//! Cluster: one member of the fleet.
+
+use std::collections::BTreeMap;
+
+use super::{common::Condition, object::Object, quantity::Quantity};
+
+pub type Cluster = Object<ClusterSpec, ClusterStatus>;
+
+pub const READY: &str = "Ready";
+pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
+pub const PUSH: &str = "Push";
+/// Keys in a cluster's credential Secret.
+pub const TOKEN_KEY: &str = "token";
+pub const CA_KEY: &str = "caBundle";
+
+choices! {
+    pub enum TaintEffect { NoExecute, #[default] NoSchedule, PreferNoSchedule }
+}
+
+objects! {
+    pub struct ClusterSpec {
+        /// What identifies the member whatever it is called: the uid of its kube-system namespace.
+        pub id: Option<String>,
+        /// Push if the hub writes to the member, Pull if an agent in the member fetches its Works.
+        pub sync_mode: String,
+        /// The URL of the member's API server.
+        pub api_endpoint: Option<String>,
+        /// The hub Secret with the member's token and caBundle.
+        pub secret_ref: Option<SecretReference>,
+        /// The hub Secret with a token that may impersonate users in the member.
+        pub impersonator_secret_ref: Option<SecretReference>,
+        /// Accepts any certificate from the member.
+        #[serde(rename = "insecureSkipTLSVerification")]
+        pub insecure_skip_tls_verification: Option<bool>,
+        /// A proxy through which to reach the member.
+        #[serde(rename = "proxyURL")]
+        pub proxy_url: Option<String>,
+        /// Headers for that proxy.
+        pub proxy_header: BTreeMap<String, String>,
+        /// The cloud provider, for placement.
+        pub provider: Option<String>,
+        /// The region, for placement.
+        pub region: Option<String>,
+        /// A single zone. Prefer zones.
+        pub zone: Option<String>,
+        /// The zones, for placement.
+        pub zones: Vec<String>,
+        /// Marks that keep away the workloads that do not tolerate them.
+        pub taints: Vec<Taint>,
+        /// Size classes in which to count nodes by their free room.
+        pub resource_models: Vec<ResourceModel>,
+    }
+
+    pub struct SecretReference {
+        /// The Secret's namespace.
+        pub namespace: String,
+        /// The Secret's name.
+        pub name: String,
+    }
+
+    pub struct Taint {
+        /// The taint's name.
+        pub key: String,
+        /// Its value.
+        pub value: Option<String>,
+        /// NoSchedule keeps new workloads away. NoExecute is also meant to drive out those that are there.
+        pub effect: TaintEffect,
+        /// When it was added.
+        #[schemars(extend("format" = "date-time"))]
+        pub time_added: Option<String>,
+    }
+
+    pub struct ResourceModel {
+        /// The class's number.
+        pub grade: i64,
+        /// The free room of a node in this class.
+        #[serde_with(skip_apply)]
+        pub ranges: Vec<ResourceRange>,
+    }
+
+    pub struct ResourceRange {
+        /// The resource.
+        pub name: String,
+        /// The lower bound, included.
+        pub min: Quantity,
+        /// The upper bound, excluded.
+        pub max: Quantity,
+    }
+
+    pub struct ClusterStatus {
+        /// The member's Kubernetes version.
+        pub kubernetes_version: Option<String>,
+        /// The kinds that the member serves.
+        pub api_enablements: Vec<ApiEnablement>,
+        /// Ready and CompleteAPIEnablements.
+        pub conditions: Vec<Condition>,
+        /// The member's nodes, counted.
+        pub node_summary: Option<NodeSummary>,
+        /// The member's resources, summed.
+        pub resource_summary: Option<ResourceSummary>,
+        /// Actions that a remedy asks for.
+        pub remedy_actions: Vec<String>,
+    }
+
+    pub struct ApiEnablement {
+        /// An API group and version.
+        pub group_version: String,
+        /// Its kinds.
+        pub resources: Vec<ApiResource>,
+    }
+
+    pub struct ApiResource {
+        /// The kind's plural name.
+        pub name: String,
+        /// The kind.
+        pub kind: String,
+    }
+
+    pub struct NodeSummary {
+        /// All nodes.
+        pub total_num: Option<i32>,
+        /// Those that are Ready.
+        pub ready_num: Option<i32>,
+    }
+
+    pub struct ResourceSummary {
+        /// What the nodes offer to pods.
+        pub allocatable: BTreeMap<String, Quantity>,
+        /// What pods that wait for a node request.
+        pub allocating: BTreeMap<String, Quantity>,
+        /// What pods on nodes request.
+        pub allocated: BTreeMap<String, Quantity>,
+        /// Nodes counted by resourceModels.
+        pub allocatable_modelings: Vec<GradeCount>,
+    }
+
+    pub struct GradeCount {
+        /// The class's number.
+        pub grade: i64,
+        /// The nodes in it.
+        pub count: i64,
+    }
+}
+
+impl Cluster {
+    pub fn is_ready(&self) -> bool {
+        Condition::find(&self.status.conditions, READY).is_some_and(Condition::holds)
+    }
+
+    pub fn serves(&self, api_version: &str, kind: &str) -> bool {
+        let apis = self.status.api_enablements.iter().filter(|api| api.group_version == api_version);
+        apis.flat_map(|api| &api.resources).any(|resource| resource.kind == kind)
+    }
+}

@@ -1,0 +1,195 @@
+//! CustomResourceDefinitions, generated from the Rust types.
+
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::{Value, json};
+
+use super::{
+    binding::{BindingSpec, BindingStatus, FULLY_APPLIED, SCHEDULED},
+    cluster::{ClusterSpec, ClusterStatus, READY},
+    interpreter::{CustomizationSpec, WebhookConfiguration},
+    operations::{QuotaSpec, QuotaStatus, RebalancerSpec, RebalancerStatus, TaintPolicySpec},
+    overrides::OverrideSpec,
+    policy::PropagationSpec,
+    resource::{self, Resource, Scoped},
+    work::{APPLIED, WorkSpec, WorkStatus},
+};
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct WithSpec<Spec> {
+    /// What is wanted.
+    spec: Spec,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct WithStatus<Spec, Status> {
+    /// What is wanted.
+    spec: Spec,
+    /// What was last seen.
+    status: Option<Status>,
+}
+
+/// The CRD of every kind that Fairlead serves, with the resource that it defines.
+pub fn all() -> Vec<(&'static Resource, Value)> {
+    let age = || json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+    let text = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
+    let condition = |type_: &str| text(type_, &format!(".status.conditions[?(@.type==\"{type_}\")].status"));
+    let priority = json!({"name": "Priority", "type": "integer", "jsonPath": ".spec.priority"});
+
+    let mut crds = vec![
+        define::<WithStatus<ClusterSpec, ClusterStatus>>(
+            &resource::CLUSTERS,
+            "A member of the fleet.",
+            None,
+            &[text("Version", ".status.kubernetesVersion"), text("Mode", ".spec.syncMode"), condition(READY), age()],
+        ),
+        define::<WithStatus<WorkSpec, WorkStatus>>(
+            &resource::WORKS,
+            "The objects that one cluster should have for one template.",
+            Some("wk"),
+            &[text("Workload-Kind", ".spec.workload.manifests[*].kind"), condition(APPLIED), age()],
+        ),
+        define::<WithSpec<CustomizationSpec>>(
+            &resource::CUSTOMIZATIONS,
+            "Lua scripts that explain a kind's replicas, status and dependencies.",
+            Some("ric"),
+            &[text("Target-API-Version", ".spec.target.apiVersion"), text("Target-Kind", ".spec.target.kind"), age()],
+        ),
+        define::<WebhookConfiguration>(
+            &resource::INTERPRETER_WEBHOOKS,
+            "Webhooks that explain kinds' replicas, status and dependencies.",
+            None,
+            &[],
+        ),
+        define::<WithStatus<QuotaSpec, QuotaStatus>>(
+            &resource::QUOTAS,
+            "Limits on what a namespace uses across the fleet.",
+            None,
+            &[text("Overall", ".status.overall"), text("Overall_Used", ".status.overallUsed")],
+        ),
+        define::<WithSpec<TaintPolicySpec>>(
+            &resource::TAINT_POLICIES,
+            "Taints clusters by their conditions.",
+            None,
+            &[],
+        ),
+        define::<WithStatus<RebalancerSpec, RebalancerStatus>>(
+            &resource::REBALANCERS,
+            "A request to place some workloads afresh.",
+            None,
+            &[],
+        ),
+    ];
+    crds.extend(define_scoped::<WithSpec<PropagationSpec>>(
+        &resource::POLICIES,
+        "Says which objects on the hub go to which clusters.",
+        "pp",
+        &[text("Conflict-Resolution", ".spec.conflictResolution"), priority, age()],
+    ));
+    crds.extend(define_scoped::<WithSpec<OverrideSpec>>(
+        &resource::OVERRIDES,
+        "Changes objects on their way to some clusters.",
+        "op",
+        &[],
+    ));
+    crds.extend(define_scoped::<WithStatus<BindingSpec, BindingStatus>>(
+        &resource::BINDINGS,
+        "One template, the clusters chosen for it, and how its copies are doing.",
+        "rb",
+        &[condition(SCHEDULED), condition(FULLY_APPLIED), age()],
+    ));
+    crds
+}
+
+fn define_scoped<Root: JsonSchema>(
+    resources: &'static Scoped<Resource>,
+    about: &str,
+    short_name: &str,
+    columns: &[Value],
+) -> [(&'static Resource, Value); 2] {
+    [
+        define::<Root>(&resources.namespaced, about, Some(short_name), columns),
+        define::<Root>(&resources.cluster, about, Some(&format!("c{short_name}")), columns),
+    ]
+}
+
+fn define<Root: JsonSchema>(
+    resource: &'static Resource,
+    about: &str,
+    short_name: Option<&str>,
+    columns: &[Value],
+) -> (&'static Resource, Value) {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let generator = settings.with_transform(RecursiveTransform(make_structural)).into_generator();
+    let mut schema = generator.into_root_schema_for::<Root>().to_value();
+    schema["description"] = about.into();
+    let subresources = if schema["properties"]["status"].is_null() { json!({}) } else { json!({"status": {}}) };
+    let crd = json!({
+        "metadata": {"name": format!("{}.{}", resource.plural, resource.group())},
+        "spec": {
+            "group": resource.group(),
+            "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
+            "names": {
+                "kind": resource.kind,
+                "plural": resource.plural,
+                "shortNames": short_name.as_slice(),
+                "categories": ["karmada-io"],
+            },
+            "versions": [{
+                "name": resource.version(),
+                "served": true,
+                "storage": true,
+                "subresources": subresources,
+                "additionalPrinterColumns": columns,
+                "schema": {"openAPIV3Schema": schema},
+            }],
+        },
+    });
+    (resource, crd)
+}
+
+/// In a CRD an optional field is absent and never null, so that the API server drops a null and applies the default.
+fn make_structural(schema: &mut Schema) {
+    schema.remove("title");
+    if let Some(Value::Array(mut choices)) = schema.remove("anyOf")
+        && let Some(Value::Object(present)) = choices.drain(..).next()
+    {
+        schema.ensure_object().extend(present);
+    }
+    if let Some(Value::Array(types)) = schema.get("type").cloned() {
+        schema.insert("type".into(), types.into_iter().next().unwrap_or_default());
+    }
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(path: &str, schema: &Value, found: &mut Vec<String>) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if field["description"].as_str().is_none_or(str::is_empty) {
+                found.push(path.clone());
+            }
+            undescribed(&path, field.get("items").unwrap_or(field), found);
+        }
+    }
+
+    #[test]
+    fn every_field_has_a_description() {
+        let mut found = Vec::new();
+        for (resource, crd) in all() {
+            let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            assert!(schema["properties"].is_object(), "{} has no fields", resource.kind);
+            undescribed(&resource.kind, schema, &mut found);
+        }
+        assert_eq!(found, [""; 0]);
+    }
+}

@@ -1,0 +1,50 @@
+//! Labels, annotations and finalizers. All of them are stored, so none may change.
+
+use super::resource::Scoped;
+
+pub const POLICY_ID: Scoped<&str> = Scoped {
+    namespaced: "propagationpolicy.karmada.io/permanent-id",
+    cluster: "clusterpropagationpolicy.karmada.io/permanent-id",
+};
+pub const POLICY_NAME: Scoped<&str> =
+    Scoped { namespaced: "propagationpolicy.karmada.io/name", cluster: "clusterpropagationpolicy.karmada.io/name" };
+pub const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
+pub const POLICY_FINALIZER: Scoped<&str> = Scoped {
+    namespaced: "karmada.io/propagation-policy-controller",
+    cluster: "karmada.io/cluster-propagation-policy-controller",
+};
+
+pub const BINDING_ID: Scoped<&str> = Scoped {
+    namespaced: "resourcebinding.karmada.io/permanent-id",
+    cluster: "clusterresourcebinding.karmada.io/permanent-id",
+};
+pub const BINDING_NAME: Scoped<&str> =
+    Scoped { namespaced: "resourcebinding.karmada.io/name", cluster: "clusterresourcebinding.karmada.io/name" };
+pub const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
+pub const BINDING_FINALIZER: Scoped<&str> =
+    Scoped { namespaced: "karmada.io/binding-controller", cluster: "karmada.io/cluster-resource-binding-controller" };
+pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
+
+pub const WORK_ID: &str = "work.karmada.io/permanent-id";
+pub const WORK_NAME: &str = "work.karmada.io/name";
+pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
+pub const WORK_FINALIZER: &str = "karmada.io/execution-controller";
+pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+pub const APPLIED_OVERRIDES: Scoped<&str> = Scoped {
+    namespaced: "policy.karmada.io/applied-overrides",
+    cluster: "policy.karmada.io/applied-cluster-overrides",
+};
+
+pub const MANAGED: &str = "karmada.io/managed";
+pub const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
+pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
+pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+
+pub const CLUSTER_FINALIZER: &str = "karmada.io/cluster-controller";
+pub const SYSTEM: &str = "karmada.io/system";
+pub const SKIP_NAMESPACE_SYNC: &str = "namespace.karmada.io/skip-auto-propagation";
+
+/// On a copy: which hub, Cluster and Work wrote it.
+pub const STAMP: &str = "fairlead.dev/stamp";

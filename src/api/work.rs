@@ -1,0 +1,74 @@
+//! Work: what one cluster should run.
+
+use super::{
+    common::{AnyObject, Condition, Health},
+    object::Object,
+};
+
+pub type Work = Object<WorkSpec, WorkStatus>;
+
+pub const APPLIED: &str = "Applied";
+pub const DISPATCHING: &str = "Dispatching";
+
+objects! {
+    pub struct WorkSpec {
+        /// The objects for the cluster.
+        pub workload: Option<Workload>,
+        /// While true, the copies are not updated.
+        pub suspend_dispatching: Option<bool>,
+        /// Leaves the copies running, unmanaged, when this Work is deleted.
+        pub preserve_resources_on_deletion: Option<bool>,
+    }
+
+    pub struct Workload {
+        /// Whole Kubernetes objects.
+        pub manifests: Vec<AnyObject>,
+    }
+
+    pub struct WorkStatus {
+        /// Applied, and Dispatching once the Work has been suspended.
+        pub conditions: Vec<Condition>,
+        /// The state of each manifest's copy.
+        pub manifest_statuses: Vec<ManifestStatus>,
+    }
+
+    pub struct ManifestStatus {
+        /// The manifest.
+        pub identifier: ManifestIdentifier,
+        /// The status that the copy reports.
+        pub status: Option<AnyObject>,
+        /// Whether the copy is working.
+        pub health: Option<Health>,
+    }
+
+    pub struct ManifestIdentifier {
+        /// Its position in the list.
+        pub ordinal: i64,
+        /// Its API group.
+        pub group: Option<String>,
+        /// Its API version.
+        pub version: String,
+        /// Its kind.
+        pub kind: String,
+        /// Its kind's plural name.
+        pub resource: String,
+        /// Its namespace, if it has one.
+        pub namespace: Option<String>,
+        /// Its name.
+        pub name: String,
+    }
+}
+
+impl WorkSpec {
+    pub fn manifests(&self) -> impl Iterator<Item = &serde_json::Value> {
+        self.workload.iter().flat_map(|workload| &workload.manifests).map(|manifest| &manifest.0)
+    }
+}
+
+impl WorkStatus {
+    /// The Applied condition, unless it is about an earlier generation.
+    pub fn outcome_of(&self, generation: i64) -> Option<&Condition> {
+        Condition::find(&self.conditions, APPLIED)
+            .filter(|applied| applied.observed_generation.is_none_or(|observed| observed == generation))
+    }
+}

@@ -1,0 +1,200 @@
+//! Looks at a member now and then, and keeps its Cluster's status true. It writes only what has changed.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    connect::identity_of,
+    member::{Contact, Member},
+    tally::Tally,
+};
+use crate::{
+    api::{
+        cluster::{
+            ApiEnablement, ApiResource, COMPLETE_API_ENABLEMENTS, ClusterStatus, NodeSummary, READY, ResourceSummary,
+        },
+        common::Condition,
+        json::merge_diff,
+        object::Name,
+        quantity::quantities,
+        resource::{CLUSTERS, CRDS, NODES, PODS},
+    },
+    decide::capacity::{node_share, pod_share},
+    runtime::{
+        client::{Client, Part, Selection},
+        discovery::Catalog,
+        error::{Error, Result},
+        events::{Event, Recorder},
+        timestamp,
+        watch::{start_alarm, start_watcher},
+    },
+};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+/// How soon to look again after a failure, and at most how often when something asks for a look.
+const RETRY: Duration = Duration::from_secs(2);
+const COALESCE: Duration = Duration::from_millis(300);
+/// One slow answer is not an outage.
+const FAILURES_UNTIL_LOST: u32 = 2;
+
+struct Monitor {
+    member: Arc<Member>,
+    nodes: Arc<Tally>,
+    pods: Arc<Tally>,
+    /// None until a discovery has succeeded in this session.
+    catalog: Option<Arc<Catalog>>,
+    discovery_failure: Option<String>,
+    version: Option<String>,
+}
+
+pub async fn follow(member: Arc<Member>) {
+    let (nodes, pods) =
+        (Tally::new(node_share, member.look_again.clone()), Tally::new(pod_share, member.look_again.clone()));
+    if let Ok(client) = &member.client {
+        let unfinished = Selection::all(&PODS).with_fields("status.phase!=Succeeded,status.phase!=Failed");
+        start_watcher(&member.actors, client, Selection::all(&NODES), nodes.clone());
+        start_watcher(&member.actors, client, unfinished, pods.clone());
+        start_alarm(&member.actors, client, &CRDS, member.look_again.clone());
+    }
+    let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);
+    let mut monitor =
+        Monitor { member: member.clone(), nodes, pods, catalog: None, discovery_failure: None, version: None };
+    let mut failures = 0u32;
+    loop {
+        let look = monitor.look().await;
+        failures = if look.is_ok() { 0 } else { failures.saturating_add(1) };
+        let mut is_calm = look.is_ok();
+        if look.is_ok() || failures >= FAILURES_UNTIL_LOST {
+            monitor.announce(&look);
+            if let Err(error) = monitor.publish(&look).await {
+                tracing::debug!(cluster = member.name, %error, "cannot write the Cluster's status");
+                is_calm = false;
+            }
+        }
+        tokio::select! {
+            () = sleep(if is_calm { period } else { RETRY.min(period) }) => {}
+            () = member.look_again.notified() => sleep(COALESCE).await,
+            _ = resyncs.changed() => member.replay(),
+        }
+    }
+}
+
+impl Monitor {
+    async fn look(&mut self) -> Result<Arc<Catalog>> {
+        let client = self.member.client.clone()?;
+        let late = |_| Error::Unreachable(format!("no answer within {} s", PROBE_DEADLINE.as_secs()));
+        timeout(PROBE_DEADLINE, self.probe(&client)).await.map_err(late)??;
+        let known = self.catalog.clone().unwrap_or_default();
+        let (version, discovered) =
+            tokio::join!(client.get_path("/version", "application/json"), known.refreshed(&client));
+        self.version =
+            version.ok().and_then(|version| version["gitVersion"].as_str().map(Into::into)).or(self.version.take());
+        match discovered {
+            Ok(catalog) => {
+                self.discovery_failure = (!catalog.failed.is_empty()).then(|| catalog.failed.join(", "));
+                Ok(self.catalog.insert(Arc::new(catalog)).clone())
+            }
+            Err(error) => {
+                self.discovery_failure = Some(error.to_string());
+                self.catalog.clone().ok_or(error)
+            }
+        }
+    }
+
+    /// Reading the identity proves the credentials, and that the endpoint still leads to the cluster that joined.
+    async fn probe(&self, client: &Client) -> Result<()> {
+        let (identity, ()) = tokio::try_join!(identity_of(client), client.probe("/readyz"))?;
+        let cluster = self.member.context.clusters.get(&Name::global(&self.member.name));
+        match cluster.as_ref().and_then(|cluster| cluster.spec.id.as_deref()) {
+            Some(joined) if uuid::Uuid::try_parse(joined).is_ok() && joined != identity => {
+                Err(Error::Invalid(format!("spec.apiEndpoint leads to cluster {identity}, and spec.id is {joined}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn announce(&self, look: &Result<Arc<Catalog>>) {
+        let member = &self.member;
+        let now = match look {
+            Ok(catalog) => Contact::Made(catalog.clone()),
+            Err(_) => Contact::Lost(format!("cluster {} is not ready", member.name)),
+        };
+        match (member.contact.send_replace(now), look) {
+            (Contact::Lost(_), Ok(_)) => {
+                tracing::info!(cluster = member.name, "the member is back");
+                member.client.iter().for_each(Client::resync);
+                member.replay();
+            }
+            (Contact::Made(old), Ok(new)) if old.versions != new.versions => member.replay(),
+            (Contact::Made(_) | Contact::NotTried, Err(error)) => {
+                tracing::warn!(cluster = member.name, %error, "lost the member")
+            }
+            _ => {}
+        }
+    }
+
+    async fn publish(&self, look: &Result<Arc<Catalog>>) -> Result<()> {
+        let context = &self.member.context;
+        let Some(cluster) = context.clusters.get(&Name::global(&self.member.name)) else { return Ok(()) };
+        let (mut status, now) = (cluster.status.clone(), timestamp());
+        let ready = match look {
+            Ok(_) => Condition::new(READY, true, "ClusterReady", "the member answers and is healthy"),
+            Err(error @ Error::Unreachable(_)) => {
+                Condition::new(READY, false, "ClusterNotReachable", &error.to_string())
+            }
+            Err(error) => Condition::new(READY, false, "ClusterNotReady", &error.to_string()),
+        };
+        // The words of a network error vary from try to try, and are not worth a write each.
+        let known = Condition::find(&status.conditions, READY);
+        let is_news = known.is_none_or(|known| known.reason != ready.reason);
+        if is_news || !matches!(look, Err(Error::Unreachable(_))) {
+            ready.clone().record(&mut status.conditions, &now);
+        }
+        if let Ok(catalog) = look {
+            self.summarize(&mut status, catalog, &now);
+        }
+        let Some(patch) = merge_diff(&json!(cluster.status), &json!(status)) else { return Ok(()) };
+        context.clusters.patch(&context.hub, &cluster.metadata, Part::Status, json!({"status": patch})).await?;
+        if is_news && !ready.holds() {
+            let message = format!("since {now}: {}", ready.message);
+            Recorder::happened(&context.hub, Event::warning(&CLUSTERS, &cluster.metadata, &ready.reason, &message))
+                .await;
+        }
+        Ok(())
+    }
+
+    fn summarize(&self, status: &mut ClusterStatus, catalog: &Catalog, now: &str) {
+        status.kubernetes_version = self.version.clone().or(status.kubernetes_version.take());
+        // What an API that is failing served before this process started is known only from the status.
+        status.api_enablements.retain(|api| {
+            catalog.failed.contains(&api.group_version) && !catalog.versions.contains_key(&api.group_version)
+        });
+        status.api_enablements.extend(catalog.versions.iter().map(|(api_version, kinds)| {
+            let resources = kinds.iter().map(|served| &served.resource);
+            let resources =
+                resources.map(|r| ApiResource { name: r.plural.to_string(), kind: r.kind.to_string() }).collect();
+            ApiEnablement { group_version: api_version.clone(), resources }
+        }));
+        status.api_enablements.sort_by(|a, b| a.group_version.cmp(&b.group_version));
+        let complete = match &self.discovery_failure {
+            None => Condition::new(COMPLETE_API_ENABLEMENTS, true, "Complete", "every API was discovered"),
+            Some(what) => {
+                Condition::new(COMPLETE_API_ENABLEMENTS, false, "Partial", &format!("discovery failed: {what}"))
+            }
+        };
+        complete.record(&mut status.conditions, now);
+
+        let sums = [self.nodes.sum(|_| true), self.nodes.sum(|node| node.is_active)];
+        let pod_sums = [self.pods.sum(|pod| pod.is_active), self.pods.sum(|pod| !pod.is_active)];
+        if let ([Some((total, offered)), Some((ready, _))], [Some((_, placed)), Some((_, waiting))]) = (sums, pod_sums)
+        {
+            status.node_summary =
+                Some(NodeSummary { total_num: total.try_into().ok(), ready_num: ready.try_into().ok() });
+            let [allocatable, allocated, allocating] = [offered, placed, waiting].map(|amounts| quantities(&amounts));
+            status.resource_summary =
+                Some(ResourceSummary { allocatable, allocated, allocating, ..Default::default() });
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! One member: its connection, its queue of Works and the watches on its copies. It shares none with another.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
+
+use super::{Context, apply::Settled, health, stray, work};
+use crate::{
+    api::{
+        cluster::Cluster,
+        marks::MANAGED,
+        names::execution_namespace,
+        object::{Meta, Name, ObjectKey},
+        resource::{Resource, WORKS},
+    },
+    decide::copy::{self, Origin},
+    runtime::{
+        actors::Actors,
+        client::{Client, Selection},
+        discovery::Catalog,
+        error::{Error, Result},
+        packed::Packed,
+        queue::Lane,
+        shard::Shard,
+        store::{Change, Store, no_terms},
+        watch::start_watcher,
+        workers::Workers,
+    },
+};
+
+/// The outcome of the last look at the member.
+#[derive(Clone)]
+pub enum Contact {
+    NotTried,
+    Lost(String),
+    Made(Arc<Catalog>),
+}
+
+pub struct StoredCopy {
+    pub work: Option<Name>,
+    pub body: Packed,
+}
+
+pub struct Member {
+    pub name: String,
+    pub origin: Origin,
+    pub context: Context,
+    pub actors: Actors,
+    /// Fails if the credentials cannot be used.
+    pub client: Result<Client>,
+    pub contact: watch::Sender<Contact>,
+    /// Asks for a look at the member ahead of time.
+    pub look_again: Arc<Notify>,
+    pub queue: Workers<Name>,
+    pub works: Arc<Store<Packed>>,
+    pub copies: DashMap<Resource, Arc<Store<StoredCopy>>>,
+    pub settled: DashMap<ObjectKey, Settled>,
+}
+
+pub fn managed(resource: &Resource) -> Selection {
+    Selection::all(resource).labelled(MANAGED, "true")
+}
+
+impl Member {
+    pub fn start(actors: Actors, context: Context, cluster: &Cluster, client: Result<Client>) {
+        let queue = Workers::new("work", context.settings.work_syncs, |work: &Name| Shard::of(&work.name));
+        let waker = queue.clone();
+        let works = Store::new(
+            &WORKS,
+            |work| Ok(Packed::new(work)),
+            no_terms,
+            move |change| {
+                waker.add(change.name.clone(), change.lane);
+            },
+        );
+        let Meta { name, uid, .. } = cluster.metadata.clone();
+        start_watcher(&actors, &context.hub, Selection::all(&WORKS).within(&execution_namespace(&name)), works.clone());
+        let member = Arc::new(Self {
+            origin: Origin { hub: context.hub_id.clone(), cluster: uid },
+            contact: watch::Sender::new(Contact::NotTried),
+            look_again: Arc::default(),
+            copies: DashMap::new(),
+            settled: DashMap::new(),
+            name,
+            context,
+            actors,
+            client,
+            queue,
+            works,
+        });
+        let (actors, worker) = (&member.actors, member.clone());
+        member.queue.start(actors, member.context.settings.retries, move |job| work::reconcile(worker.clone(), job));
+        actors.run("member health", health::follow(member.clone()));
+        actors.run("search for strays", stray::search(member.clone()));
+    }
+
+    /// The connection and what it serves. It fails at once while the member is out of reach.
+    pub async fn reach(&self) -> Result<(&Client, Arc<Catalog>)> {
+        let mut contact = self.contact.subscribe();
+        let known = contact.wait_for(|contact| !matches!(contact, Contact::NotTried)).await.map(|known| known.clone());
+        match (known, &self.client) {
+            (Ok(Contact::Made(catalog)), Ok(client)) => Ok((client, catalog)),
+            (Ok(Contact::Lost(reason)), _) => Err(Error::Unreachable(reason)),
+            _ => Err(Error::Stale),
+        }
+    }
+
+    pub fn replay(&self) {
+        self.works.names().into_iter().for_each(|name| self.queue.add(name, Lane::Replay));
+    }
+
+    /// Our copies of one kind. The watch outlasts the kind's last Work, to catch a write that lands late.
+    pub fn copies_of(&self, client: &Client, resource: &Resource) -> Arc<Store<StoredCopy>> {
+        let start = || {
+            let (queue, space) = (self.queue.clone(), execution_namespace(&self.name));
+            // A copy's marks can be edited in the member, so they may only ever name one of its own Works.
+            let keep = move |copy: &Value| {
+                let work = copy::work_of(copy).filter(|work| work.namespace == space && !work.name.is_empty());
+                Ok(StoredCopy { work, body: Packed::new(copy) })
+            };
+            let terms = |copy: &StoredCopy| copy.work.iter().map(|work| work.name.clone()).collect();
+            let store = Store::new(resource, keep, terms, move |change: Change<StoredCopy>| {
+                change.both().filter_map(|copy| copy.work.clone()).for_each(|work| queue.add(work, change.lane));
+            });
+            start_watcher(&self.actors, client, managed(resource), store.clone());
+            store
+        };
+        self.copies.entry(resource.clone()).or_insert_with(start).clone()
+    }
+}

@@ -1,0 +1,106 @@
+//! The applier: writes Works into members, and reports copies and clusters back. It alone holds member credentials.
+
+mod apply;
+mod connect;
+mod health;
+mod member;
+mod stray;
+mod tally;
+mod work;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::sync::Notify;
+use tokio_util::sync::DropGuard;
+
+pub use self::connect::{identity_of, member_config};
+use crate::{
+    api::{
+        cluster::{Cluster, PUSH},
+        json::fingerprint,
+        object::decode,
+        resource::CLUSTERS,
+    },
+    runtime::{
+        actors::Actors,
+        client::{Client, Rate, Selection},
+        shard::{Fence, Ownership, Shard},
+        store::{Change, Store, no_terms},
+        watch::start_watcher,
+        workers::RetryLimits,
+    },
+};
+
+pub const ROLE: &str = "applier";
+
+#[derive(Clone)]
+pub struct Settings {
+    pub work_syncs: usize,
+    pub retries: RetryLimits,
+    pub member_rate: Rate,
+    pub status_period: Duration,
+}
+
+/// What every member's actors share.
+#[derive(Clone)]
+struct Context {
+    hub: Client,
+    hub_id: String,
+    clusters: Arc<Store<Cluster>>,
+    settings: Settings,
+}
+
+struct Running {
+    connection: u64,
+    fence: Fence,
+    _stops_when_dropped: DropGuard,
+}
+
+pub fn start(actors: &Actors, hub: &Client, hub_id: String, ownership: Arc<Ownership>, settings: Settings) {
+    let changed = Arc::new(Notify::new());
+    let waker = changed.clone();
+    let clusters = Store::new(&CLUSTERS, decode, no_terms, move |change: Change<Cluster>| {
+        if change.alters(connection_of) {
+            waker.notify_one();
+        }
+    });
+    start_watcher(actors, hub, Selection::all(&CLUSTERS), clusters.clone());
+    let context = Context { hub: hub.clone(), hub_id, clusters, settings };
+    actors.run("applier", supervise(actors.clone(), context, ownership, changed));
+}
+
+/// Changes when the member has to be connected to afresh.
+fn connection_of(Cluster { metadata, spec, .. }: &Cluster) -> u64 {
+    let secret = spec.secret_ref.as_ref().map(|secret| (&secret.namespace, &secret.name));
+    let route = (&spec.api_endpoint, &spec.proxy_url, spec.insecure_skip_tls_verification);
+    fingerprint(&(&metadata.uid, &spec.id, &spec.sync_mode, secret, route))
+}
+
+/// Runs a group of actors for each push-mode cluster in this replica's shards.
+async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, clusters_changed: Arc<Notify>) {
+    let (mut shards_changed, mut running) = (ownership.changes(), HashMap::<String, Running>::new());
+    context.clusters.synced().await;
+    ownership.offer();
+    loop {
+        let mut next = HashMap::new();
+        for cluster in context.clusters.all().into_iter().filter(|cluster| cluster.spec.sync_mode == PUSH) {
+            let (name, connection) = (cluster.metadata.name.clone(), connection_of(&cluster));
+            let Some(fence) = ownership.fence(Shard::of(&name)) else { continue };
+            let kept = running.remove(&name).filter(|old| old.connection == connection && old.fence.is_current());
+            let member = kept.unwrap_or_else(|| {
+                let (group, guard) = actors.group();
+                group.run(
+                    format!("member {name}"),
+                    connect::follow(group.clone(), context.clone(), cluster, fence.clone()),
+                );
+                Running { connection, fence, _stops_when_dropped: guard }
+            });
+            next.insert(name, member);
+        }
+        running = next;
+        tokio::select! {
+            _ = shards_changed.changed() => {}
+            () = clusters_changed.notified() => {}
+        }
+    }
+}

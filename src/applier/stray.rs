@@ -1,0 +1,76 @@
+//! Copies without a Work. A stalled replica's create can land after the Work, and its copy, were removed.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use super::{
+    apply::release,
+    member::{Member, managed},
+};
+use crate::{
+    api::{
+        object::{Meta, Name},
+        resource::NAMESPACES,
+    },
+    decide::copy,
+    runtime::{error::Result, workers::Revisit},
+};
+
+const FIRST_SEARCH: Duration = Duration::from_secs(20);
+const SEARCH_PERIOD: Duration = Duration::from_secs(600);
+const RECHECK_SYNC: Duration = Duration::from_secs(1);
+
+/// Removes the copies that this Cluster's applier wrote for a Work which, by a live read, no longer exists.
+pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
+    let stores: Vec<_> = member.copies.iter().map(|entry| entry.value().clone()).collect();
+    for store in stores {
+        for copy in store.find(&work.name) {
+            if !member.works.is_synced() {
+                return Ok(Some(RECHECK_SYNC));
+            }
+            let copy = copy.body.unpack();
+            let meta = Meta::of(&copy);
+            if !copy::is_from(&copy, &member.origin) || meta.is_deleting() {
+                continue;
+            }
+            let (client, _) = member.reach().await?;
+            // Read first: the delete below then fails if a new Work has adopted the copy meanwhile.
+            let live = client.get(&store.resource, &meta.key()).await?;
+            if live.as_ref() != Some(&copy) || member.works.fetch(&member.context.hub, work).await?.is_some() {
+                continue;
+            }
+            // Works vanish in bulk when a member is given up on, and a namespace holds more than we put there.
+            let is_preserved = copy::Stamp::on(&copy).is_some_and(|stamp| stamp.preserve);
+            if is_preserved || store.resource == NAMESPACES || member.is_leaving().await? {
+                release(client, &store.resource, &meta).await?;
+            } else {
+                tracing::info!(cluster = member.name, kind = %store.resource.kind, name = %meta.key(), "removing a stray copy");
+                client.delete(&store.resource, &meta).await?;
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Starts a watch on any kind that has managed objects and no Work to lead to them.
+pub async fn search(member: Arc<Member>) {
+    sleep(FIRST_SEARCH.mul_f64(0.5 + fastrand::f64())).await;
+    loop {
+        if let Ok((client, catalog)) = member.reach().await {
+            for served in catalog.versions.values().flatten().filter(|served| served.watchable) {
+                let resource = &served.resource;
+                let is_watched =
+                    member.copies.iter().any(|w| w.key().kind == resource.kind && w.key().group() == resource.group());
+                if is_watched || resource.kind == "Event" {
+                    continue;
+                }
+                let found = client.list(&managed(resource).metadata_only()).await.unwrap_or_default();
+                if found.iter().any(|copy| copy::is_from(copy, &member.origin)) {
+                    member.copies_of(client, resource);
+                }
+            }
+        }
+        sleep(SEARCH_PERIOD).await;
+    }
+}

@@ -1,0 +1,139 @@
+//! The command line, one file a command.
+
+mod install;
+mod join;
+mod kubeconfig;
+mod run;
+mod status;
+mod table;
+mod unjoin;
+mod up;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// Runs one set of Kubernetes manifests across a fleet of clusters
+#[derive(Parser)]
+#[command(name = "fairlead", version)]
+enum Command {
+    /// Start a throw-away fleet on this machine, with Fairlead and an example running on it
+    Up(up::Args),
+    /// Put the CRDs and system namespaces on a hub; safe to repeat
+    Install(install::Args),
+    /// Run one replica of the control plane
+    Run(Box<run::Args>),
+    /// Add a member cluster to the fleet, or renew its credentials
+    Join(join::Args),
+    /// Take a member out of the fleet, and Fairlead's copies out of the member
+    Unjoin(unjoin::Args),
+    /// Show replicas, shards, clusters and whatever is stuck
+    Status(status::Args),
+}
+
+/// Every flag also reads FAIRLEAD_<FLAG>.
+fn command_line() -> clap::Command {
+    Command::command().mut_subcommands(|command| {
+        command.mut_args(|arg| match arg.get_long().map(|flag| flag.to_uppercase().replace('-', "_")) {
+            Some(name) => arg.env(format!("FAIRLEAD_{name}")),
+            None => arg,
+        })
+    })
+}
+
+pub fn main() -> ExitCode {
+    let command = Command::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
+    let level = if matches!(command, Command::Run(_)) { "warn,fairlead=info" } else { "error" };
+    // kube logs every failed request, which we report better ourselves.
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| format!("{level},kube_client=off").into());
+    let colour = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .init();
+
+    match execute(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    let runtime = std::cell::Cell::new(Some(tokio::runtime::Builder::new_multi_thread().enable_all().build()?));
+    let system = actix::System::with_tokio_rt(|| runtime.take().expect("actix asks for its runtime once"));
+    let outcome = system.block_on(async {
+        match command {
+            Command::Up(args) => up::run(args).await,
+            Command::Install(args) => install::run(args).await,
+            Command::Run(args) => run::run(*args).await,
+            Command::Join(args) => join::run(args).await,
+            Command::Unjoin(args) => unjoin::run(args).await,
+            Command::Status(args) => status::run(args).await,
+        }
+    });
+    // Dropping it would wait for a download to finish, and report every actor as dead.
+    std::mem::forget(system);
+    outcome
+}
+
+/// Prints a line. Unlike println, it does not panic when the reader has gone, as after `| head`.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Starts listening at once, and resolves on Ctrl-C, SIGTERM or a closed terminal.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
+    Ok(async move {
+        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_is_documented_and_reads_the_environment() {
+        let reference = include_str!("../../docs/commands.md");
+        for command in command_line().get_subcommands() {
+            for (arg, flag) in command.get_arguments().filter_map(|arg| Some((arg, arg.get_long()?))) {
+                assert!(arg.get_env().is_some_and(|name| name.to_string_lossy().starts_with("FAIRLEAD_")), "--{flag}");
+                assert!(reference.contains(&format!("`--{flag}")), "--{flag} is not in docs/commands.md");
+            }
+        }
+    }
+
+    #[test]
+    fn values_that_would_stall_the_controller_are_refused() {
+        for bad in [
+            "--kube-api-qps=0",
+            "--kube-api-qps=NaN",
+            "--rate-limiter-qps=1e-300",
+            "--cluster-api-burst=0",
+            "--concurrent-resource-template-syncs=0",
+            "--rate-limiter-base-delay=0s",
+            "--rate-limiter-max-delay=9999999999years",
+            "--lease-duration=1s",
+            "--lease-duration=2500ms",
+            "--skipped-propagating-namespaces=(",
+            "--skipped-propagating-apis=apps/Deployment",
+            "--roles=scheduler",
+        ] {
+            let error = command_line().try_get_matches_from(["fairlead", "run", bad]).unwrap_err().to_string();
+            assert!(error.contains(bad.split('=').next().unwrap()), "{error}");
+        }
+    }
+}

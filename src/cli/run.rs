@@ -1,0 +1,214 @@
+//! `fairlead run`
+
+use std::{
+    net::SocketAddr,
+    num::{NonZeroU16, NonZeroU32},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use tokio::{net::TcpListener, time::timeout};
+
+use super::{
+    interruption,
+    kubeconfig::{Hub, require_installed},
+};
+use crate::{
+    api::resource::Scoped,
+    applier,
+    decide::skip::{NamespacePattern, SkippedApis, Skips},
+    engine,
+    runtime::{
+        actors::Actors,
+        client::{Client, Rate},
+        discovery::Catalog,
+        lease::Membership,
+        queue::Backoff,
+        workers::RetryLimits,
+    },
+    server,
+};
+
+const HUB_DEADLINE: Duration = Duration::from_secs(30);
+const HUB_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Role {
+    DecisionEngine,
+    Applier,
+    Api,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    hub: Hub,
+    /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// The roles that this replica plays
+    #[arg(long, value_delimiter = ',', default_value = "decision-engine,applier,api")]
+    roles: Vec<Role>,
+    /// How long a replica may be silent before the others take its shards
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lease_duration)]
+    lease_duration: Duration,
+    /// How long to wait for an unjoined member to make progress before leaving its copies there
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    unjoin_grace_period: Duration,
+    /// How often to look at each member
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    cluster_status_update_frequency: Duration,
+
+    /// APIs that never propagate, such as "batch;apps/v1/DaemonSet;v1/Secret,Pod"
+    #[arg(long, value_name = "APIS")]
+    skipped_propagating_apis: Option<SkippedApis>,
+    /// Patterns for whole names of namespaces from which nothing propagates
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',', default_value = "kube-.*")]
+    skipped_propagating_namespaces: Vec<NamespacePattern>,
+
+    /// PropagationPolicies in flight
+    #[arg(long, value_name = "N", default_value = "8")]
+    concurrent_propagation_policy_syncs: NonZeroU16,
+    /// ClusterPropagationPolicies in flight
+    #[arg(long, value_name = "N", default_value = "8")]
+    concurrent_cluster_propagation_policy_syncs: NonZeroU16,
+    /// Templates in flight
+    #[arg(long, value_name = "N", default_value = "32")]
+    concurrent_resource_template_syncs: NonZeroU16,
+    /// Works in flight, for each member
+    #[arg(long, value_name = "N", default_value = "16")]
+    concurrent_work_syncs: NonZeroU16,
+
+    /// The wait before a failed key's first retry, which then doubles
+    #[arg(long, value_name = "DURATION", default_value = "20ms", value_parser = duration)]
+    rate_limiter_base_delay: Duration,
+    /// The longest wait before a retry
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    rate_limiter_max_delay: Duration,
+    /// Retries a second, for each queue
+    #[arg(long, value_name = "RATE", default_value = "200", value_parser = rate)]
+    rate_limiter_qps: f64,
+    /// Retries in a burst, for each queue
+    #[arg(long, value_name = "N", default_value = "1000")]
+    rate_limiter_bucket_size: NonZeroU32,
+    /// Requests a second to the hub, Leases apart
+    #[arg(long, value_name = "RATE", default_value = "2000", value_parser = rate)]
+    kube_api_qps: f64,
+    /// Requests in a burst to the hub
+    #[arg(long, value_name = "N", default_value = "4000")]
+    kube_api_burst: NonZeroU32,
+    /// Requests a second to each member
+    #[arg(long, value_name = "RATE", default_value = "500", value_parser = rate)]
+    cluster_api_qps: f64,
+    /// Requests in a burst to each member
+    #[arg(long, value_name = "N", default_value = "1000")]
+    cluster_api_burst: NonZeroU32,
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let value = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let range = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    range.contains(&value).then_some(value).ok_or("use a duration from 1ms to 24h".into())
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let value = duration(text)?;
+    (value.as_secs() >= 2 && value.subsec_nanos() == 0).then_some(value).ok_or("use whole seconds, at least 2s".into())
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate| (0.1..=1e6).contains(rate)).ok_or("use a number from 0.1 to 1000000".into())
+}
+
+impl Args {
+    fn retries(&self) -> RetryLimits {
+        RetryLimits {
+            backoff: Backoff { base: self.rate_limiter_base_delay, max: self.rate_limiter_max_delay },
+            rate: Rate { per_second: self.rate_limiter_qps, burst: self.rate_limiter_bucket_size },
+        }
+    }
+
+    fn engine_settings(&self) -> engine::Settings {
+        engine::Settings {
+            policy_syncs: Scoped {
+                namespaced: self.concurrent_propagation_policy_syncs.get().into(),
+                cluster: self.concurrent_cluster_propagation_policy_syncs.get().into(),
+            },
+            template_syncs: self.concurrent_resource_template_syncs.get().into(),
+            retries: self.retries(),
+            skips: Skips {
+                apis: self.skipped_propagating_apis.clone().unwrap_or_default(),
+                namespaces: self.skipped_propagating_namespaces.clone(),
+            },
+            unjoin_grace: self.unjoin_grace_period,
+        }
+    }
+
+    fn applier_settings(&self) -> applier::Settings {
+        applier::Settings {
+            work_syncs: self.concurrent_work_syncs.get().into(),
+            retries: self.retries(),
+            member_rate: Rate { per_second: self.cluster_api_qps, burst: self.cluster_api_burst },
+            status_period: self.cluster_status_update_frequency,
+        }
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut interrupted = std::pin::pin!(interruption()?);
+    let config = args.hub.config().await?;
+    let hub = Client::new(
+        config.clone(),
+        Some(Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst }),
+        HUB_DEADLINE,
+    )?;
+    let (actors, mut membership) = (Actors::new(), Membership::new());
+    let engine_shards = args.roles.contains(&Role::DecisionEngine).then(|| membership.add_role(engine::ROLE));
+    let applier_shards = args.roles.contains(&Role::Applier).then(|| membership.add_role(applier::ROLE));
+    let membership = Arc::new(membership);
+    if let Some(address) = args.listen {
+        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        server::start(&actors, listener, membership.clone());
+    }
+
+    let hub_id = tokio::select! {
+        id = await_hub(&hub) => id?,
+        () = &mut interrupted => return Ok(()),
+    };
+    membership.start(&actors, config, &hub, args.lease_duration);
+    if let Some(ownership) = engine_shards {
+        engine::start(&actors, &hub, ownership, args.engine_settings());
+    }
+    if let Some(ownership) = applier_shards {
+        applier::start(&actors, &hub, hub_id, ownership, args.applier_settings());
+    }
+
+    // A replica with a dead actor hands its shards over too, and stays to fail /healthz until it is restarted.
+    let mut deaths = actors.deaths();
+    let is_broken = tokio::select! {
+        () = &mut interrupted => false,
+        _ = deaths.wait_for(|dead| !dead.is_empty()) => true,
+    };
+    tracing::info!("handing over this replica's shards");
+    if timeout(args.lease_duration, membership.leave()).await.is_err() {
+        tracing::warn!("could not hand over in time; the others will wait for the Lease to expire");
+    }
+    if is_broken && args.listen.is_some() {
+        interrupted.await;
+    }
+    anyhow::ensure!(!is_broken, "an actor died");
+    Ok(())
+}
+
+/// A hub that is down may come back. One without the CRDs will not mend itself.
+async fn await_hub(hub: &Client) -> Result<String> {
+    let nothing_known = Catalog::default();
+    loop {
+        match tokio::try_join!(nothing_known.refreshed(hub), applier::identity_of(hub)) {
+            Ok((catalog, id)) => return require_installed(&catalog).map(|()| id),
+            Err(error) => tracing::warn!(%error, "cannot reach the hub; still trying"),
+        }
+        tokio::time::sleep(HUB_RETRY).await;
+    }
+}

@@ -1,0 +1,223 @@
+//! `fairlead status`
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{kubeconfig::Hub, say, table};
+use crate::{
+    api::{
+        binding::{Binding, FULLY_APPLIED, SCHEDULED},
+        cluster::{Cluster, READY},
+        common::Condition,
+        object::{Meta, decode},
+        resource::{BINDINGS, CLUSTERS, POLICIES, Resource, WORKS},
+    },
+    applier, engine,
+    runtime::{
+        client::{Client, Selection},
+        lease::{
+            LEADER, Record,
+            map::{Report, ShardMap},
+            read_leases,
+        },
+        shard::{Shard, Shards},
+    },
+};
+
+const ROLES: [&str; 2] = [engine::ROLE, applier::ROLE];
+/// A deletion that is younger than this is not stuck, only under way.
+const SLOW_DELETION_SECONDS: i64 = 10;
+const STUCK_SHOWN: usize = 30;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    hub: Hub,
+    /// How to print it
+    #[arg(long, short, default_value = "text")]
+    output: Format,
+}
+
+#[derive(Default, Serialize)]
+struct Status {
+    leader: Option<String>,
+    replicas: Vec<Replica>,
+    clusters: Vec<Member>,
+    stuck: Vec<Stuck>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Replica {
+    name: String,
+    leaving: bool,
+    renew_time: String,
+    /// By role, for the roles that it is ready to play.
+    shards: BTreeMap<String, Shards>,
+}
+
+#[derive(Serialize)]
+struct Member {
+    name: String,
+    ready: bool,
+    version: Option<String>,
+    applier: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Stuck {
+    kind: String,
+    name: String,
+    reason: String,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let hub = args.hub.connect_installed().await?;
+    let mut status = Status::default();
+    let map = status.add_replicas(read_leases(&hub).await?);
+    status.add_clusters(&hub, &map).await?;
+    status.add_objects(&hub).await?;
+    say(if args.output == Format::Json { serde_json::to_string_pretty(&status)? } else { status.to_text() });
+    Ok(())
+}
+
+/// By this machine's clock, which is good enough for a person to read and is used for nothing else.
+fn seconds_since(time: &str) -> i64 {
+    time.parse().map_or(0, |time| jiff::Timestamp::now().duration_since(time).as_secs().max(0))
+}
+
+impl Status {
+    fn flag(&mut self, kind: &str, name: impl ToString, reason: impl Into<String>) {
+        self.stuck.push(Stuck { kind: kind.into(), name: name.to_string(), reason: reason.into() });
+    }
+
+    fn add_replicas(&mut self, leases: Vec<Record>) -> ShardMap {
+        let (leaders, leases): (Vec<_>, Vec<_>) = leases.into_iter().partition(|lease| lease.meta.name == LEADER);
+        let map: ShardMap = leaders.first().and_then(Record::parse).unwrap_or_default();
+        for lease in leases {
+            let (name, report) = (lease.meta.name.clone(), lease.parse::<Report>().unwrap_or_default());
+            if report.has_left() {
+                continue;
+            }
+            if seconds_since(&lease.renew_time).unsigned_abs() > lease.duration.as_secs() {
+                self.flag(
+                    "Replica",
+                    &name,
+                    format!("has not renewed its Lease since {}, by its own clock", lease.renew_time),
+                );
+            }
+            let shards = report.roles.iter().map(|role| (role.clone(), map.served_by(role, &name))).collect();
+            self.replicas.push(Replica { name, leaving: report.leaving, renew_time: lease.renew_time, shards });
+        }
+        self.leader =
+            leaders.into_iter().map(|lease| lease.holder).find(|name| self.replicas.iter().any(|r| r.name == *name));
+        for role in ROLES {
+            let served = self.replicas.iter().filter_map(|replica| replica.shards.get(role));
+            let unserved = served.fold(Shards::ALL, |rest, shards| rest - *shards).len();
+            if unserved > 0 {
+                self.flag("Role", role, format!("{unserved} of {} shards have no replica", Shard::COUNT));
+            }
+        }
+        map
+    }
+
+    async fn add_clusters(&mut self, hub: &Client, map: &ShardMap) -> Result<()> {
+        for cluster in hub.list(&Selection::all(&CLUSTERS)).await? {
+            let cluster: Cluster = decode(&cluster).map_err(anyhow::Error::msg)?;
+            let (name, ready) = (cluster.metadata.name.clone(), cluster.is_ready());
+            if !ready {
+                let known = Condition::find(&cluster.status.conditions, READY).map(|ready| ready.message.as_str());
+                self.flag(
+                    &CLUSTERS.kind,
+                    &name,
+                    format!("not ready: {}", known.unwrap_or("no applier has looked at it")),
+                );
+            }
+            self.add_if_undeleted(&CLUSTERS, &cluster.metadata);
+            let applier = map
+                .owner(applier::ROLE, Shard::of(&name))
+                .filter(|owner| self.replicas.iter().any(|r| r.name == *owner));
+            self.clusters.push(Member {
+                name,
+                ready,
+                version: cluster.status.kubernetes_version,
+                applier: applier.map(Into::into),
+            });
+        }
+        Ok(())
+    }
+
+    async fn add_objects(&mut self, hub: &Client) -> Result<()> {
+        for resource in BINDINGS.both() {
+            for binding in hub.list(&Selection::all(resource)).await? {
+                let Binding { metadata, status, .. } = decode(&binding).map_err(anyhow::Error::msg)?;
+                let failed = |type_| Condition::find(&status.conditions, type_).filter(|condition| !condition.holds());
+                let mut copies = status.aggregated_status.iter();
+                let refusal =
+                    copies.find_map(|copy| Some(format!("{}: {}", copy.cluster_name, copy.applied_message.as_ref()?)));
+                let message = |type_| failed(type_).map(|condition| condition.message.clone());
+                if let Some(reason) = message(SCHEDULED).or(refusal).or_else(|| message(FULLY_APPLIED)) {
+                    self.flag(&resource.kind, metadata.key(), reason);
+                }
+                self.add_if_undeleted(resource, &metadata);
+            }
+        }
+        for resource in POLICIES.both().into_iter().chain([&WORKS]) {
+            for object in hub.list(&Selection::all(resource).metadata_only()).await? {
+                self.add_if_undeleted(resource, &Meta::of(&object));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_if_undeleted(&mut self, resource: &Resource, meta: &Meta) {
+        if let Some(since) =
+            meta.deletion_timestamp.as_ref().filter(|since| seconds_since(since) > SLOW_DELETION_SECONDS)
+        {
+            self.flag(
+                &resource.kind,
+                meta.key(),
+                format!("deleted at {since}, and held by {}", meta.finalizers.join(", ")),
+            );
+        }
+    }
+
+    fn to_text(&self) -> String {
+        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+        let replicas = self.replicas.iter().map(|replica| {
+            let [engine, applier] =
+                ROLES.map(|role| or_dash(replica.shards.get(role).map(|shards| shards.len().to_string())));
+            let is_leader = self.leader.as_ref() == Some(&replica.name);
+            let state = if replica.leaving { Some("leaving") } else { is_leader.then_some("leader") };
+            let renewed = format!("{}s ago", seconds_since(&replica.renew_time));
+            [replica.name.clone(), or_dash(state.map(Into::into)), engine, applier, renewed]
+        });
+        let clusters = self.clusters.iter().map(|cluster| {
+            [
+                cluster.name.clone(),
+                cluster.ready.to_string(),
+                or_dash(cluster.version.clone()),
+                or_dash(cluster.applier.clone()),
+            ]
+        });
+        let stuck =
+            self.stuck.iter().take(STUCK_SHOWN).map(|it| [format!("{} {}", it.kind, it.name), it.reason.clone()]);
+        let stuck = match self.stuck.len() {
+            0 => "Nothing is stuck.".into(),
+            1..=STUCK_SHOWN => table::render(["STUCK", "WHY"], stuck),
+            all => {
+                format!("{}\nand {} more; -o json lists all", table::render(["STUCK", "WHY"], stuck), all - STUCK_SHOWN)
+            }
+        };
+        let replicas = table::render(["REPLICA", "STATE", "ENGINE SHARDS", "APPLIER SHARDS", "RENEWED"], replicas);
+        [replicas, table::render(["CLUSTER", "READY", "VERSION", "APPLIER"], clusters), stuck].join("\n\n")
+    }
+}

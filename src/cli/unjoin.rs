@@ -1,0 +1,84 @@
+//! `fairlead unjoin`
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{
+    join::role_name,
+    kubeconfig::{self, Hub},
+    run::duration,
+    say,
+};
+use crate::{
+    api::{
+        cluster::Cluster,
+        object::{Meta, Name, decode},
+        resource::{CLUSTER_ROLES, CLUSTERS, SECRETS},
+    },
+    applier::{identity_of, member_config},
+    runtime::{client::Client, poll},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The member's name
+    name: String,
+    #[command(flatten)]
+    hub: Hub,
+    /// The member's kubeconfig, for revoking Fairlead's account there [default: use that account]
+    #[arg(long, value_name = "FILE")]
+    cluster_kubeconfig: Option<PathBuf>,
+    /// The context in it [default: its current context]
+    #[arg(long, value_name = "NAME", requires = "cluster_kubeconfig")]
+    cluster_context: Option<String>,
+    /// How long to wait for the member to be cleared
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    wait: Duration,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (name, hub) = (Name::global(&args.name), args.hub.connect_installed().await?);
+    let stored = hub.get(&CLUSTERS, &name).await?.with_context(|| format!("no cluster has joined as {name}"))?;
+    let cluster: Cluster = decode(&stored).map_err(anyhow::Error::msg)?;
+    // Read now, since the Secret goes with the Cluster.
+    let member = match &args.cluster_kubeconfig {
+        Some(path) => Ok(kubeconfig::load(Some(path), args.cluster_context.clone()).await?),
+        None => stored_config(&hub, &cluster).await,
+    };
+
+    say(format_args!("removing Fairlead's copies from {name}"));
+    let is_gone = async || {
+        let live = hub.get(&CLUSTERS, &name).await?.map(|live| Meta::of(&live));
+        let Some(live) = live.filter(|live| live.uid == cluster.metadata.uid) else { return Ok(()) };
+        if !live.is_deleting() {
+            hub.delete(&CLUSTERS, &live).await?;
+        }
+        Err(anyhow!("cluster {name} is still leaving; `fairlead status` shows what it waits for"))
+    };
+    poll(args.wait, is_gone).await?;
+    if let Err(error) = async { revoke(member?, &cluster).await }.await {
+        let role = role_name(&args.name);
+        eprintln!("warning: cannot revoke Fairlead's account in the member: {error:#}");
+        eprintln!(
+            "When the member is back, delete its ClusterRole {role}. Any copies that it still has are left running."
+        );
+    }
+    say(format_args!("cluster {name} unjoined"));
+    Ok(())
+}
+
+async fn stored_config(hub: &Client, cluster: &Cluster) -> Result<kube::Config> {
+    let secret = cluster.spec.secret_ref.as_ref().context("the hub has no credentials for it")?;
+    let secret = hub.get(&SECRETS, &Name::new(&secret.namespace, &secret.name)).await?.unwrap_or_default();
+    member_config(&cluster.spec, &secret["data"]).await.map_err(anyhow::Error::msg)
+}
+
+async fn revoke(config: kube::Config, cluster: &Cluster) -> Result<()> {
+    let member = Client::new(config, None, Duration::from_secs(10))?;
+    ensure!(Some(identity_of(&member).await?) == cluster.spec.id, "the credentials lead to a different cluster");
+    if let Some(role) = member.get(&CLUSTER_ROLES, &role_name(&cluster.metadata.name)).await? {
+        member.delete(&CLUSTER_ROLES, &Meta::of(&role)).await?;
+    }
+    Ok(())
+}

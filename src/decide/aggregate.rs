@@ -1,0 +1,165 @@
+//! A binding's status, from its Works.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::json;
+
+use super::schedule::{Scheduling, describe};
+use crate::api::{
+    binding::{Binding, BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
+    common::{AnyObject, Condition, Health},
+    json, marks,
+    names::cluster_of,
+    object::{Meta, Name, ObjectKey},
+    work::{Work, WorkSpec},
+};
+
+/// All that the decision engine needs of a Work. It leaves out the manifest, which is most of one.
+#[derive(Clone, Debug, Default)]
+pub struct WorkSummary {
+    pub meta: Meta,
+    pub template: ObjectKey,
+    pub template_uid: String,
+    spec: u64,
+    /// None until this generation was tried, and then why it failed, if it did.
+    outcome: Option<Result<(), String>>,
+    is_suspended: bool,
+    status: Option<AnyObject>,
+    health: Health,
+}
+
+fn fingerprint(spec: &WorkSpec) -> u64 {
+    let flags = [spec.suspend_dispatching, spec.preserve_resources_on_deletion].map(|flag| flag == Some(true));
+    json::fingerprint(&(flags, spec.manifests().collect::<Vec<_>>()))
+}
+
+impl WorkSummary {
+    pub fn of(work: Work) -> Self {
+        let manifest = work.spec.manifests().next().unwrap_or(&json!(null));
+        let outcome = work.status.outcome_of(work.metadata.generation);
+        let copy = work.status.manifest_statuses.first();
+        Self {
+            template: ObjectKey::of(manifest),
+            template_uid: json::annotation(manifest, marks::TEMPLATE_UID).unwrap_or_default().into(),
+            spec: fingerprint(&work.spec),
+            outcome: outcome.map(|applied| if applied.holds() { Ok(()) } else { Err(applied.message.clone()) }),
+            is_suspended: work.spec.suspend_dispatching == Some(true),
+            status: copy.and_then(|copy| copy.status.clone()),
+            health: copy.and_then(|copy| copy.health).unwrap_or_default(),
+            meta: work.metadata,
+        }
+    }
+
+    pub fn cluster(&self) -> &str {
+        cluster_of(&self.meta.namespace).unwrap_or_default()
+    }
+
+    /// The binding that it was rendered for. Works that others made may have none.
+    pub fn binding(&self) -> Option<Name> {
+        let meta = &self.meta;
+        let namespaced = meta.annotation(marks::BINDING_NAMESPACE).zip(meta.annotation(marks::BINDING_NAME.namespaced));
+        let namespaced = namespaced.map(|(namespace, name)| Name::new(namespace, name));
+        namespaced.or_else(|| meta.annotation(marks::BINDING_NAME.cluster).map(Name::global))
+    }
+
+    pub fn has_spec(&self, spec: &WorkSpec) -> bool {
+        self.spec == fingerprint(spec)
+    }
+}
+
+pub struct Aggregate {
+    pub status: BindingStatus,
+    /// Some cluster has yet to answer, so another status is likely to follow at once.
+    pub awaits_answers: bool,
+}
+
+/// `held_back` has, by cluster, why the Work there could not be brought up to date.
+pub fn aggregate(
+    binding: &Binding,
+    scheduling: &Scheduling,
+    works: &[Arc<WorkSummary>],
+    held_back: &HashMap<String, String>,
+    now: &str,
+) -> Aggregate {
+    let mut status = binding.status.clone();
+    match scheduling {
+        Scheduling::Placed => {
+            let message = format!("placed on {}", describe(&binding.spec.clusters));
+            Condition::new(SCHEDULED, true, "Success", &message).record(&mut status.conditions, now);
+            if status.scheduler_observed_generation.replace(binding.metadata.generation)
+                != Some(binding.metadata.generation)
+            {
+                status.last_scheduled_time = Some(now.into());
+            }
+        }
+        Scheduling::Failed { reason, message } => {
+            Condition::new(SCHEDULED, false, reason, message).record(&mut status.conditions, now);
+        }
+        Scheduling::NotOurs => {}
+    }
+
+    let works: HashMap<_, _> =
+        works.iter().filter(|work| !work.meta.is_deleting()).map(|work| (work.cluster(), work)).collect();
+    let mut awaits_answers = false;
+    status.aggregated_status.clear();
+    for target in &binding.spec.clusters {
+        let work = works.get(target.name.as_str());
+        let held_back = held_back.get(&target.name).map(|reason| Err(reason.clone()));
+        let outcome = held_back.or_else(|| work?.outcome.clone());
+        awaits_answers |= outcome.is_none() && !work.is_some_and(|work| work.is_suspended);
+        status.aggregated_status.push(CopyStatus {
+            cluster_name: target.name.clone(),
+            status: work.and_then(|work| work.status.clone()),
+            applied: (outcome == Some(Ok(()))).then_some(true),
+            applied_message: outcome.and_then(Result::err),
+            health: Some(work.map_or(Health::Unknown, |work| work.health)),
+        });
+    }
+    status.aggregated_status.sort_by(|a, b| a.cluster_name.cmp(&b.cluster_name));
+
+    let total = status.aggregated_status.len();
+    let applied = status.aggregated_status.iter().filter(|copy| copy.applied.is_some()).count();
+    if total > 0 || Condition::find(&status.conditions, FULLY_APPLIED).is_some() {
+        let holds = total > 0 && applied == total;
+        let reason = if holds { "FullyAppliedSuccess" } else { "FullyAppliedFailed" };
+        let message = format!("applied in {applied} of {total} clusters");
+        Condition::new(FULLY_APPLIED, holds, reason, &message).record(&mut status.conditions, now);
+    }
+    Aggregate { status, awaits_answers }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::fixtures::{binding, typed};
+
+    fn work(cluster: &str, applied: bool, observed: i64) -> Arc<WorkSummary> {
+        let condition =
+            Condition { observed_generation: Some(observed), ..Condition::new("Applied", applied, "R", "why") };
+        let metadata = json!({"namespace": format!("karmada-es-{cluster}"), "generation": 2});
+        Arc::new(WorkSummary::of(typed(
+            json!({"metadata": metadata, "spec": {}, "status": {"conditions": [condition]}}),
+        )))
+    }
+
+    #[test]
+    fn fully_applied_needs_every_target_at_its_current_generation() {
+        let mut binding = binding(json!({"spec": {"clusters": [{"name": "b"}, {"name": "a"}]}}));
+        for (second, fully_applied, awaits_answers, message) in [
+            (work("b", true, 2), true, false, None),
+            (work("b", true, 1), false, true, None),
+            (work("b", false, 2), false, false, Some("why")),
+            (work("elsewhere", true, 2), false, true, None),
+        ] {
+            let works = [work("a", true, 2), second];
+            let result = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), "then");
+            assert_eq!(Condition::find(&result.status.conditions, FULLY_APPLIED).unwrap().holds(), fully_applied);
+            assert_eq!(result.awaits_answers, awaits_answers);
+            assert_eq!(result.status.aggregated_status[1].applied_message.as_deref(), message);
+
+            binding.status = result.status;
+            let again = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), "later");
+            assert_eq!(again.status, binding.status, "a second pass changes nothing");
+        }
+    }
+}

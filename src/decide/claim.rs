@@ -1,0 +1,177 @@
+//! Which policy owns a template, and the marks that record it.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use super::{
+    selector::{Closeness, closeness},
+    validate::Checked,
+};
+use crate::api::{
+    marks::{POLICY_FINALIZER, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE},
+    object::{Labels, Meta, Name, ObjectKey},
+    policy::Policy,
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Claim<'a> {
+    Nobody,
+    /// The holder has a fault, so the template keeps what it has.
+    Frozen,
+    /// The winner has yet to get its id and finalizer, without which its marks could outlive it.
+    Pending,
+    Owner {
+        policy: &'a Policy,
+        /// The version in which the policy selects the template, and so in which it is copied.
+        api_version: &'a str,
+    },
+}
+
+/// `policies` must include the holder, if it exists, and every policy that may match.
+pub fn choose<'a>(
+    template: &ObjectKey,
+    labels: &Labels,
+    holder: Option<&Name>,
+    policies: &'a [Arc<Checked<Policy>>],
+    is_served: impl Fn(&str) -> bool,
+) -> Claim<'a> {
+    let holds = |policy: &Policy| holder == Some(&policy.metadata.key());
+    let living = policies.iter().filter(|policy| !policy.object.metadata.is_deleting());
+    if living.clone().any(|policy| policy.fault.is_some() && holds(&policy.object)) {
+        return Claim::Frozen;
+    }
+    let bids = living.filter(|policy| policy.fault.is_none()).filter_map(|checked| {
+        let (policy, name) = (&checked.object, checked.object.metadata.key());
+        let selectors = policy.spec.resource_selectors.iter();
+        let matches = selectors.filter_map(|s| Some((closeness(s, &name, template, labels)?, s.api_version.as_str())));
+        let best: (Closeness, _) = matches.filter(|(_, version)| is_served(version)).min_by_key(|m| Reverse(m.0))?;
+        let rank = (holds(policy), name.is_namespaced(), policy.spec.priority, best.0, Reverse(name));
+        Some((rank, policy, best.1))
+    });
+    match bids.max_by(|a, b| a.0.cmp(&b.0)) {
+        None => Claim::Nobody,
+        Some((_, policy, _)) if stamped(&policy.metadata) != policy.metadata => Claim::Pending,
+        Some((_, policy, api_version)) => Claim::Owner { policy, api_version },
+    }
+}
+
+/// A policy's metadata with its id and finalizer. The id is the uid, so it survives `kubectl replace`.
+pub fn stamped(policy: &Meta) -> Meta {
+    let name = policy.key();
+    let mut meta = policy.clone().with_finalizer(POLICY_FINALIZER.of(&name));
+    if id_of(policy).is_none() {
+        meta.labels.insert((*POLICY_ID.of(&name)).into(), policy.uid.clone());
+    }
+    meta
+}
+
+pub fn id_of(policy: &Meta) -> Option<&str> {
+    policy.label(POLICY_ID.of(&policy.key())).filter(|id| !id.is_empty())
+}
+
+/// The policy that an object's marks name.
+pub fn holder_of(object: &Meta) -> Option<Name> {
+    let namespaced = object.annotation(POLICY_NAME.namespaced).zip(object.annotation(POLICY_NAMESPACE));
+    let holder = namespaced.map(|(name, namespace)| Name::new(namespace, name));
+    holder.or_else(|| object.annotation(POLICY_NAME.cluster).map(Name::global)).filter(|holder| !holder.name.is_empty())
+}
+
+pub fn is_claim_annotation(key: &str) -> bool {
+    [POLICY_NAME.namespaced, POLICY_NAME.cluster, POLICY_NAMESPACE].contains(&key)
+}
+
+/// An object's metadata with the marks of `owner`, and of no other policy.
+pub fn marked(object: &Meta, owner: Option<&Meta>) -> Meta {
+    let mut meta = object.clone();
+    meta.labels.retain(|key, _| !POLICY_ID.both().contains(&&key.as_str()));
+    meta.annotations.retain(|key, _| !is_claim_annotation(key));
+    if let Some(owner) = owner {
+        let name = owner.key();
+        meta.labels.insert((*POLICY_ID.of(&name)).into(), id_of(owner).unwrap_or_default().into());
+        meta.annotations.insert((*POLICY_NAME.of(&name)).into(), owner.name.clone());
+        if name.is_namespaced() {
+            meta.annotations.insert(POLICY_NAMESPACE.into(), name.namespace);
+        }
+    }
+    meta
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::decide::{
+        fixtures::{merged, typed},
+        validate,
+    };
+
+    fn policy(namespace: &str, name: &str, priority: i32, selector: Value) -> Policy {
+        let selector = merged(json!({"apiVersion": "apps/v1", "kind": "Deployment"}), selector);
+        let metadata = stamped(&Meta { uid: format!("uid-{name}"), ..Meta::named(Name::new(namespace, name)) });
+        Policy { metadata, spec: typed(json!({"priority": priority, "resourceSelectors": [selector]})), status: () }
+    }
+
+    fn outcome(holder: Option<&str>, policies: &[Policy]) -> String {
+        let checked: Vec<_> = policies.iter().cloned().map(validate::policy).map(Arc::new).collect();
+        let web = ObjectKey::new("apps/v1", "Deployment", Name::new("shop", "web"));
+        let holder = policies.iter().map(|policy| policy.metadata.key()).find(|name| Some(&*name.name) == holder);
+        match choose(&web, &Labels::new(), holder.as_ref(), &checked, |version| version == "apps/v1") {
+            Claim::Owner { policy, .. } => policy.metadata.name.clone(),
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn scope_then_priority_then_closeness_then_name_decide_in_any_order() {
+        let best_first = [
+            policy("shop", "f", 5, json!({})),
+            policy("shop", "e", 0, json!({"name": "web"})),
+            policy("shop", "d", 0, json!({"labelSelector": {}})),
+            policy("shop", "b", 0, json!({})),
+            policy("shop", "c", 0, json!({})),
+            policy("", "a", 100, json!({"name": "web"})),
+        ];
+        let mut random = fastrand::Rng::with_seed(5);
+        for best in (0..best_first.len()).cycle().take(120) {
+            let mut rest = best_first[best..].to_vec();
+            random.shuffle(&mut rest);
+            assert_eq!(outcome(None, &rest), best_first[best].metadata.name);
+        }
+    }
+
+    #[test]
+    fn a_claim_sticks_until_its_policy_goes_or_stops_matching() {
+        let rival = policy("shop", "rival", 10, json!({}));
+        let mut deleted = policy("shop", "held", 0, json!({}));
+        deleted.metadata.deletion_timestamp = Some("now".into());
+        for (held, expected) in [
+            (policy("shop", "held", 0, json!({})), "held"),
+            (policy("", "held", 0, json!({})), "held"),
+            (policy("shop", "held", 0, json!({"name": "other"})), "rival"),
+            (policy("shop", "held", 0, json!({"apiVersion": "apps/v9"})), "rival"),
+            (policy("bank", "held", 0, json!({})), "rival"),
+            (policy("shop", "held", 0, json!({"namespace": "bank"})), "Frozen"),
+            (deleted, "rival"),
+        ] {
+            assert_eq!(outcome(Some("held"), &[held.clone(), rival.clone()]), expected, "{held:?}");
+        }
+    }
+
+    #[test]
+    fn a_winner_without_an_id_is_waited_for() {
+        let mut best = policy("shop", "best", 1, json!({}));
+        best.metadata.labels.clear();
+        assert_eq!(outcome(None, &[best, policy("shop", "ready", 0, json!({}))]), "Pending");
+    }
+
+    #[test]
+    fn marks_name_one_policy_and_come_off_cleanly() {
+        let template: Meta = typed(json!({"labels": {"team": "a"}}));
+        let [namespaced, global] = ["shop", ""].map(|namespace| policy(namespace, "p", 0, json!({})).metadata);
+        let first = marked(&template, Some(&namespaced));
+        let second = marked(&first, Some(&global));
+        assert_eq!([holder_of(&first), holder_of(&second)], [Some(namespaced.key()), Some(global.key())]);
+        assert_eq!(second.labels.len(), 2);
+        assert_eq!(marked(&second, None), template);
+    }
+}

@@ -1,0 +1,143 @@
+//! Fields that belong to the cluster where an object is stored: the hub's do not travel, and a member's are kept.
+
+use serde_json::Value;
+
+use super::group_and_kind;
+use crate::api::{
+    json::{self, items, items_mut},
+    marks::RETAIN_REPLICAS,
+};
+
+const JOB_LABELS: [&str; 4] =
+    ["controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name"];
+const HUB_ANNOTATIONS: [&str; 3] = [
+    "deployment.kubernetes.io/revision",
+    "deployment.kubernetes.io/revision-history",
+    "volume.kubernetes.io/selected-node",
+];
+
+/// A template without what the hub filled in.
+pub fn prune(template: &Value) -> Value {
+    let mut object = template.clone();
+    json::remove(&mut object, &["status"]);
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&field.as_str()));
+    }
+    let mut remove = |path: &[&str]| drop(json::remove(&mut object, path));
+    HUB_ANNOTATIONS.iter().for_each(|key| remove(&["metadata", "annotations", key]));
+    match group_and_kind(template) {
+        ("", "Service") if template["spec"]["clusterIP"] != "None" => {
+            ["clusterIP", "clusterIPs"].iter().for_each(|field| remove(&["spec", field]));
+        }
+        ("batch", "Job") => {
+            // A member that cleaned up a finished Job would be sent it again, and run it again.
+            remove(&["spec", "ttlSecondsAfterFinished"]);
+            if template["spec"]["manualSelector"] != true {
+                remove(&["spec", "selector"]);
+                for label in JOB_LABELS {
+                    remove(&["spec", "template", "metadata", "labels", label]);
+                    remove(&["metadata", "labels", label]);
+                }
+            }
+        }
+        ("", "ServiceAccount") => {
+            if let Some(Value::Array(secrets)) = object.get_mut("secrets") {
+                secrets.retain(|secret| !is_generated_secret(template, secret));
+            }
+        }
+        _ => {}
+    }
+    object
+}
+
+fn is_generated_secret(account: &Value, secret: &Value) -> bool {
+    let prefix = format!("{}-token-", account["metadata"]["name"].as_str().unwrap_or_default());
+    secret["name"].as_str().is_some_and(|name| name.starts_with(&prefix))
+}
+
+/// Carries what the member owns from its copy into the update.
+pub fn retain(update: &mut Value, copy: &Value) {
+    let keeps_replicas = update["metadata"]["labels"][RETAIN_REPLICAS] == "true";
+    let is_external_name = update["spec"]["type"] == "ExternalName";
+    let mut keep_spec = |fields: &[&str]| fields.iter().for_each(|field| json::copy(copy, update, &["spec", field]));
+    match group_and_kind(copy) {
+        ("apps", "Deployment" | "StatefulSet") if keeps_replicas => keep_spec(&["replicas"]),
+        ("", "Service") if !is_external_name => keep_spec(&["clusterIP", "clusterIPs", "healthCheckNodePort"]),
+        ("", "PersistentVolume") => keep_spec(&["claimRef"]),
+        ("", "PersistentVolumeClaim") => {
+            keep_spec(&["volumeName"]);
+            if update["spec"]["storageClassName"].is_null() {
+                json::copy(copy, update, &["spec", "storageClassName"]);
+            }
+        }
+        ("batch", "Job") => {
+            keep_spec(&["selector"]);
+            json::copy(copy, update, &["spec", "template", "metadata", "labels"]);
+        }
+        ("", "Pod") => {
+            keep_spec(&["nodeName", "serviceAccount", "serviceAccountName", "volumes"]);
+            retain_mounts(update, copy);
+        }
+        ("", "ServiceAccount") => {
+            let wanted = items(&update["secrets"]);
+            let added = items(&copy["secrets"]).iter().filter(|s| is_generated_secret(copy, s) && !wanted.contains(s));
+            let secrets: Vec<Value> = wanted.iter().chain(added).cloned().collect();
+            if !secrets.is_empty() {
+                json::set(update, &["secrets"], secrets);
+            }
+        }
+        ("rbac.authorization.k8s.io", "ClusterRole") if !update["aggregationRule"].is_null() => {
+            json::set(update, &["rules"], copy["rules"].clone());
+        }
+        _ => {}
+    }
+}
+
+fn retain_mounts(update: &mut Value, copy: &Value) {
+    for list in ["containers", "initContainers"] {
+        for container in items_mut(update, &format!("/spec/{list}")) {
+            if let Some(running) = items(&copy["spec"][list]).iter().find(|c| c["name"] == container["name"]) {
+                json::copy(running, container, &["volumeMounts"]);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(api_version: &str, kind: &str, spec: Value) -> Value {
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "spec": spec})
+    }
+
+    #[test]
+    fn the_hubs_fields_do_not_travel_and_a_members_are_kept() {
+        let job = |uid: &str| {
+            let labels = json!({"controller-uid": uid});
+            json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}})
+        };
+        let bare_job = json!({"template": {"metadata": {"labels": {}}}});
+        let headless = json!({"clusterIP": "None"});
+        for (api_version, kind, on_hub, travels, in_member) in [
+            ("v1", "Service", json!({"clusterIP": "10.0.0.1"}), json!({}), json!({"clusterIP": "10.9.9.9"})),
+            ("v1", "Service", headless.clone(), headless.clone(), headless),
+            ("batch/v1", "Job", job("hub"), bare_job, job("member")),
+            (
+                "v1",
+                "PersistentVolumeClaim",
+                json!({}),
+                json!({}),
+                json!({"volumeName": "v", "storageClassName": "ssd"}),
+            ),
+            ("v1", "Pod", json!({}), json!({}), json!({"nodeName": "n"})),
+        ] {
+            let mut update = prune(&object(api_version, kind, on_hub));
+            assert_eq!(update["spec"], travels, "{kind}");
+            retain(&mut update, &object(api_version, kind, in_member.clone()));
+            assert_eq!(update["spec"], in_member, "{kind}");
+        }
+    }
+}

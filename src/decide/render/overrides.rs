@@ -1,0 +1,148 @@
+//! Which override policies apply to a template, and in what order.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::patch;
+use crate::{
+    api::{
+        cluster::Cluster,
+        json::items,
+        marks::APPLIED_OVERRIDES,
+        object::{Meta, Name, ObjectKey, type_of},
+        overrides::{OverridePolicy, Overriders},
+        resource::OVERRIDES,
+    },
+    decide::{
+        selector::{Closeness, closeness, cluster_matches},
+        validate::Checked,
+    },
+};
+
+/// The policies that select one template, in the order in which they apply.
+#[derive(Default)]
+pub struct Overrides(Vec<Arc<Checked<OverridePolicy>>>);
+
+pub type Applied<'a> = Vec<(Name, &'a Overriders)>;
+
+impl Overrides {
+    /// Cluster-wide policies go first, and within each scope the closest selector goes last, so that it wins.
+    pub fn select(template: &Value, policies: Vec<Arc<Checked<OverridePolicy>>>) -> Self {
+        if policies.is_empty() {
+            return Self::default();
+        }
+        let (key, labels, api_version) = (ObjectKey::of(template), Meta::of(template).labels, type_of(template).0);
+        let rank = |policy: Arc<Checked<OverridePolicy>>| {
+            let (name, selectors) = (policy.object.metadata.key(), &policy.object.spec.resource_selectors);
+            let matching = selectors.iter().filter(|selector| selector.api_version == api_version);
+            let selects_all = selectors.is_empty() && (!name.is_namespaced() || name.namespace == key.name.namespace);
+            let best = matching.filter_map(|selector| closeness(selector, &name, &key, &labels)).max();
+            Some(((name.is_namespaced(), best.or(selects_all.then_some(Closeness::Kind))?, name), policy))
+        };
+        let mut ranked: Vec<_> = policies.into_iter().filter_map(rank).collect();
+        ranked.sort_by(|a, b| a.0.cmp(&b.0));
+        Self(ranked.into_iter().map(|(_, policy)| policy).collect())
+    }
+
+    pub fn apply(&self, manifest: &mut Value, cluster: &Cluster) -> Result<Applied<'_>, String> {
+        let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
+        let mut applied = Applied::new();
+        for policy in &self.0 {
+            let (name, spec, before) = (policy.object.metadata.key(), &policy.object.spec, identity(manifest));
+            let failure = |cause: &str| format!("{} {name}: {cause}", OVERRIDES.of(&name).kind);
+            if let Some(fault) = &policy.fault {
+                return Err(failure(fault));
+            }
+            let rules = spec.override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));
+            for (target, overriders) in rules.chain(spec.overriders.iter().map(|single| (&spec.target_cluster, single)))
+            {
+                if *overriders != Overriders::default() && target.iter().all(|target| cluster_matches(target, cluster))
+                {
+                    patch::apply(manifest, overriders).map_err(|cause| failure(&cause))?;
+                    applied.push((name.clone(), overriders));
+                }
+            }
+            if identity(manifest) != before {
+                return Err(failure("an override cannot change apiVersion, kind, name or namespace"));
+            }
+        }
+        Ok(applied)
+    }
+}
+
+/// Notes on a Work which overrides shaped it, in Karmada's format.
+pub fn record(applied: &Applied, work: &mut Meta) {
+    for annotation in APPLIED_OVERRIDES.both() {
+        let in_scope = applied.iter().filter(|(name, _)| APPLIED_OVERRIDES.of(name) == annotation);
+        let entries: Vec<_> =
+            in_scope.map(|(name, changes)| json!({"policyName": name.name, "overriders": changes})).collect();
+        work.annotations.remove(*annotation);
+        if !entries.is_empty() {
+            work.annotations.insert((*annotation).into(), json!(entries).to_string());
+        }
+    }
+}
+
+/// The overrides that a Work's annotations list, for a template in `namespace`.
+pub fn recorded(work: &Meta, namespace: &str) -> Vec<(Name, Value)> {
+    let mut found = Vec::new();
+    for (annotation, namespace) in [(APPLIED_OVERRIDES.cluster, ""), (APPLIED_OVERRIDES.namespaced, namespace)] {
+        let entries: Value = work.annotation(annotation).and_then(|text| text.parse().ok()).unwrap_or_default();
+        let read =
+            |entry: &Value| Some((Name::new(namespace, entry["policyName"].as_str()?), entry["overriders"].clone()));
+        found.extend(items(&entries).iter().filter_map(read));
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::{
+        fixtures::{cluster, deployment, typed},
+        validate,
+    };
+
+    fn policy(namespace: &str, name: &str, selectors: Value, overriders: Value) -> Arc<Checked<OverridePolicy>> {
+        let spec = json!({"resourceSelectors": selectors, "overrideRules": [{"overriders": overriders}]});
+        Arc::new(validate::override_policy(typed(
+            json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec}),
+        )))
+    }
+
+    fn overridden(policies: Vec<Arc<Checked<OverridePolicy>>>) -> Result<Value, String> {
+        let mut manifest = deployment(json!({}));
+        Overrides::select(&manifest, policies).apply(&mut manifest, &cluster("a", json!({})))?;
+        Ok(manifest)
+    }
+
+    #[test]
+    fn overrides_go_from_cluster_scope_to_the_closest_selector_and_stay_in_their_namespace() {
+        let named = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}]);
+        let appending = |namespace, name: &str, selectors: &Value| {
+            let args = json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": [name]}]});
+            policy(namespace, name, selectors.clone(), args)
+        };
+        let policies = vec![
+            appending("shop", "a", &named),
+            appending("shop", "c", &json!([])),
+            appending("shop", "b", &json!([])),
+            appending("bank", "foreign", &json!([])),
+            appending("", "z", &named),
+        ];
+        let manifest = overridden(policies).unwrap();
+        assert_eq!(manifest["spec"]["template"]["spec"]["containers"][0]["args"], json!(["z", "b", "c", "a"]));
+    }
+
+    #[test]
+    fn an_override_cannot_make_another_object_of_it() {
+        for (path, value) in
+            [("/metadata/namespace", "bank"), ("/metadata/name", "x"), ("/kind", "X"), ("/apiVersion", "apps/v2")]
+        {
+            let overriders = json!({"plaintext": [{"path": path, "operator": "replace", "value": value}]});
+            let error = overridden(vec![policy("shop", "o", json!([]), overriders)]).unwrap_err();
+            assert_eq!(error, "OverridePolicy shop/o: an override cannot change apiVersion, kind, name or namespace");
+        }
+    }
+}

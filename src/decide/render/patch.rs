@@ -1,0 +1,141 @@
+//! The overriders. Errors name paths and never content, which may be a Secret's.
+
+use serde_json::{Value, json};
+
+use super::image;
+use crate::{
+    api::{
+        common::AnyValue,
+        json::{self, items, items_mut},
+        overrides::{FieldOverrider, ImageOverrider, ListOperator, MapOverrider, Operator, Overriders, WordsOverrider},
+    },
+    decide::interpret::pod_spec_pointer,
+};
+
+pub fn apply(manifest: &mut Value, overriders: &Overriders) -> Result<(), String> {
+    overriders.image_overrider.iter().try_for_each(|overrider| edit_images(manifest, overrider))?;
+    overriders.command_overrider.iter().for_each(|overrider| edit_words(manifest, "command", overrider));
+    overriders.args_overrider.iter().for_each(|overrider| edit_words(manifest, "args", overrider));
+    overriders.labels_overrider.iter().for_each(|overrider| edit_map(manifest, "labels", overrider));
+    overriders.annotations_overrider.iter().for_each(|overrider| edit_map(manifest, "annotations", overrider));
+    overriders.field_overrider.iter().try_for_each(|overrider| edit_embedded(manifest, overrider))?;
+    overriders.plaintext.iter().try_for_each(|edit| operate(manifest, edit.operator, &edit.path, &edit.value))
+}
+
+fn containers(manifest: &mut Value) -> &mut [Value] {
+    pod_spec_pointer(manifest).map_or(&mut [], |pod| items_mut(manifest, &format!("{pod}/containers")))
+}
+
+fn edit_images(manifest: &mut Value, overrider: &ImageOverrider) -> Result<(), String> {
+    let images = match &overrider.predicate {
+        Some(predicate) => vec![string_at(manifest, &predicate.path)?],
+        None => containers(manifest).iter_mut().filter_map(|container| string_at(container, "/image").ok()).collect(),
+    };
+    for text in images {
+        *text = image::edit(text, overrider)?;
+    }
+    Ok(())
+}
+
+fn string_at<'a>(object: &'a mut Value, pointer: &str) -> Result<&'a mut String, String> {
+    match object.pointer_mut(pointer) {
+        Some(Value::String(text)) => Ok(text),
+        _ => Err(format!("there is no string at {pointer}")),
+    }
+}
+
+fn edit_words(manifest: &mut Value, field: &str, overrider: &WordsOverrider) {
+    for container in containers(manifest).iter_mut().filter(|container| container["name"] == overrider.container_name) {
+        let mut words = items(&container[field]).to_vec();
+        match overrider.operator {
+            ListOperator::Add => words.extend(overrider.value.iter().map(|word| json!(word))),
+            ListOperator::Remove => words.retain(|word| !overrider.value.iter().any(|unwanted| word == unwanted)),
+        }
+        json::set(container, &[field], words);
+    }
+}
+
+fn edit_map(manifest: &mut Value, field: &str, overrider: &MapOverrider) {
+    for (key, value) in &overrider.value {
+        let path = ["metadata", field, key];
+        match overrider.operator {
+            Operator::Remove => drop(json::remove(manifest, &path)),
+            Operator::Replace if json::get(manifest, &path).is_null() => {}
+            Operator::Add | Operator::Replace => json::set(manifest, &path, value.as_str()),
+        }
+    }
+}
+
+fn edit_embedded(manifest: &mut Value, overrider: &FieldOverrider) -> Result<(), String> {
+    let FieldOverrider { field_path, json, yaml } = overrider;
+    if json.is_empty() == yaml.is_empty() {
+        return Err(format!("the fieldOverrider for {field_path} needs either json or yaml"));
+    }
+    let text = string_at(manifest, field_path)?;
+    let (format, parsed) =
+        if yaml.is_empty() { ("JSON", text.parse().ok()) } else { ("YAML", serde_saphyr::from_str(text).ok()) };
+    let mut document: Value = parsed.ok_or_else(|| format!("the string at {field_path} is not {format}"))?;
+    for edit in json.iter().chain(yaml) {
+        operate(&mut document, edit.operator, &edit.sub_path, &edit.value)
+            .map_err(|cause| format!("in {field_path}, {cause}"))?;
+    }
+    let written = if yaml.is_empty() { Some(document.to_string()) } else { serde_saphyr::to_string(&document).ok() };
+    *text = written.ok_or_else(|| format!("the result at {field_path} cannot be written as {format}"))?;
+    Ok(())
+}
+
+fn operate(document: &mut Value, operator: Operator, path: &str, value: &Option<AnyValue>) -> Result<(), String> {
+    let operation = json!({"op": operator, "path": path, "value": value});
+    let operation = serde_json::from_value(operation).map_err(|_| format!("{path:?} is not a JSON Pointer"))?;
+    json_patch::patch(document, &[operation]).map_err(|_| format!("the path {path} does not exist"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::fixtures::{deployment, typed};
+
+    fn after(overriders: Value, pointer: &str) -> Result<Value, String> {
+        let annotations = json!({"json": r#"{"port":1}"#, "yaml": "db:\n  port: 1\n", "secret": "{hunter2"});
+        let mut manifest = deployment(json!({"metadata": {"labels": {"a/b": "1"}, "annotations": annotations}}));
+        apply(&mut manifest, &typed(overriders))?;
+        Ok(manifest.pointer(pointer).cloned().unwrap_or_default())
+    }
+
+    fn embedded(annotation: &str, format: &str, path: &str) -> Value {
+        let edits = json!([{"subPath": path, "operator": "replace", "value": 2}]);
+        json!({"fieldOverrider": [{"fieldPath": format!("/metadata/annotations/{annotation}"), format: edits}]})
+    }
+
+    #[test]
+    fn each_overrider_makes_its_change() {
+        let labels = |operator| json!({"labelsOverrider": [{"operator": operator, "value": {"a/b": "2", "c": "3"}}]});
+        let words = |operator, value| json!({"containerName": "app", "operator": operator, "value": value});
+        let command = json!({"commandOverrider": [words("add", json!(["x", "y"])), words("remove", json!(["x"]))]});
+        let plain = json!({"plaintext": [{"path": "/spec/replicas", "operator": "replace", "value": 1}]});
+        for (overriders, pointer, expected) in [
+            (labels("add"), "/metadata/labels", json!({"a/b": "2", "c": "3"})),
+            (labels("replace"), "/metadata/labels", json!({"a/b": "2"})),
+            (labels("remove"), "/metadata/labels", json!({})),
+            (command, "/spec/template/spec/containers/0/command", json!(["y"])),
+            (plain, "/spec/replicas", json!(1)),
+            (embedded("json", "json", "/port"), "/metadata/annotations/json", json!(r#"{"port":2}"#)),
+            (embedded("yaml", "yaml", "/db/port"), "/metadata/annotations/yaml", json!("db:\n  port: 2\n")),
+        ] {
+            assert_eq!(after(overriders.clone(), pointer), Ok(expected), "{overriders}");
+        }
+    }
+
+    #[test]
+    fn a_failure_names_the_path_and_not_the_content() {
+        let removal = |path| json!({"plaintext": [{"path": path, "operator": "remove"}]});
+        for (overriders, expected) in [
+            (removal("/spec/nothing"), "the path /spec/nothing does not exist"),
+            (removal("spec"), "\"spec\" is not a JSON Pointer"),
+            (embedded("secret", "json", "/a"), "the string at /metadata/annotations/secret is not JSON"),
+            (embedded("secret", "yaml", "/a"), "the string at /metadata/annotations/secret is not YAML"),
+        ] {
+            assert_eq!(after(overriders, ""), Err(expected.into()));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What never propagates.
+
+use std::str::FromStr;
+
+use regex::Regex;
+use serde_json::Value;
+
+use crate::api::{
+    marks,
+    names::{is_dns_subdomain, is_reserved_namespace},
+    object::{Meta, ObjectKey, split_api_version},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Skips {
+    pub apis: SkippedApis,
+    pub namespaces: Vec<NamespacePattern>,
+}
+
+impl Skips {
+    pub fn namespace(&self, namespace: &str) -> bool {
+        is_reserved_namespace(namespace) || self.namespaces.iter().any(|pattern| pattern.0.is_match(namespace))
+    }
+
+    /// Whether the object is in a skipped namespace, or is one.
+    pub fn object(&self, key: &ObjectKey) -> bool {
+        let namespace = if key.is("", "Namespace") { &key.name.name } else { &key.name.namespace };
+        !namespace.is_empty() && self.namespace(namespace)
+    }
+
+    /// Whether a namespace goes to every member without a policy. Every member has its own `default`.
+    pub fn syncs_namespace(&self, namespace: &Meta) -> bool {
+        let opted_out =
+            namespace.label(marks::SKIP_NAMESPACE_SYNC).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        namespace.name != "default" && !self.namespace(&namespace.name) && !opted_out
+    }
+
+    pub fn api(&self, api_version: &str, kind: &str) -> bool {
+        let (group, version) = split_api_version(api_version);
+        let is_control_plane = KARMADA_GROUPS.iter().any(|name| group.strip_suffix(".karmada.io") == Some(name))
+            || ["events.k8s.io", "coordination.k8s.io", "fairlead.dev"].contains(&group)
+            || (group, kind) == ("", "Event");
+        is_control_plane || self.apis.0.iter().any(|rule| rule.covers(group, version, kind))
+    }
+}
+
+const KARMADA_GROUPS: [&str; 8] =
+    ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+
+/// A token is signed by the hub, and would give every member a credential for it.
+pub fn is_service_account_token(object: &Value) -> bool {
+    object["kind"] == "Secret" && object["type"] == "kubernetes.io/service-account-token"
+}
+
+/// A regular expression for a whole namespace name.
+#[derive(Clone, Debug)]
+pub struct NamespacePattern(Regex);
+
+impl FromStr for NamespacePattern {
+    type Err = regex::Error;
+
+    fn from_str(pattern: &str) -> Result<Self, Self::Err> {
+        Regex::new(pattern)?;
+        Regex::new(&format!("^(?:{pattern})$")).map(Self)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SkippedApis(Vec<ApiRule>);
+
+#[derive(Clone, Debug)]
+struct ApiRule {
+    group: String,
+    version: Option<String>,
+    kind: Option<String>,
+}
+
+impl ApiRule {
+    fn covers(&self, group: &str, version: &str, kind: &str) -> bool {
+        self.group == group && self.version.iter().all(|v| v == version) && self.kind.iter().all(|k| k == kind)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let parts: Vec<&str> = text.split('/').map(str::trim).collect();
+        let (group, version, kind) = match parts[..] {
+            ["v1"] => ("", Some("v1"), None),
+            ["v1", kind] => ("", Some("v1"), Some(kind)),
+            [group] => (group, None, None),
+            [group, version] => (group, Some(version), None),
+            [group, version, kind] => (group, Some(version), Some(kind)),
+            _ => return None,
+        };
+        let is_valid = (parts[0] == "v1" || is_dns_subdomain(group))
+            && version.is_none_or(is_dns_subdomain)
+            && kind.is_none_or(|kind| kind.starts_with(|c: char| c.is_ascii_uppercase()));
+        is_valid.then(|| Self { group: group.into(), version: version.map(Into::into), kind: kind.map(Into::into) })
+    }
+}
+
+impl FromStr for SkippedApis {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut rules: Vec<ApiRule> = Vec::new();
+        for entry in text.split(';').filter(|entry| !entry.trim().is_empty()) {
+            let mut api_version = "";
+            for item in entry.split(',') {
+                // After a comma, a bare kind belongs to the apiVersion before it.
+                let is_bare_kind = !api_version.is_empty() && !item.contains('/');
+                let whole = if is_bare_kind { format!("{api_version}/{item}") } else { item.into() };
+                let expected =
+                    || format!("{item:?} is not GROUP, GROUP/VERSION or GROUP/VERSION/Kind (v1/Kind for core kinds)");
+                let rule = ApiRule::parse(&whole).ok_or_else(expected)?;
+                if let Some((before, _)) = item.rsplit_once('/') {
+                    api_version = if rule.kind.is_some() { before } else { "" };
+                }
+                rules.push(rule);
+            }
+        }
+        Ok(Self(rules))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_names_and_reserved_namespaces_are_always_skipped() {
+        let skips = Skips { namespaces: vec!["kube-.*".parse().unwrap(), "a|b".parse().unwrap()], ..Skips::default() };
+        for skipped in ["kube-system", "a", "karmada-system", "karmada-cluster", "karmada-es-member1"] {
+            assert!(skips.namespace(skipped), "{skipped}");
+        }
+        for propagated in ["karmada-test", "my-kube-app", "ab", "default"] {
+            assert!(!skips.namespace(propagated), "{propagated}");
+        }
+    }
+
+    #[test]
+    fn apis_are_skipped_by_group_version_or_kind() {
+        let apis = "batch; apps/v1beta1;v1/Secret,Pod;networking.k8s.io/v1/Ingress,IngressClass".parse().unwrap();
+        let skips = Skips { apis, ..Skips::default() };
+        for (api_version, kind, expected) in [
+            ("batch/v1", "Job", true),
+            ("apps/v1beta1", "Deployment", true),
+            ("apps/v1", "Deployment", false),
+            ("v1", "Pod", true),
+            ("v1", "ConfigMap", false),
+            ("networking.k8s.io/v1", "IngressClass", true),
+            ("networking.k8s.io/v1", "NetworkPolicy", false),
+            ("v1", "Event", true),
+            ("work.karmada.io/v1alpha1", "Work", true),
+            ("workload.example.karmada.io/v1", "Workload", false),
+        ] {
+            assert_eq!(skips.api(api_version, kind), expected, "{api_version} {kind}");
+        }
+        for malformed in ["apps/Deployment", "a/b/C/d", "Secret", "apps/v1/", "v1/secrets"] {
+            assert!(malformed.parse::<SkippedApis>().is_err(), "{malformed}");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! What is wrong with a policy, and which of its fields have no effect yet. Every finding starts with its field.
+
+use crate::api::{
+    cluster::{Cluster, TaintEffect},
+    common::LabelSelector,
+    names::{is_label_key, is_label_value},
+    object::Meta,
+    overrides::{OverridePolicy, Overriders},
+    placement::{ClusterAffinity, DivisionPreference, Placement},
+    policy::{Policy, Preemption, ResourceSelector},
+};
+
+/// An object and what is wrong with it. One that has a fault is frozen, never trusted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checked<T> {
+    pub object: T,
+    pub fault: Option<String>,
+}
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, field: &str, problem: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(format!("{field}: {problem}")) }
+}
+
+pub fn policy(object: Policy) -> Checked<Policy> {
+    Checked { fault: check_policy(&object).err(), object }
+}
+
+pub fn override_policy(object: OverridePolicy) -> Checked<OverridePolicy> {
+    Checked { fault: check_override(&object).err(), object }
+}
+
+fn check_policy(Policy { metadata, spec, .. }: &Policy) -> Verdict {
+    check_selectors(metadata, &spec.resource_selectors)?;
+    if let Some(index) = spec.resource_selectors.iter().position(|selector| selector.name().is_none()) {
+        let field = format!("spec.resourceSelectors[{index}].name");
+        require(spec.preemption != Preemption::Always, &field, "is needed when preemption is Always")?;
+    }
+    let Some(placement) = &spec.placement else { return Ok(()) };
+    let has_both = placement.cluster_affinity.is_some() && !placement.cluster_affinities.is_empty();
+    require(!has_both, "spec.placement.clusterAffinities", "cannot be used with clusterAffinity")?;
+    check_affinity("spec.placement.clusterAffinity", placement.cluster_affinity.as_ref())?;
+    let weights = placement.division().and_then(|rules| rules.weight_preference.as_ref());
+    for (index, weight) in weights.iter().flat_map(|weights| &weights.static_weight_list).enumerate() {
+        let field = format!("spec.placement.replicaScheduling.weightPreference.staticWeightList[{index}]");
+        require(weight.weight >= 1, &format!("{field}.weight"), "must be at least 1")?;
+        check_affinity(&format!("{field}.targetCluster"), Some(&weight.target_cluster))?;
+    }
+    for (index, toleration) in placement.cluster_tolerations.iter().enumerate() {
+        let is_known = matches!(toleration.operator.as_deref(), None | Some("" | "Equal" | "Exists"));
+        require(is_known, &format!("spec.placement.clusterTolerations[{index}].operator"), "must be Equal or Exists")?;
+    }
+    Ok(())
+}
+
+fn check_override(OverridePolicy { metadata, spec, .. }: &OverridePolicy) -> Verdict {
+    check_selectors(metadata, &spec.resource_selectors)?;
+    let has_single = spec.target_cluster.is_some() || spec.overriders.iter().any(|o| *o != Overriders::default());
+    let problem = "cannot be used with spec.targetCluster or spec.overriders";
+    require(spec.override_rules.is_empty() || !has_single, "spec.overrideRules", problem)?;
+    check_affinity("spec.targetCluster", spec.target_cluster.as_ref())?;
+    for (index, rule) in spec.override_rules.iter().enumerate() {
+        check_affinity(&format!("spec.overrideRules[{index}].targetCluster"), rule.target_cluster.as_ref())?;
+    }
+    Ok(())
+}
+
+fn check_selectors(policy: &Meta, selectors: &[ResourceSelector]) -> Verdict {
+    for (index, selector) in selectors.iter().enumerate() {
+        let field = format!("spec.resourceSelectors[{index}]");
+        let stays_home = policy.namespace.is_empty() || selector.namespace().is_none_or(|ns| ns == policy.namespace);
+        require(stays_home, &format!("{field}.namespace"), "must be the policy's own namespace")?;
+        check_labels(&format!("{field}.labelSelector"), selector.label_selector.as_ref())?;
+    }
+    Ok(())
+}
+
+fn check_affinity(field: &str, affinity: Option<&ClusterAffinity>) -> Verdict {
+    let Some(affinity) = affinity else { return Ok(()) };
+    for (index, test) in affinity.field_selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
+        let field = format!("{field}.fieldSelector.matchExpressions[{index}]");
+        let is_field = matches!(test.key.as_str(), "provider" | "region" | "zone");
+        require(is_field, &format!("{field}.key"), "must be provider, region or zone")?;
+        require(matches!(test.operator.as_str(), "In" | "NotIn"), &format!("{field}.operator"), "must be In or NotIn")?;
+        require(!test.values.is_empty(), &format!("{field}.values"), "must not be empty")?;
+    }
+    check_labels(&format!("{field}.labelSelector"), affinity.label_selector.as_ref())
+}
+
+fn check_labels(field: &str, selector: Option<&LabelSelector>) -> Verdict {
+    let Some(selector) = selector else { return Ok(()) };
+    for (key, value) in &selector.match_labels {
+        require(
+            is_label_key(key) && is_label_value(value),
+            &format!("{field}.matchLabels[{key}]"),
+            "is not a legal label",
+        )?;
+    }
+    for (index, test) in selector.match_expressions.iter().enumerate() {
+        let field = format!("{field}.matchExpressions[{index}]");
+        require(is_label_key(&test.key), &format!("{field}.key"), "is not a legal label key")?;
+        match test.operator.as_str() {
+            "In" | "NotIn" => require(!test.values.is_empty(), &format!("{field}.values"), "must not be empty")?,
+            "Exists" | "DoesNotExist" => require(test.values.is_empty(), &format!("{field}.values"), "must be empty")?,
+            _ => require(false, &format!("{field}.operator"), "must be In, NotIn, Exists or DoesNotExist")?,
+        }
+    }
+    Ok(())
+}
+
+fn used<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
+    fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect()
+}
+
+/// Ignoring one of these would put a workload where its owner does not want it, so they stop scheduling.
+pub fn unsupported_in_placement(placement: &Placement) -> Vec<&'static str> {
+    let rules = placement.division();
+    let is_aggregated = rules.is_some_and(|r| r.replica_division_preference == Some(DivisionPreference::Aggregated));
+    let is_dynamic = rules.and_then(|r| r.weight_preference.as_ref()).is_some_and(|w| w.dynamic_weight.is_some());
+    used([
+        ("spec.placement.clusterAffinities", !placement.cluster_affinities.is_empty()),
+        ("spec.placement.spreadConstraints", !placement.spread_constraints.is_empty()),
+        ("spec.placement.workloadAffinity", placement.workload_affinity.is_some()),
+        ("spec.placement.replicaScheduling.replicaDivisionPreference=Aggregated", is_aggregated),
+        ("spec.placement.replicaScheduling.weightPreference.dynamicWeight", is_dynamic),
+    ])
+}
+
+pub fn unsupported_in_policy(Policy { spec, .. }: &Policy) -> Vec<&'static str> {
+    let mut fields = spec.placement.as_ref().map(unsupported_in_placement).unwrap_or_default();
+    fields.extend(used([
+        ("spec.activationPreference", spec.activation_preference.is_some()),
+        ("spec.dependentOverrides", !spec.dependent_overrides.is_empty()),
+        ("spec.failover", spec.failover.is_some()),
+        ("spec.preemption", spec.preemption == Preemption::Always),
+        ("spec.propagateDeps", spec.propagate_deps == Some(true)),
+        ("spec.schedulePriority", spec.schedule_priority.is_some()),
+    ]));
+    fields
+}
+
+pub fn unsupported_in_cluster(Cluster { spec, .. }: &Cluster) -> Vec<&'static str> {
+    used([
+        ("spec.proxyHeader", !spec.proxy_header.is_empty()),
+        ("spec.resourceModels", !spec.resource_models.is_empty()),
+        ("eviction by spec.taints", spec.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::decide::fixtures::{merged, typed};
+
+    fn with_spec(patch: Value) -> Policy {
+        let spec = merged(json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret"}]}), patch);
+        typed(json!({"metadata": {"namespace": "shop", "name": "p"}, "spec": spec}))
+    }
+
+    #[test]
+    fn a_fault_names_its_field() {
+        let selecting =
+            |patch| json!({"resourceSelectors": [merged(json!({"apiVersion": "v1", "kind": "Secret"}), patch)]});
+        let affinity =
+            |kind: &str, test| json!({"placement": {"clusterAffinity": {kind: {"matchExpressions": [test]}}}});
+        for (patch, field) in [
+            (json!({}), None),
+            (selecting(json!({"namespace": "shop"})), None),
+            (selecting(json!({"namespace": "bank"})), Some("spec.resourceSelectors[0].namespace")),
+            (
+                selecting(json!({"labelSelector": {"matchLabels": {"a b": "c"}}})),
+                Some("spec.resourceSelectors[0].labelSelector.matchLabels[a b]"),
+            ),
+            (json!({"preemption": "Always"}), Some("spec.resourceSelectors[0].name")),
+            (
+                affinity("labelSelector", json!({"key": "env", "operator": "Is"})),
+                Some("spec.placement.clusterAffinity.labelSelector.matchExpressions[0].operator"),
+            ),
+            (
+                affinity("fieldSelector", json!({"key": "colour", "operator": "In", "values": ["red"]})),
+                Some("spec.placement.clusterAffinity.fieldSelector.matchExpressions[0].key"),
+            ),
+        ] {
+            let fault = policy(with_spec(patch.clone())).fault;
+            assert_eq!(fault.as_deref().and_then(|fault| fault.split(':').next()), field, "{patch}");
+        }
+    }
+
+    #[test]
+    fn fields_without_effect_are_listed() {
+        assert_eq!(unsupported_in_policy(&with_spec(json!({}))), [""; 0]);
+        let policy = with_spec(json!({"failover": {}, "placement": {"spreadConstraints": [{}]}}));
+        assert_eq!(unsupported_in_policy(&policy), ["spec.placement.spreadConstraints", "spec.failover"]);
+    }
+}

@@ -1,0 +1,105 @@
+//! How templates and bindings are held: whole for this replica's shards, and in outline for the others.
+
+use serde_json::Value;
+
+use crate::{
+    api::{
+        binding::Binding,
+        names::{binding_names, plain_binding_name},
+        object::{Meta, Name, ObjectKey, decode, type_of},
+    },
+    decide::{claim, selector::terms},
+    runtime::{
+        client::Client,
+        error::{Error, Result},
+        packed::Packed,
+        shard::{Shard, Shards},
+        store::Store,
+    },
+};
+
+pub fn shard_of_name(name: &Name) -> Shard {
+    Shard::of(&name.to_string())
+}
+
+/// By the binding's name, so that templates which contend for one are in the same replica.
+pub fn shard_of_template(template: &ObjectKey) -> Shard {
+    shard_of_name(&Name::new(&template.name.namespace, plain_binding_name(template)))
+}
+
+/// Prefix of the index terms for the kinds that policies and bindings name.
+pub const KIND: &str = "kind ";
+
+pub fn kind_term(api_version: &str, kind: &str) -> String {
+    format!("{KIND}{api_version} {kind}")
+}
+
+pub fn claim_term(policy: &Name) -> String {
+    format!("claim {policy}")
+}
+
+pub fn template_term(template: &ObjectKey) -> String {
+    format!("template {template}")
+}
+
+pub struct Held {
+    /// Without annotations other than the claim's, since they can be large.
+    pub meta: Meta,
+    /// The template that this is, or that this binds.
+    pub template: ObjectKey,
+    pub api_version: String,
+    body: Option<Packed>,
+}
+
+impl Held {
+    fn new(object: &Value, template: ObjectKey, api_version: &str, whole: Shards) -> Self {
+        let mut meta = Meta::of(object);
+        meta.annotations = meta.annotations.into_iter().filter(|(key, _)| claim::is_claim_annotation(key)).collect();
+        let body = whole.contains(shard_of_template(&template)).then(|| Packed::new(object));
+        Self { meta, template, api_version: api_version.into(), body }
+    }
+
+    pub fn template(object: &Value, whole: Shards) -> Self {
+        Self::new(object, ObjectKey::of(object), type_of(object).0, whole)
+    }
+
+    pub fn binding(object: &Value, whole: Shards) -> Result<Self, String> {
+        let binding: Binding = decode(object)?;
+        Ok(Self::new(object, binding.template(), &binding.spec.resource.api_version, whole))
+    }
+
+    pub fn template_terms(&self) -> Vec<String> {
+        let mut terms = terms::of_object(&self.meta.name, &self.meta.labels);
+        terms.extend(claim::holder_of(&self.meta).as_ref().map(claim_term));
+        terms
+    }
+
+    /// A binding under a name of someone else's choosing is not ours to manage.
+    pub fn binding_terms(&self) -> Vec<String> {
+        if !binding_names(&self.template).contains(&self.meta.key()) {
+            return Vec::new();
+        }
+        let mut terms = vec![template_term(&self.template), kind_term(&self.api_version, &self.template.kind)];
+        terms.extend(claim::holder_of(&self.meta).as_ref().map(claim_term));
+        terms
+    }
+
+    pub fn outline_unless_in(&self, shards: Shards) -> Option<Self> {
+        let Self { meta, template, api_version, body } = self;
+        (body.is_some() && !shards.contains(shard_of_template(template))).then(|| Self {
+            meta: meta.clone(),
+            template: template.clone(),
+            api_version: api_version.clone(),
+            body: None,
+        })
+    }
+
+    /// The whole object at this very version. An outline, as after a handover, is filled in from the hub.
+    pub async fn whole(&self, store: &Store<Self>, hub: &Client) -> Result<Value> {
+        if let Some(body) = &self.body {
+            return Ok(body.unpack());
+        }
+        let live = store.fetch(hub, &self.meta.key()).await?;
+        live.filter(|live| live["metadata"]["resourceVersion"] == self.meta.resource_version).ok_or(Error::Stale)
+    }
+}

@@ -1,0 +1,179 @@
+//! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
+
+mod cluster;
+mod held;
+mod inert;
+mod kinds;
+mod namespace;
+mod pass;
+mod policy;
+mod removal;
+mod status;
+mod stores;
+mod template;
+mod works;
+
+use std::{sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+use tokio::time::Instant;
+
+use self::{
+    held::{shard_of_name, shard_of_template},
+    kinds::Kinds,
+    stores::{Stores, Wakers},
+};
+use crate::{
+    api::{object::ObjectKey, resource::Scoped},
+    decide::skip::Skips,
+    runtime::{
+        actors::Actors,
+        client::Client,
+        error::Result,
+        events::Recorder,
+        queue::{Job, Key, Lane},
+        shard::{Ownership, Shard, Shards},
+        workers::{RetryLimits, Revisit, Workers},
+    },
+};
+
+pub const ROLE: &str = "decision-engine";
+
+/// One kind that cannot be listed must not keep the replica from serving all the others.
+const WAIT_FOR_KINDS: Duration = Duration::from_secs(10);
+const CHORE_SYNCS: usize = 8;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub policy_syncs: Scoped<usize>,
+    pub template_syncs: usize,
+    pub retries: RetryLimits,
+    pub skips: Skips,
+    pub unjoin_grace: Duration,
+}
+
+struct Engine {
+    hub: Client,
+    ownership: Arc<Ownership>,
+    settings: Settings,
+    wakers: Wakers,
+    stores: Stores,
+    kinds: Kinds,
+    events: Recorder,
+    /// Since when each binding's status has been waiting to be written.
+    unreported: DashMap<ObjectKey, Instant>,
+    /// For each leaving cluster, how many Works it had left, and since when.
+    departures: DashMap<String, (usize, Instant)>,
+}
+
+pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings: Settings) {
+    let syncs = settings.policy_syncs;
+    let wakers = Wakers {
+        templates: Workers::new("template", settings.template_syncs, shard_of_template),
+        policies: Scoped {
+            namespaced: Workers::new("propagation-policy", syncs.namespaced, shard_of_name),
+            cluster: Workers::new("cluster-propagation-policy", syncs.cluster, shard_of_name),
+        },
+        clusters: Workers::new("cluster", CHORE_SYNCS, shard_of_name),
+        scopes: Workers::new("scope", 1, shard_of_name),
+        inert: Workers::new("unsupported", 1, shard_of_template),
+        kinds: Arc::default(),
+        kept_whole: Arc::new(Shards::ALL.into()),
+    };
+    let engine = Arc::new(Engine {
+        stores: Stores::watching(actors, hub, &wakers),
+        kinds: Kinds::default(),
+        hub: hub.clone(),
+        events: Recorder::default(),
+        unreported: DashMap::new(),
+        departures: DashMap::new(),
+        ownership,
+        settings,
+        wakers,
+    });
+    engine.serve(actors, &engine.wakers.templates, template::reconcile);
+    engine.serve(actors, &engine.wakers.policies.namespaced, policy::reconcile);
+    engine.serve(actors, &engine.wakers.policies.cluster, policy::reconcile);
+    engine.serve(actors, &engine.wakers.clusters, cluster::reconcile);
+    engine.serve(actors, &engine.wakers.inert, inert::warn);
+    engine.serve(actors, &engine.wakers.scopes, |engine, job| async move {
+        engine.wake_placed(&job.key.namespace, job.lane);
+        Ok(None)
+    });
+    actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
+    actors.run("decision engine", engine.follow_shards());
+}
+
+impl Engine {
+    fn serve<K: Key, F: Future<Output = Result<Revisit>> + Send + 'static>(
+        self: &Arc<Self>,
+        actors: &Actors,
+        workers: &Workers<K>,
+        pass: fn(Arc<Self>, Job<K>) -> F,
+    ) {
+        let engine = self.clone();
+        workers.start(actors, self.settings.retries, move |job| {
+            let engine = engine.clone();
+            async move {
+                engine.stores.synced().await;
+                pass(engine, job).await
+            }
+        });
+    }
+
+    /// The hub, for writing on behalf of a shard. None if it is another replica's.
+    fn writer(&self, shard: Shard) -> Option<Client> {
+        self.ownership.fence(shard).map(|fence| self.hub.fenced(fence))
+    }
+
+    async fn follow_shards(self: Arc<Self>) {
+        let (mut changes, mut resyncs) = (self.ownership.changes(), self.hub.resyncs());
+        self.stores.synced().await;
+        let _ = tokio::time::timeout(WAIT_FOR_KINDS, self.kinds.synced()).await;
+        self.ownership.offer();
+        loop {
+            let shards = tokio::select! {
+                _ = changes.changed() => self.ownership.take_gained(),
+                // Keys that failed during an outage need not sit out their backoff.
+                _ = resyncs.changed() => self.ownership.held(),
+            };
+            self.keep_only_ours_whole();
+            self.replay(shards);
+        }
+    }
+
+    fn keep_only_ours_whole(&self) {
+        let held = self.ownership.held();
+        if !held.is_empty() {
+            *self.wakers.kept_whole.lock() = held;
+            for store in self.kinds.stores().iter().chain(self.stores.bindings.both()) {
+                store.shrink(|item| item.outline_unless_in(held));
+            }
+        }
+    }
+
+    fn replay(&self, shards: Shards) {
+        let Wakers { templates, policies, clusters, inert, .. } = &self.wakers;
+        let held = self.kinds.stores().into_iter().chain(self.stores.bindings.both().map(Arc::clone));
+        let keys = held.flat_map(|store| store.all()).map(|item| item.template.clone());
+        let keys = keys.chain(self.stores.works.all().into_iter().map(|work| work.template.clone()));
+        let keys = keys.chain(self.stores.namespaces.all().into_iter().map(|namespace| namespace.template.clone()));
+        keys.filter(|key| shards.contains(shard_of_template(key))).for_each(|key| templates.add(key, Lane::Replay));
+
+        let names = self.stores.policies.both().into_iter().flat_map(|store| store.names());
+        for name in names.filter(|name| shards.contains(shard_of_name(name))) {
+            policies.of(&name).add(name, Lane::Replay);
+        }
+        self.stores.clusters.names().into_iter().for_each(|name| clusters.add(name, Lane::Replay));
+        self.stores.inert_keys().into_iter().for_each(|key| inert.add(key, Lane::Replay));
+    }
+
+    /// Wakes what is placed from a namespace, or from anywhere if it is empty.
+    fn wake_placed(&self, namespace: &str, lane: Lane) {
+        let mut placed = self.stores.bindings.namespaced.within(namespace);
+        if namespace.is_empty() {
+            placed.extend(self.stores.namespaces.all().into_iter().chain(self.stores.bindings.cluster.all()));
+        }
+        placed.iter().for_each(|item| self.wakers.templates.add(item.template.clone(), lane));
+    }
+}

@@ -1,0 +1,90 @@
+//! One pass over one template: its snapshot, and the check that the snapshot is still the hub's truth.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
+use serde_json::Value;
+
+use super::{
+    Engine,
+    held::{Held, template_term},
+};
+use crate::{
+    api::{
+        binding::Binding,
+        object::{Meta, Name, ObjectKey, decode},
+    },
+    decide::aggregate::WorkSummary,
+    runtime::{client::Client, error::Result, events::Event, store::Store, workers::Revisit},
+};
+
+/// Our own writes wake nothing, so a pass that has only cleared the way asks for the next one.
+pub const AT_ONCE: Revisit = Some(Duration::ZERO);
+/// How many requests one pass has in flight when it fans out.
+pub const FAN_OUT: usize = 16;
+
+pub struct Template {
+    pub store: Arc<Store<Held>>,
+    pub meta: Meta,
+    pub body: Value,
+}
+
+impl Template {
+    pub fn new(store: Arc<Store<Held>>, body: Value) -> Self {
+        Self { store, meta: Meta::of(&body), body }
+    }
+
+    pub fn warning(&self, reason: &str, message: &str) -> Event {
+        Event::warning(&self.store.resource, &self.meta, reason, message)
+    }
+}
+
+pub struct Pass<'a> {
+    pub engine: &'a Engine,
+    pub hub: Client,
+    pub key: &'a ObjectKey,
+    /// Live reads, not yet sent, that fail if something which the pass decided from has changed.
+    doubts: Vec<BoxFuture<'static, Result<()>>>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(engine: &'a Engine, hub: Client, key: &'a ObjectKey) -> Self {
+        Self { engine, hub, key, doubts: Vec::new() }
+    }
+
+    pub fn bindings(&self) -> &'a Arc<Store<Held>> {
+        self.engine.stores.bindings.of(&self.key.name)
+    }
+
+    pub async fn load_binding(&mut self) -> Result<Option<Binding>> {
+        let Some(held) = self.bindings().find(&template_term(self.key)).into_iter().next() else { return Ok(None) };
+        let binding: Binding = decode(&held.whole(self.bindings(), &self.hub).await?)?;
+        self.relies_on(self.bindings(), &held.meta.key(), Some(&held.meta));
+        Ok(Some(binding))
+    }
+
+    /// The Works that are ours to manage: those of a binding, and those of a synced namespace.
+    pub fn works(&self) -> Vec<Arc<WorkSummary>> {
+        let mut works = self.engine.stores.works.find(&template_term(self.key));
+        works.retain(|work| work.binding().is_some() || work.meta.is_owned_by(&work.template_uid));
+        works
+    }
+
+    /// Notes that the pass is deciding from this version of an object, or from its absence.
+    pub fn relies_on<T: Send + Sync + 'static>(&mut self, store: &Arc<Store<T>>, name: &Name, seen: Option<&Meta>) {
+        let (store, hub, name) = (store.clone(), self.hub.clone(), name.clone());
+        let version = seen.map(|meta| meta.resource_version.clone());
+        self.doubts.push(async move { store.confirm(&hub, &name, version.as_deref()).await }.boxed());
+    }
+
+    /// Call before changing anything that exists. A cache may lag, most of all after a handover,
+    /// and acting on it could roll a workload back or remove it.
+    pub async fn confirm(&mut self) -> Result<()> {
+        stream::iter(std::mem::take(&mut self.doubts)).buffer_unordered(FAN_OUT).try_collect().await
+    }
+
+    /// For a template that has nothing yet: the claim's own precondition is check enough.
+    pub fn trust(&mut self) {
+        self.doubts.clear();
+    }
+}

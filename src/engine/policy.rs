@@ -1,0 +1,114 @@
+//! A policy's pass. Every replica wakes its own templates, and the policy's owner also does its writes.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{
+    Engine,
+    held::{claim_term, shard_of_name},
+};
+use crate::{
+    api::{
+        marks::{POLICY_FINALIZER, POLICY_ID},
+        names::is_label_value,
+        object::{Meta, Name, ObjectKey, split_api_version},
+        policy::Policy,
+        resource::{BINDINGS, POLICIES},
+    },
+    decide::{
+        claim,
+        selector::{closeness, terms},
+        validate::{self, Checked},
+    },
+    runtime::{
+        client::{Client, Selection},
+        error::Result,
+        events::Event,
+        queue::Job,
+        workers::Revisit,
+    },
+};
+
+const RECHECK_CLAIMS: Duration = Duration::from_millis(250);
+
+pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Name>) -> Result<Revisit> {
+    let store = engine.stores.policies.of(&name);
+    let hub = engine.writer(shard_of_name(&name));
+    if let (Some(hub), Some(policy)) = (&hub, store.get(&name))
+        && !policy.object.metadata.is_deleting()
+    {
+        store.set_metadata(hub, &policy.object.metadata, &claim::stamped(&policy.object.metadata)).await?;
+    }
+
+    let policy = store.get(&name);
+    let claimed = engine.claimed_by(&name);
+    let is_released = claimed.is_empty();
+    let selected = policy.iter().flat_map(|policy| engine.selected_by(&policy.object));
+    claimed.into_iter().chain(selected).for_each(|template| engine.wakers.templates.add(template, lane));
+
+    let (Some(hub), Some(policy)) = (hub, policy) else { return Ok(None) };
+    let meta = &policy.object.metadata;
+    if !meta.is_deleting() {
+        engine.warn_about(&hub, &policy).await;
+    } else if meta.has_finalizer(POLICY_FINALIZER.of(&name)) {
+        if !is_released || engine.has_live_claims(&policy.object).await? {
+            return Ok(Some(RECHECK_CLAIMS));
+        }
+        store.set_metadata(&hub, meta, &meta.clone().without_finalizer(POLICY_FINALIZER.of(&name))).await?;
+        engine.wakers.kinds.notify_one();
+    }
+    Ok(None)
+}
+
+impl Engine {
+    fn claimed_by(&self, policy: &Name) -> Vec<ObjectKey> {
+        let (term, templates) = (claim_term(policy), self.kinds.stores());
+        let stores = templates.iter().chain(self.stores.bindings.both());
+        stores.flat_map(|store| store.find(&term)).map(|held| held.template.clone()).collect()
+    }
+
+    fn selected_by(&self, policy: &Policy) -> Vec<ObjectKey> {
+        let (name, mut found) = (policy.metadata.key(), Vec::new());
+        for selector in &policy.spec.resource_selectors {
+            let namespace = selector.namespace().unwrap_or(&name.namespace);
+            for store in self.kinds.versions_of(split_api_version(&selector.api_version).0, &selector.kind) {
+                let near =
+                    terms::of_selector(selector).into_iter().flat_map(|term| store.find_within(&term, namespace));
+                let matching =
+                    near.filter(|held| closeness(selector, &name, &held.template, &held.meta.labels).is_some());
+                found.extend(matching.map(|held| held.template.clone()));
+            }
+        }
+        found
+    }
+
+    async fn has_live_claims(&self, policy: &Policy) -> Result<bool> {
+        let name = policy.metadata.key();
+        let Some(id) = claim::id_of(&policy.metadata).filter(|id| is_label_value(id)) else { return Ok(false) };
+        let selected = policy.spec.resource_selectors.iter().filter_map(|s| self.resolve(&s.api_version, &s.kind));
+        let resources: BTreeSet<_> = selected.chain(BINDINGS.both().map(Clone::clone)).collect();
+        for resource in resources.iter().filter(|resource| resource.namespaced || !name.is_namespaced()) {
+            let marked =
+                Selection::all(resource).within(&name.namespace).labelled(POLICY_ID.of(&name), id).metadata_only();
+            // A policy that was cloned shares its id with the original, so the name decides.
+            if self
+                .hub
+                .list(&marked)
+                .await?
+                .iter()
+                .any(|object| claim::holder_of(&Meta::of(object)).as_ref() == Some(&name))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn warn_about(&self, hub: &Client, Checked { object: policy, fault }: &Checked<Policy>) {
+        let resource = POLICIES.of(&policy.metadata.key());
+        if let Some(fault) = fault {
+            let message = format!("{fault}; until it is corrected, this policy claims nothing new and changes nothing");
+            self.events.persists(hub, Event::warning(resource, &policy.metadata, "InvalidPolicy", &message)).await;
+        }
+        self.warn_unsupported(hub, resource, &policy.metadata, &validate::unsupported_in_policy(policy)).await;
+    }
+}

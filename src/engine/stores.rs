@@ -1,0 +1,230 @@
+//! The hub's objects as the engine sees them, and which keys each change wakes.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::Notify;
+
+use super::{
+    held::{Held, kind_term, template_term},
+    inert,
+};
+use crate::{
+    api::{
+        cluster::Cluster,
+        names::cluster_of,
+        object::{Labels, Meta, Name, ObjectKey, decode, split_api_version},
+        overrides::OverridePolicy,
+        policy::Policy,
+        resource::{BINDINGS, CLUSTERS, NAMESPACES, OVERRIDES, POLICIES, Resource, Scoped, WORKS},
+    },
+    decide::{
+        aggregate::WorkSummary,
+        selector::terms,
+        validate::{self, Checked},
+    },
+    runtime::{
+        actors::Actors,
+        client::{Client, Selection},
+        queue::Lane,
+        shard::Shards,
+        store::{Change, Store, no_terms},
+        watch::{Sink, start_watcher},
+        workers::Workers,
+    },
+};
+
+#[derive(Clone)]
+pub struct Wakers {
+    pub templates: Workers<ObjectKey>,
+    pub policies: Scoped<Workers<Name>>,
+    pub clusters: Workers<Name>,
+    /// Namespaces in which everything placed needs another look. The empty one stands for all.
+    pub scopes: Workers<Name>,
+    pub inert: Workers<ObjectKey>,
+    /// The set of kinds that policies and bindings name may have changed.
+    pub kinds: Arc<Notify>,
+    pub kept_whole: Arc<Mutex<Shards>>,
+}
+
+pub struct Stores {
+    pub policies: Scoped<Arc<Store<Checked<Policy>>>>,
+    pub overrides: Scoped<Arc<Store<Checked<OverridePolicy>>>>,
+    pub bindings: Scoped<Arc<Store<Held>>>,
+    pub works: Arc<Store<WorkSummary>>,
+    pub clusters: Arc<Store<Cluster>>,
+    pub namespaces: Arc<Store<Held>>,
+    pub inert: Vec<Arc<Store<Meta>>>,
+}
+
+impl Stores {
+    pub fn watching(actors: &Actors, hub: &Client, wakers: &Wakers) -> Self {
+        let watcher = Starter { actors, hub };
+        Self {
+            policies: POLICIES.map(|resource| watcher.start(policies(resource, wakers.clone()))),
+            overrides: OVERRIDES.map(|resource| watcher.start(overrides(resource, wakers.clone()))),
+            bindings: BINDINGS.map(|resource| watcher.start(bindings(resource, wakers.clone()))),
+            works: watcher.start(works(wakers.clone())),
+            clusters: watcher.start(clusters(wakers.clone())),
+            namespaces: watcher.start(templates(&NAMESPACES, wakers.clone())),
+            inert: inert::KINDS.iter().map(|resource| watcher.start(inert_objects(resource, wakers.clone()))).collect(),
+        }
+    }
+
+    /// Waits until no store that a decision reads is being listed.
+    pub async fn synced(&self) {
+        for scope in 0..2 {
+            self.policies.both()[scope].synced().await;
+            self.overrides.both()[scope].synced().await;
+            self.bindings.both()[scope].synced().await;
+        }
+        self.works.synced().await;
+        self.clusters.synced().await;
+        self.namespaces.synced().await;
+    }
+
+    /// Every policy that may match, through the index, and the holder whether it does or not.
+    pub fn policies_for(
+        &self,
+        template: &ObjectKey,
+        labels: &Labels,
+        holder: Option<&Name>,
+    ) -> Vec<Arc<Checked<Policy>>> {
+        let mut found: Vec<_> = holder.and_then(|name| self.policies.of(name).get(name)).into_iter().collect();
+        for term in terms::of_object(&template.name.name, labels) {
+            let term = selector_term(&template.group, &template.kind, &term);
+            found.extend(self.policies.cluster.find(&term));
+            if template.name.is_namespaced() {
+                found.extend(self.policies.namespaced.find_within(&term, &template.name.namespace));
+            }
+        }
+        found
+    }
+
+    pub fn overrides_for(&self, template: &ObjectKey) -> Vec<Arc<Checked<OverridePolicy>>> {
+        let mut found = self.overrides.cluster.all();
+        if template.name.is_namespaced() {
+            found.extend(self.overrides.namespaced.within(&template.name.namespace));
+        }
+        found
+    }
+
+    pub fn inert_keys(&self) -> Vec<ObjectKey> {
+        self.inert.iter().flat_map(|store| store.names().into_iter().map(|name| store.resource.key(name))).collect()
+    }
+}
+
+struct Starter<'a> {
+    actors: &'a Actors,
+    hub: &'a Client,
+}
+
+impl Starter<'_> {
+    fn start<T>(&self, store: Arc<Store<T>>) -> Arc<Store<T>>
+    where
+        Store<T>: Sink,
+    {
+        start_watcher(self.actors, self.hub, Selection::all(&store.resource), store.clone());
+        store
+    }
+}
+
+fn selector_term(group: &str, kind: &str, term: &str) -> String {
+    format!("selects {kind}.{group} {term}")
+}
+
+fn policies(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<Policy>>> {
+    let terms = |policy: &Checked<Policy>| {
+        let mut found = Vec::new();
+        for selector in &policy.object.spec.resource_selectors {
+            let group = split_api_version(&selector.api_version).0;
+            found.extend(terms::of_selector(selector).iter().map(|term| selector_term(group, &selector.kind, term)));
+            found.push(kind_term(&selector.api_version, &selector.kind));
+        }
+        found
+    };
+    Store::new(
+        resource,
+        |object| decode(object).map(validate::policy),
+        terms,
+        move |change| {
+            wakers.kinds.notify_one();
+            wakers.policies.of(change.name).add(change.name.clone(), change.lane);
+        },
+    )
+}
+
+fn overrides(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<OverridePolicy>>> {
+    Store::new(
+        resource,
+        |object| decode(object).map(validate::override_policy),
+        no_terms,
+        move |change| {
+            if change.alters(|policy| &policy.object.spec) {
+                wakers.scopes.add(Name::new(&change.name.namespace, ""), change.lane);
+            }
+        },
+    )
+}
+
+pub fn templates(resource: &Resource, wakers: Wakers) -> Arc<Store<Held>> {
+    let whole = wakers.kept_whole.clone();
+    let keep = move |object: &Value| Ok(Held::template(object, *whole.lock()));
+    let resource_of_keys = resource.clone();
+    Store::new(resource, keep, Held::template_terms, move |change| {
+        wakers.templates.add(resource_of_keys.key(change.name.clone()), change.lane);
+        if resource_of_keys == NAMESPACES
+            && let Some(cluster) = cluster_of(&change.name.name)
+        {
+            wakers.clusters.add(Name::global(cluster), change.lane);
+            wakers.scopes.add(Name::default(), Lane::Replay);
+        }
+    })
+}
+
+fn bindings(resource: &Resource, wakers: Wakers) -> Arc<Store<Held>> {
+    let whole = wakers.kept_whole.clone();
+    let keep = move |object: &Value| Held::binding(object, *whole.lock());
+    Store::new(resource, keep, Held::binding_terms, move |change: Change<Held>| {
+        if change.alters(|binding| (&binding.api_version, &binding.template.kind)) {
+            wakers.kinds.notify_one();
+        }
+        change.both().for_each(|binding| wakers.templates.add(binding.template.clone(), change.lane));
+    })
+}
+
+fn works(wakers: Wakers) -> Arc<Store<WorkSummary>> {
+    let terms = |work: &WorkSummary| vec![template_term(&work.template)];
+    Store::new(
+        &WORKS,
+        |object| decode(object).map(WorkSummary::of),
+        terms,
+        move |change| {
+            change.both().for_each(|work| wakers.templates.add(work.template.clone(), change.lane));
+        },
+    )
+}
+
+fn clusters(wakers: Wakers) -> Arc<Store<Cluster>> {
+    Store::new(&CLUSTERS, decode, no_terms, move |change: Change<Cluster>| {
+        if change.alters(|c| (&c.spec, &c.metadata.labels, &c.metadata.finalizers, c.metadata.is_deleting())) {
+            wakers.clusters.add(change.name.clone(), change.lane);
+        } else if !change.alters(|cluster| &cluster.status.api_enablements) {
+            return;
+        }
+        // Bulk work: a user's new object should not wait behind it.
+        wakers.scopes.add(Name::default(), Lane::Replay);
+    })
+}
+
+fn inert_objects(resource: &'static Resource, wakers: Wakers) -> Arc<Store<Meta>> {
+    Store::new(
+        resource,
+        |object| Ok(Meta::of(object)),
+        no_terms,
+        move |change| {
+            wakers.inert.add(resource.key(change.name.clone()), change.lane);
+        },
+    )
+}

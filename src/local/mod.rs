@@ -1,0 +1,14 @@
+//! A throw-away fleet on loopback, from real Kubernetes binaries.
+
+mod binaries;
+mod download;
+mod fleet;
+mod node;
+mod pki;
+mod processes;
+
+pub use self::{
+    binaries::Binaries,
+    fleet::{Fleet, Nodes, Server, free_port},
+    processes::Processes,
+};

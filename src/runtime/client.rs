@@ -1,0 +1,435 @@
+//! One API server, behind a rate limit, a deadline and a fence.
+//!
+//! Replies are decoded here and not by kube, which logs the body of any that it cannot read.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use http::{Method, Response, header};
+use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    error::{Error, Result},
+    shard::Fence,
+};
+use crate::api::{
+    json,
+    object::{Meta, Name},
+    resource::{Resource, SECRETS},
+};
+
+const JSON: &str = "application/json";
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const TRIES_WHEN_THROTTLED: u32 = 5;
+const LONGEST_RETRY_AFTER: u64 = 60;
+const PAGE_SIZE: &str = "500";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rate {
+    pub per_second: f64,
+    pub burst: NonZeroU32,
+}
+
+impl Rate {
+    pub fn limiter(self) -> DefaultDirectRateLimiter {
+        let period = Duration::try_from_secs_f64(self.per_second.recip()).unwrap_or_default();
+        let quota = Quota::with_period(period).unwrap_or(Quota::per_second(NonZeroU32::MAX));
+        RateLimiter::direct(quota.allow_burst(self.burst))
+    }
+}
+
+/// Some objects of one kind.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub resource: Resource,
+    namespace: String,
+    filters: Vec<(&'static str, String)>,
+    metadata_only: bool,
+}
+
+impl Selection {
+    pub fn all(resource: &Resource) -> Self {
+        Self { resource: resource.clone(), namespace: String::new(), filters: Vec::new(), metadata_only: false }
+    }
+
+    /// The empty namespace selects all of them.
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    pub fn labelled(mut self, key: &str, value: &str) -> Self {
+        self.filters.push(("labelSelector", format!("{key}={value}")));
+        self
+    }
+
+    pub fn with_fields(mut self, selector: &'static str) -> Self {
+        self.filters.push(("fieldSelector", selector.into()));
+        self
+    }
+
+    pub fn only(mut self, name: &Name) -> Self {
+        let escaped = name.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        self.filters.push(("fieldSelector", format!("metadata.name={escaped}")));
+        self.within(&name.namespace)
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
+    fn request(&self, parameters: &[(&str, &str)], metadata_kind: &str) -> Request {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(&self.filters).extend_pairs(parameters);
+        let mut request = Request::to(Method::GET, &self.resource, &Name::new(&self.namespace, ""));
+        request.path = format!("{}?{}", request.path, query.finish());
+        if self.metadata_only {
+            request.accept = format!("{JSON};as={metadata_kind};g=meta.k8s.io;v=v1,{JSON}");
+        }
+        request
+    }
+}
+
+pub struct Page {
+    pub items: Vec<Value>,
+    pub resource_version: String,
+    pub next: Option<String>,
+}
+
+/// The object itself, or its status subresource.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Main,
+    Status,
+}
+
+struct Request {
+    method: Method,
+    path: String,
+    /// Requests with the same topic wait together after a 429.
+    topic: String,
+    accept: String,
+    body: bytes::Bytes,
+    carries_secret: bool,
+}
+
+impl Request {
+    fn get(path: &str, accept: &str) -> Self {
+        let (path, topic, accept) = (path.into(), path.into(), accept.into());
+        Self { method: Method::GET, path, topic, accept, body: Default::default(), carries_secret: false }
+    }
+
+    fn to(method: Method, resource: &Resource, name: &Name) -> Self {
+        let segment = |text| format!("/{}", utf8_percent_encode(text, PATH_SEGMENT));
+        let mut path = match resource.group() {
+            "" => "/api".to_owned(),
+            group => format!("/apis{}", segment(group)),
+        } + &segment(resource.version());
+        if resource.namespaced && name.is_namespaced() {
+            path = path + "/namespaces" + &segment(&name.namespace);
+        }
+        path += &segment(&resource.plural);
+        if !name.name.is_empty() {
+            path += &segment(&name.name);
+        }
+        Self { method, path, carries_secret: *resource == SECRETS, ..Self::get(&resource.plural, JSON) }
+    }
+
+    fn suffixed(mut self, suffix: &str) -> Self {
+        self.path += suffix;
+        self
+    }
+
+    fn sending(self, body: &Value) -> Self {
+        Self { body: serde_json::to_vec(body).unwrap_or_default().into(), ..self }
+    }
+}
+
+struct Connection {
+    kube: kube::Client,
+    limiter: Option<DefaultDirectRateLimiter>,
+    deadline: Duration,
+    throttled_until: DashMap<String, Instant>,
+    resyncs: watch::Sender<()>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    connection: Arc<Connection>,
+    fence: Option<Fence>,
+}
+
+impl Client {
+    pub fn new(mut config: kube::Config, rate: Option<Rate>, deadline: Duration) -> Result<Self> {
+        choose_tls_provider();
+        // As in kubectl, HTTPS_PROXY is not for this machine's own servers.
+        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+            config.proxy_url = own_proxy(&config);
+        }
+        // Retries must pass the fence again, so they happen here.
+        config.default_retry = false;
+        config.connect_timeout = Some(deadline);
+        let agent = concat!("fairlead/", env!("CARGO_PKG_VERSION"));
+        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
+        let kube = kube::Client::try_from(config).map_err(|error| Error::Invalid(describe(&error)))?;
+        let limiter = rate.map(Rate::limiter);
+        let connection =
+            Connection { kube, limiter, deadline, throttled_until: DashMap::new(), resyncs: watch::Sender::new(()) };
+        Ok(Self { connection: Arc::new(connection), fence: None })
+    }
+
+    /// For commands: no rate limit, and a patient deadline.
+    pub fn unlimited(config: kube::Config) -> Result<Self> {
+        Self::new(config, None, Duration::from_secs(30))
+    }
+
+    /// The same connection, refusing to write once the fence has closed.
+    pub fn fenced(&self, fence: Fence) -> Self {
+        Self { connection: self.connection.clone(), fence: Some(fence) }
+    }
+
+    /// Makes every watch on this connection start over, for when it may have been cut off without noticing.
+    pub fn resync(&self) {
+        self.connection.resyncs.send_replace(());
+    }
+
+    pub fn resyncs(&self) -> watch::Receiver<()> {
+        self.connection.resyncs.subscribe()
+    }
+
+    pub async fn get_path(&self, path: &str, accept: &str) -> Result<Value> {
+        self.call(Request::get(path, accept)).await
+    }
+
+    /// Succeeds if the path answers with success, whatever it says.
+    pub async fn probe(&self, path: &str) -> Result<()> {
+        self.exchange(&Request::get(path, "*/*"), read_body).await.map(drop)
+    }
+
+    /// Reads live. None means that the server said this object does not exist.
+    pub async fn get(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
+        if name.name.is_empty() {
+            return Err(Error::Invalid(format!("a {} has no name", resource.kind)));
+        }
+        match self.call(Request::to(Method::GET, resource, name)).await {
+            Err(error) if error.says_absent(&name.name) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub async fn page(&self, selection: &Selection, token: Option<&str>) -> Result<Page> {
+        let parameters = [("limit", PAGE_SIZE), ("continue", token.unwrap_or_default())];
+        let mut list = self.call(selection.request(&parameters, "PartialObjectMetadataList")).await?;
+        let text = |field| list["metadata"][field].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let (resource_version, next) = (text("resourceVersion").unwrap_or_default(), text("continue"));
+        let mut items = match json::remove(&mut list, &["items"]) {
+            Some(Value::Array(items)) => items,
+            Some(Value::Null) => Vec::new(),
+            _ => return Err(Error::Invalid(format!("the list of {} has no items field", selection.resource.plural))),
+        };
+        for item in &mut items {
+            set_type(item, &selection.resource);
+            drop_bookkeeping(item);
+        }
+        Ok(Page { items, resource_version, next })
+    }
+
+    pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
+        let (mut items, mut token) = (Vec::new(), None);
+        loop {
+            let page = self.page(selection, token.as_deref()).await?;
+            items.extend(page.items);
+            token = page.next;
+            if token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub async fn watch(&self, selection: &Selection, from: &str, seconds: u32) -> Result<Body> {
+        let seconds = seconds.to_string();
+        let parameters =
+            [("watch", "1"), ("allowWatchBookmarks", "true"), ("resourceVersion", from), ("timeoutSeconds", &seconds)];
+        self.exchange(&selection.request(&parameters, "PartialObjectMetadata"), |body| async { Ok(body) }).await
+    }
+
+    pub async fn create(&self, resource: &Resource, mut object: Value) -> Result<Value> {
+        set_type(&mut object, resource);
+        let collection = Name::new(Name::of(&object).namespace, "");
+        self.call(Request::to(Method::POST, resource, &collection).sending(&object)).await
+    }
+
+    pub async fn create_subresource(&self, resource: &Resource, name: &Name, part: &str, body: &Value) -> Result<()> {
+        self.call(Request::to(Method::POST, resource, name).suffixed(&format!("/{part}")).sending(body)).await.map(drop)
+    }
+
+    /// Replaces the version `seen` of an object, and no other.
+    pub async fn replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
+        self.call(update(Method::PUT, resource, seen, object)?).await
+    }
+
+    /// What `replace` would store, after the server's defaults and webhooks.
+    pub async fn rehearse_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
+        self.call(update(Method::PUT, resource, seen, object)?.suffixed("?dryRun=All")).await
+    }
+
+    /// Merge-patches the version `seen` of an object, and no other.
+    pub async fn patch(&self, resource: &Resource, seen: &Meta, part: Part, patch: Value) -> Result<Value> {
+        let suffix = if part == Part::Status { "/status" } else { "" };
+        self.call(update(Method::PATCH, resource, seen, patch)?.suffixed(suffix)).await
+    }
+
+    /// Deletes the version `seen` of an object, and no other. Returns the object if finalizers hold it.
+    pub async fn delete(&self, resource: &Resource, seen: &Meta) -> Result<Option<Value>> {
+        match self.delete_existing(resource, seen).await {
+            Err(error) if error.says_absent(&seen.name) => Ok(None),
+            reply => reply.map(|object| Meta::of(&object).is_deleting().then_some(object)),
+        }
+    }
+
+    /// Like `delete`, but it fails if the object is gone already.
+    pub async fn delete_existing(&self, resource: &Resource, seen: &Meta) -> Result<Value> {
+        let options = json!({"preconditions": preconditions(seen)?, "propagationPolicy": "Background"});
+        self.call(Request::to(Method::DELETE, resource, &seen.key()).sending(&options)).await
+    }
+
+    pub async fn delete_without_grace(&self, resource: &Resource, seen: &Meta) -> Result<()> {
+        let options = json!({"preconditions": preconditions(seen)?, "gracePeriodSeconds": 0});
+        self.call(Request::to(Method::DELETE, resource, &seen.key()).sending(&options)).await.map(drop)
+    }
+
+    /// Creates an object unless it exists, and returns what is stored.
+    pub async fn ensure(&self, resource: &Resource, object: Value) -> Result<Value> {
+        let name = Name::of(&object);
+        if let Some(existing) = self.get(resource, &name).await? {
+            return Ok(existing);
+        }
+        match self.create(resource, object).await {
+            Err(error) if error.code() == Some(409) => self.get(resource, &name).await?.ok_or(Error::Stale),
+            created => created,
+        }
+    }
+
+    async fn call(&self, request: Request) -> Result<Value> {
+        let body = self.exchange(&request, read_body).await?;
+        let not_json = |_| Error::Unreachable(format!("the reply about {} is not JSON", request.topic));
+        let mut object = serde_json::from_slice(&body).map_err(not_json)?;
+        drop_bookkeeping(&mut object);
+        Ok(object)
+    }
+
+    async fn exchange<T, F: Future<Output = Result<T>>>(&self, request: &Request, read: fn(Body) -> F) -> Result<T> {
+        let Connection { limiter, deadline, throttled_until, .. } = &*self.connection;
+        let mut tries = 0;
+        loop {
+            if let Some(limiter) = limiter {
+                limiter.until_ready().await;
+            }
+            while let Some(until) = throttled_until.get(&request.topic).map(|at| *at).filter(|at| *at > Instant::now())
+            {
+                tokio::time::sleep_until(until + Duration::from_millis(fastrand::u64(..250))).await;
+            }
+            // Checked after every wait, and held until the reply, so that a drained shard has no write in flight.
+            let fence = self.fence.as_ref().filter(|_| request.method != Method::GET);
+            let _permit = fence.map(|fence| fence.permit().ok_or(Error::Fenced)).transpose()?;
+            let attempt = async { read(self.send(request).await?.into_body()).await };
+            let late =
+                |_| Err(Error::Unreachable(format!("no answer within {}", humantime::format_duration(*deadline))));
+            tries += 1;
+            match tokio::time::timeout(*deadline, attempt).await.unwrap_or_else(late) {
+                Err(error) if error.code() == Some(429) && tries < TRIES_WHEN_THROTTLED => {}
+                Err(error) if request.carries_secret && request.method != Method::GET => return Err(error.redacted()),
+                result => return result,
+            }
+        }
+    }
+
+    async fn send(&self, request: &Request) -> Result<Response<Body>> {
+        let content_type = if request.method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let outgoing = http::Request::builder()
+            .method(&request.method)
+            .uri(&request.path)
+            .header(header::ACCEPT, &request.accept)
+            .header(header::CONTENT_TYPE, content_type)
+            .body(Body::from(request.body.clone()))
+            .map_err(|error| Error::Invalid(describe(&error)))?;
+        let response =
+            self.connection.kube.send(outgoing).await.map_err(|error| Error::Unreachable(describe(&error)))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let code = response.status().as_u16();
+        if code == 429 {
+            let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let until = Instant::now() + Duration::from_secs(asked.unwrap_or(1).min(LONGEST_RETRY_AFTER));
+            let mut entry = self.connection.throttled_until.entry(request.topic.clone()).or_insert(until);
+            *entry = until.max(*entry);
+        }
+        let body = read_body(response.into_body()).await?;
+        Err(Error::from_status(code, &serde_json::from_slice(&body).unwrap_or_default()))
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the alternative is a large C build")]
+pub fn choose_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// The proxy that a kubeconfig names, as opposed to one that kube took from the environment.
+pub fn own_proxy(config: &kube::Config) -> Option<http::Uri> {
+    let inherited = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+    config.proxy_url.clone().filter(|_| !inherited.contains(&config.proxy_url))
+}
+
+async fn read_body(body: Body) -> Result<bytes::Bytes> {
+    body.collect_bytes().await.map_err(|error| Error::Unreachable(describe(&error)))
+}
+
+/// An error's root cause, which is the part that says what to fix.
+pub fn describe(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), describe)
+}
+
+/// A resourceVersion without a uid can bring a deleted object back, so a write needs both.
+fn preconditions(seen: &Meta) -> Result<Value> {
+    if seen.name.is_empty() || seen.uid.is_empty() || seen.resource_version.is_empty() {
+        return Err(Error::Invalid(format!("{} has no uid or resourceVersion", seen.key())));
+    }
+    Ok(json!({"uid": seen.uid, "resourceVersion": seen.resource_version}))
+}
+
+fn update(method: Method, resource: &Resource, seen: &Meta, mut body: Value) -> Result<Request> {
+    let preconditions = preconditions(seen)?;
+    for field in ["uid", "resourceVersion"] {
+        json::set(&mut body, &["metadata", field], preconditions[field].clone());
+    }
+    set_type(&mut body, resource);
+    Ok(Request::to(method, resource, &seen.key()).sending(&body))
+}
+
+fn set_type(object: &mut Value, resource: &Resource) {
+    json::set(object, &["apiVersion"], &*resource.api_version);
+    json::set(object, &["kind"], &*resource.kind);
+}
+
+/// managedFields is often half of an object, and the server keeps it when an update leaves it out.
+pub fn drop_bookkeeping(object: &mut Value) {
+    json::remove(object, &["metadata", "managedFields"]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::resource::CLUSTER_ROLES;
+
+    #[test]
+    fn names_stay_text_in_paths_and_selectors() {
+        let request = Request::to(Method::GET, &CLUSTER_ROLES, &Name::global("a b?c#d"));
+        assert_eq!(request.path, "/apis/rbac.authorization.k8s.io/v1/clusterroles/a%20b%3Fc%23d");
+        let request = Selection::all(&SECRETS).only(&Name::new("n", "a,b=c")).request(&[], "");
+        assert_eq!(request.path, "/api/v1/namespaces/n/secrets?fieldSelector=metadata.name%3Da%5C%2Cb%5C%3Dc");
+    }
+}

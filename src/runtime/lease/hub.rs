@@ -1,0 +1,125 @@
+//! Runs the keeper against the hub, on a thread and a connection of its own, outside every rate limit.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    keeper::{Keeper, Setup},
+    record::{LABEL, Leases, Record},
+};
+use crate::{
+    api::{
+        names::{SYSTEM_NAMESPACE, is_dns_label},
+        resource::LEASES,
+    },
+    runtime::{
+        actors::Actors,
+        client::{Client, Selection},
+        error::Result,
+        shard::Ownership,
+        store::{Change, Store, no_terms},
+        watch::follow,
+    },
+};
+
+fn ours() -> Selection {
+    Selection::all(&LEASES).within(SYSTEM_NAMESPACE).labelled(LABEL.0, LABEL.1)
+}
+
+pub async fn read_leases(hub: &Client) -> Result<Vec<Record>> {
+    Ok(hub.list(&ours()).await?.iter().map(Record::from_lease).collect())
+}
+
+impl Leases for Client {
+    async fn list(&self) -> Result<Vec<Record>> {
+        read_leases(self).await
+    }
+
+    async fn write(&self, record: Record) -> Result<Record> {
+        let reply = if record.meta.uid.is_empty() {
+            self.create(&LEASES, record.to_lease()).await?
+        } else {
+            self.replace(&LEASES, &record.meta, record.to_lease()).await?
+        };
+        Ok(Record::from_lease(&reply))
+    }
+
+    async fn delete(&self, record: &Record) -> Result<()> {
+        self.delete_existing(&LEASES, &record.meta).await.map(drop)
+    }
+}
+
+/// This process's place among the replicas.
+pub struct Membership {
+    roles: Vec<(String, Arc<Ownership>)>,
+    news: Arc<Notify>,
+    leave: CancellationToken,
+    left: CancellationToken,
+}
+
+impl Membership {
+    pub fn new() -> Self {
+        let (roles, news, leave, left) = Default::default();
+        Self { roles, news, leave, left }
+    }
+
+    pub fn add_role(&mut self, role: &str) -> Arc<Ownership> {
+        let ownership = Ownership::new(self.news.clone());
+        self.roles.push((role.into(), ownership.clone()));
+        ownership
+    }
+
+    /// Whether every role has synced, and may write.
+    pub fn is_ready(&self) -> bool {
+        !self.leave.is_cancelled() && self.roles.iter().all(|(_, role)| role.is_offered() && role.is_valid())
+    }
+
+    /// `hub` is the connection that the roles use, whose watches start over after a lapse.
+    pub fn start(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration) {
+        if self.roles.is_empty() {
+            return self.left.cancel();
+        }
+        let (hub, roles, news, leave, left) =
+            (hub.clone(), self.roles.clone(), self.news.clone(), self.leave.clone(), self.left.clone());
+        actors.on_own_thread().run("Lease keeper", async move {
+            let client = match Client::new(config, None, duration) {
+                Ok(client) => client,
+                Err(error) => return tracing::error!(%error, "cannot connect to the hub"),
+            };
+            let hints = follow(client.clone(), ours(), hints_to(news.clone()));
+            let connections = [hub, client.clone()];
+            let on_lapse = Box::new(move || connections.iter().for_each(Client::resync));
+            let setup = Setup { duration, roles, news, leave, new_identity: Box::new(new_identity), on_lapse };
+            tokio::select! {
+                () = Keeper::new(client, setup).run() => left.cancel(),
+                () = hints => return,
+            }
+            std::future::pending().await
+        });
+    }
+
+    /// Hands the shards over. Until it returns, others may have to wait for the Lease to expire.
+    pub async fn leave(&self) {
+        self.leave.cancel();
+        self.left.cancelled().await;
+    }
+}
+
+/// The watch only hurries the next round along. Decisions are made from lists.
+fn hints_to(news: Arc<Notify>) -> Arc<Store<String>> {
+    let keep = |lease: &Value| Ok(Record::from_lease(lease).state);
+    Store::new(&LEASES, keep, no_terms, move |change: Change<String>| {
+        if change.old != change.new {
+            news.notify_one();
+        }
+    })
+}
+
+/// In a pod, HOSTNAME is the pod's name.
+fn new_identity() -> String {
+    let host = std::env::var("HOSTNAME").ok().filter(|host| is_dns_label(host)).unwrap_or_else(|| "fairlead".into());
+    format!("{host}-{}-{:08x}", std::process::id(), uuid::Uuid::new_v4().as_fields().0)
+}

@@ -1,0 +1,263 @@
+//! One replica's side of the protocol: renew its Lease, obey the map, and publish the next one when it leads.
+//!
+//! Safety rests on two things. A replica stops writing before anyone can find its Lease expired. And its shards
+//! are freed only by its own report, or after its Lease is deleted, which no renewal can undo.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::json;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    map::{MapVersion, Replicas, Report, ShardMap},
+    record::{LEADER, Leases, Record},
+};
+use crate::runtime::{
+    error::{Error, Result},
+    shard::{Ownership, Shards},
+};
+
+pub struct Setup {
+    pub duration: Duration,
+    pub roles: Vec<(String, Arc<Ownership>)>,
+    /// Something changed that is worth a round now.
+    pub news: Arc<Notify>,
+    pub leave: CancellationToken,
+    /// Makes an identity that was never used before.
+    pub new_identity: Box<dyn FnMut() -> String + Send + Sync>,
+    /// Called when the replica was out of touch for so long that its watches may be too.
+    pub on_lapse: Box<dyn Fn() + Send + Sync>,
+}
+
+/// Another replica, as timed by our own clock.
+struct Peer {
+    /// None if the Lease is missing, which is timed like one that is not renewed.
+    lease: Option<Record>,
+    duration: Duration,
+    unchanged_since: Instant,
+}
+
+pub struct Keeper<L> {
+    leases: L,
+    setup: Setup,
+    identity: String,
+    own: Option<Record>,
+    renewed: Option<Instant>,
+    obeys: MapVersion,
+    peers: BTreeMap<String, Peer>,
+    last_good_round: Instant,
+    /// Silence counts against a peer only while we could have been heard ourselves.
+    in_touch_since: Instant,
+}
+
+impl<L: Leases> Keeper<L> {
+    pub fn new(leases: L, setup: Setup) -> Self {
+        let (identity, obeys, peers) = Default::default();
+        let now = Instant::now();
+        Self {
+            leases,
+            setup,
+            identity,
+            own: None,
+            renewed: None,
+            obeys,
+            peers,
+            last_good_round: now,
+            in_touch_since: now,
+        }
+    }
+
+    fn tenths(&self, count: u32) -> Duration {
+        self.setup.duration * count / 10
+    }
+
+    /// Returns once the replica has been told to leave and has said that it has.
+    pub async fn run(mut self) {
+        let mut failures = 0u32;
+        loop {
+            let (began, leaving) = (Instant::now(), self.setup.leave.is_cancelled());
+            let round = self.round(leaving).await;
+            if leaving && self.own.as_ref().is_none_or(|own| own.parse().is_some_and(|said: Report| said.has_left())) {
+                return;
+            }
+            failures = match round {
+                Ok(true) => continue,
+                Ok(false) => 0,
+                Err(error) => {
+                    if failures % 30 == 2 {
+                        tracing::warn!(%error, "cannot keep this replica's Lease; still trying");
+                    }
+                    failures.wrapping_add(1)
+                }
+            };
+            let expiries = self.peers.values().map(|peer| self.expiry(peer)).filter(|expiry| *expiry > began);
+            tokio::select! {
+                biased;
+                () = self.setup.leave.cancelled(), if !leaving => {}
+                () = self.setup.news.notified() => {}
+                () = sleep_until(expiries.fold(began + self.tenths(1), Instant::min)) => {}
+            }
+        }
+    }
+
+    /// Says whether it changed something that the next round should follow up at once.
+    async fn round(&mut self, leaving: bool) -> Result<bool> {
+        if leaving {
+            self.release_all();
+        }
+        let leases = match self.in_time(self.leases.list()).await {
+            Ok(leases) => leases,
+            Err(error) => return self.renew(leaving).await.and(Err(error)),
+        };
+        let mut leases: BTreeMap<_, _> = leases.into_iter().map(|lease| (lease.meta.name.clone(), lease)).collect();
+        let leader = leases.remove(LEADER);
+        let map = leader.as_ref().and_then(Record::parse::<ShardMap>);
+        self.own = leases.remove(&self.identity);
+        self.observe(leases, map.as_ref());
+        if self.own.is_none() {
+            return if leaving { Ok(false) } else { self.enrol().await.map(|()| true) };
+        }
+        if let Some(map) = map.as_ref().filter(|_| !leaving) {
+            self.setup.roles.iter().for_each(|(role, ownership)| ownership.hold(map.served_by(role, &self.identity)));
+            self.obeys = map.version.clone();
+        }
+        self.renew(leaving).await?;
+        if self.last_good_round.elapsed() > self.tenths(5) {
+            self.in_touch_since = Instant::now();
+        }
+        self.last_good_round = Instant::now();
+        if leaving { Ok(false) } else { self.lead(leader, map).await }
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        timeout(self.tenths(3), request)
+            .await
+            .map_err(|_| Error::Unreachable("the hub did not answer in time".into()))?
+    }
+
+    fn release_all(&self) {
+        self.setup.roles.iter().for_each(|(_, ownership)| ownership.hold(Shards::NONE));
+    }
+
+    /// An identity is never used for a second Lease: a map may still name it after its shards were given away.
+    async fn enrol(&mut self) -> Result<()> {
+        self.release_all();
+        self.identity = (self.setup.new_identity)();
+        self.obeys = MapVersion::default();
+        let record = self.signed(Record::named(&self.identity), &Report::default());
+        self.own = Some(self.in_time(self.leases.write(record)).await?);
+        tracing::info!(identity = self.identity, "joined the replicas");
+        Ok(())
+    }
+
+    fn signed(&self, record: Record, state: &impl serde::Serialize) -> Record {
+        Record {
+            holder: self.identity.clone(),
+            duration: self.setup.duration,
+            state: json!(state).to_string(),
+            ..record
+        }
+    }
+
+    async fn renew(&mut self, leaving: bool) -> Result<()> {
+        let Some(own) = &self.own else { return Ok(()) };
+        let roles = self.setup.roles.iter();
+        let report = Report {
+            roles: roles
+                .clone()
+                .filter(|(_, ownership)| ownership.is_offered())
+                .map(|(role, _)| role.clone())
+                .collect(),
+            obeys: self.obeys.clone(),
+            busy: roles.map(|(role, ownership)| (role.clone(), ownership.busy())).collect(),
+            leaving,
+        };
+        // Between one and two rounds, so that it is due on every second one.
+        let is_due = self.renewed.is_none_or(|renewed| renewed.elapsed() >= self.tenths(3) / 2);
+        if !is_due && own.parse().as_ref() == Some(&report) {
+            return Ok(());
+        }
+        let sent = Instant::now();
+        self.own = Some(self.in_time(self.leases.write(self.signed(own.clone(), &report))).await?);
+        if self.renewed.replace(sent).is_some_and(|before| before.elapsed() >= self.setup.duration) {
+            (self.setup.on_lapse)();
+        }
+        // Timed from before the request left, since no peer can have seen it sooner.
+        self.setup.roles.iter().for_each(|(_, ownership)| ownership.extend(sent + self.tenths(8)));
+        Ok(())
+    }
+
+    fn observe(&mut self, mut leases: BTreeMap<String, Record>, map: Option<&ShardMap>) {
+        let (now, ours) = (Instant::now(), self.setup.duration);
+        let named =
+            leases.keys().chain(map.iter().flat_map(|map| map.grantees())).filter(|name| **name != self.identity);
+        for name in named {
+            self.peers.entry(name.clone()).or_insert(Peer { lease: None, duration: ours, unchanged_since: now });
+        }
+        self.peers.retain(|name, peer| {
+            let lease = leases.remove(name);
+            let version = |lease: &Option<Record>| lease.as_ref().map(|lease| lease.meta.resource_version.clone());
+            if version(&lease) != version(&peer.lease) {
+                let duration = lease.as_ref().map_or(peer.duration, |lease| lease.duration);
+                *peer = Peer { lease, duration, unchanged_since: now };
+            }
+            // A settled map that does not name a replica without a Lease proves that it holds nothing.
+            peer.lease.is_some() || !map.is_some_and(|map| map.settled && map.grantees().all(|grantee| grantee != name))
+        });
+    }
+
+    fn expiry(&self, peer: &Peer) -> Instant {
+        peer.unchanged_since.max(self.in_touch_since) + peer.duration
+    }
+
+    fn is_finished(&self, peer: &Peer) -> bool {
+        peer.report().is_some_and(|report| report.has_left()) || self.expiry(peer) <= Instant::now()
+    }
+
+    /// Leading is not what keeps shards safe: the leader Lease's resourceVersion puts all maps in one order.
+    async fn lead(&mut self, leader: Option<Record>, map: Option<ShardMap>) -> Result<bool> {
+        let is_active = |peer: &Peer| !self.is_finished(peer) && peer.report().is_some_and(|report| !report.leaving);
+        if leader.as_ref().and_then(|leader| self.peers.get(&leader.holder)).is_some_and(is_active) {
+            return Ok(false);
+        }
+        let mut replicas = Replicas::from([(self.identity.clone(), self.own.as_ref().and_then(Record::parse))]);
+        let mut evicted = Vec::new();
+        for (name, peer) in &self.peers {
+            let is_gone = self.is_finished(peer)
+                && match &peer.lease {
+                    Some(lease) => self.in_time(self.leases.delete(lease)).await.is_ok(),
+                    None => true,
+                };
+            if is_gone {
+                evicted.push(name.clone());
+            } else {
+                replicas.insert(name.clone(), peer.report());
+            }
+        }
+        // Remembered as long expired, in case the map below is not written.
+        for name in evicted {
+            self.peers.insert(name, Peer { lease: None, duration: Duration::ZERO, unchanged_since: Instant::now() });
+        }
+        let leads = leader.as_ref().is_some_and(|leader| leader.holder == self.identity);
+        let next = match map {
+            Some(map) => map.next(&replicas).or((!leads).then_some(map)),
+            None => {
+                let version = MapVersion { lineage: (self.setup.new_identity)(), epoch: 0 };
+                Some(ShardMap { version, ..ShardMap::default() })
+            }
+        };
+        let Some(next) = next else { return Ok(false) };
+        let record = self.signed(leader.unwrap_or_else(|| Record::named(LEADER)), &next);
+        self.in_time(self.leases.write(record)).await.map(|_| true)
+    }
+}
+
+impl Peer {
+    fn report(&self) -> Option<Report> {
+        self.lease.as_ref()?.parse()
+    }
+}

@@ -1,0 +1,13 @@
+//! Shares the shards among replicas through Leases. docs/high-availability.md describes the protocol.
+
+mod hub;
+mod keeper;
+pub mod map;
+mod record;
+#[cfg(test)]
+mod simulation;
+
+pub use self::{
+    hub::{Membership, read_leases},
+    record::{LEADER, Record},
+};

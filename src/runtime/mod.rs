@@ -1,0 +1,35 @@
+//! Clients, watches, stores, queues, shards and Leases. Nothing here knows what a policy is.
+
+pub mod actors;
+pub mod client;
+pub mod discovery;
+pub mod error;
+pub mod events;
+pub mod lease;
+pub mod metrics;
+pub mod packed;
+pub mod queue;
+pub mod shard;
+pub mod store;
+pub mod watch;
+pub mod workers;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+/// The wall clock, for timestamps that people read. Nothing is timed by it.
+pub fn timestamp() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}
+
+/// Tries until it succeeds, or returns the last failure once `patience` has run out. For commands, not controllers.
+pub async fn poll<T, E>(patience: Duration, mut attempt: impl AsyncFnMut() -> Result<T, E>) -> Result<T, E> {
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Err(_) if began.elapsed() < patience => sleep(Duration::from_millis(100)).await,
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Shards, which of them this replica holds, and the fence that every write must pass.
+
+use std::{ops, sync::Arc};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+
+use crate::api::names::fnv1a;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard(u8);
+
+impl Shard {
+    pub const COUNT: usize = 64;
+
+    /// A stored format: replicas of different releases must agree on it.
+    pub fn of(key: &str) -> Self {
+        // FNV mixes the last bytes poorly, and names often differ only there, so multiply and take the top bits.
+        Self((fnv1a(key.as_bytes()).wrapping_mul(0x9e37_79b1) >> 26) as u8)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// A set of shards, stored as a list of their numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<u8>", into = "Vec<u8>")]
+pub struct Shards(u64);
+
+impl Shards {
+    pub const ALL: Self = Self(u64::MAX);
+    pub const NONE: Self = Self(0);
+
+    pub fn contains(self, shard: Shard) -> bool {
+        self.0 >> shard.0 & 1 == 1
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Shard> {
+        (0..Shard::COUNT as u8).map(Shard).filter(move |shard| self.contains(*shard))
+    }
+}
+
+impl FromIterator<Shard> for Shards {
+    fn from_iter<I: IntoIterator<Item = Shard>>(shards: I) -> Self {
+        Self(shards.into_iter().fold(0, |bits, shard| bits | 1 << shard.0))
+    }
+}
+
+impl From<Vec<u8>> for Shards {
+    fn from(numbers: Vec<u8>) -> Self {
+        Self::ALL.iter().filter(|shard| numbers.contains(&shard.0)).collect()
+    }
+}
+
+impl From<Shards> for Vec<u8> {
+    fn from(shards: Shards) -> Self {
+        shards.iter().map(|shard| shard.0).collect()
+    }
+}
+
+impl ops::BitOr for Shards {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl ops::BitAnd for Shards {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl ops::Sub for Shards {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
+struct State {
+    held: Shards,
+    /// Counts acquisitions, so that a pass which began before a handover cannot write after the shard comes back.
+    tenures: [u64; Shard::COUNT],
+    writes: [u32; Shard::COUNT],
+    valid_until: Option<Instant>,
+    /// Acquired, and not yet replayed.
+    gained: Shards,
+    offered: bool,
+}
+
+/// One role's shards in this process. The Lease keeper changes it, and the role follows it.
+pub struct Ownership {
+    state: Mutex<State>,
+    changes: watch::Sender<()>,
+    /// Tells the Lease keeper that it has something new to report.
+    news: Arc<Notify>,
+}
+
+impl Ownership {
+    pub fn new(news: Arc<Notify>) -> Arc<Self> {
+        let (tenures, writes, none) = ([0; Shard::COUNT], [0; Shard::COUNT], Shards::NONE);
+        let state = State { held: none, tenures, writes, valid_until: None, gained: none, offered: false };
+        Arc::new(Self { state: Mutex::new(state), changes: watch::Sender::new(()), news })
+    }
+
+    /// Says that the role has synced its inputs and can take shards.
+    pub fn offer(&self) {
+        self.state.lock().offered = true;
+        self.news.notify_one();
+    }
+
+    pub fn is_offered(&self) -> bool {
+        self.state.lock().offered
+    }
+
+    pub fn held(&self) -> Shards {
+        self.state.lock().held
+    }
+
+    /// The shards held, and those released that still have a write in flight.
+    pub fn busy(&self) -> Shards {
+        let state = self.state.lock();
+        state.held | Shards::ALL.iter().filter(|shard| state.writes[shard.index()] > 0).collect()
+    }
+
+    pub fn hold(&self, shards: Shards) {
+        let mut state = self.state.lock();
+        if state.held != shards {
+            let gained = shards - state.held;
+            gained.iter().for_each(|shard| state.tenures[shard.index()] += 1);
+            (state.held, state.gained) = (shards, (state.gained | gained) & shards);
+            self.changes.send_replace(());
+        }
+    }
+
+    pub fn extend(&self, until: Instant) {
+        self.state.lock().valid_until = Some(until);
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.state.lock().is_valid()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// The shards acquired since the last call.
+    pub fn take_gained(&self) -> Shards {
+        std::mem::take(&mut self.state.lock().gained)
+    }
+
+    /// None unless the shard is held.
+    pub fn fence(self: &Arc<Self>, shard: Shard) -> Option<Fence> {
+        let state = self.state.lock();
+        state.held.contains(shard).then(|| Fence {
+            ownership: self.clone(),
+            shard,
+            tenure: state.tenures[shard.index()],
+        })
+    }
+}
+
+impl State {
+    /// Reads the clock each time, so that a stalled renewal cannot leave a stale yes behind.
+    fn is_valid(&self) -> bool {
+        self.valid_until.is_some_and(|until| Instant::now() < until)
+    }
+}
+
+/// The right to write for one shard, during one tenure.
+#[derive(Clone)]
+pub struct Fence {
+    ownership: Arc<Ownership>,
+    shard: Shard,
+    tenure: u64,
+}
+
+impl Fence {
+    fn is_current_in(&self, state: &State) -> bool {
+        state.held.contains(self.shard) && state.tenures[self.shard.index()] == self.tenure
+    }
+
+    /// False once the shard has been released, even if it came back.
+    pub fn is_current(&self) -> bool {
+        self.is_current_in(&self.ownership.state.lock())
+    }
+
+    /// Admits one write. The shard has not drained until the permit is dropped.
+    pub fn permit(&self) -> Option<Permit> {
+        let mut state = self.ownership.state.lock();
+        (self.is_current_in(&state) && state.is_valid()).then(|| {
+            state.writes[self.shard.index()] += 1;
+            Permit(self.clone())
+        })
+    }
+}
+
+pub struct Permit(Fence);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let Fence { ownership, shard, .. } = &self.0;
+        let mut state = ownership.state.lock();
+        state.writes[shard.index()] -= 1;
+        if state.writes[shard.index()] == 0 && !state.held.contains(*shard) {
+            ownership.news.notify_one();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_hash_is_a_stored_format() {
+        let shards = ["", "member1", "member2", "default/nginx-deployment"].map(|key| Shard::of(key).index());
+        assert_eq!(shards, [17, 3, 18, 45]);
+    }
+
+    #[test]
+    fn similar_names_spread_over_all_shards() {
+        let mut counts = [0; Shard::COUNT];
+        (0..6400).for_each(|index| counts[Shard::of(&format!("member{index}")).index()] += 1);
+        assert!(counts.iter().all(|count| (60..140).contains(count)), "{counts:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fence_closes_with_the_lease_and_for_good_with_the_tenure() {
+        let (ownership, shard) = (Ownership::new(Arc::default()), Shard::of("a"));
+        assert!(ownership.fence(shard).is_none());
+        ownership.hold(Shards::ALL);
+        ownership.extend(Instant::now() + Duration::from_secs(8));
+        let fence = ownership.fence(shard).unwrap();
+        tokio::time::advance(Duration::from_secs(8)).await;
+        assert!(fence.permit().is_none());
+
+        ownership.extend(Instant::now() + Duration::from_secs(8));
+        let permit = fence.permit().unwrap();
+        ownership.hold(Shards::NONE);
+        assert_eq!(ownership.busy(), Shards::from_iter([shard]));
+        drop(permit);
+        assert_eq!(ownership.busy(), Shards::NONE);
+        ownership.hold(Shards::ALL);
+        assert!(fence.permit().is_none());
+    }
+}

@@ -1,0 +1,473 @@
+//! What is known of one kind, from its watch and from the replies to our own requests, whichever is newer.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::{
+    client::{Client, Part},
+    error::{Error, Result},
+    queue::Lane,
+    watch::Sink,
+};
+use crate::api::{
+    object::{Meta, Name},
+    resource::{NAMESPACES, Resource},
+};
+
+/// Orders two versions of an object. Zero if the server's versions are not numbers.
+pub fn revision(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(0)
+}
+
+pub struct Change<'a, T> {
+    pub name: &'a Name,
+    pub old: Option<&'a T>,
+    pub new: Option<&'a T>,
+    pub lane: Lane,
+}
+
+impl<'a, T> Change<'a, T> {
+    pub fn both(&self) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        self.old.into_iter().chain(self.new)
+    }
+
+    pub fn alters<V: PartialEq>(&self, view: impl Fn(&'a T) -> V) -> bool {
+        self.old.map(&view) != self.new.map(&view)
+    }
+}
+
+struct Entry<T> {
+    /// None once we know that the object is gone and the watch has yet to say so.
+    item: Option<Arc<T>>,
+    uid: u64,
+    revision: u64,
+    /// The last list during which the watcher confirmed the entry, and the last during which anything did.
+    watched_in: u32,
+    written_in: u32,
+}
+
+struct State<T> {
+    entries: BTreeMap<Name, Entry<T>>,
+    index: BTreeMap<String, BTreeSet<Name>>,
+    reached: u64,
+    list: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Watch(Lane),
+    Read,
+    OwnWrite,
+}
+
+type Keep<T> = Box<dyn Fn(&Value) -> Result<T, String> + Send + Sync>;
+type Notify<T> = Box<dyn Fn(Change<T>) + Send + Sync>;
+
+pub struct Store<T> {
+    pub resource: Resource,
+    keep: Keep<T>,
+    terms: fn(&T) -> Vec<String>,
+    notify: Notify<T>,
+    state: RwLock<State<T>>,
+    synced: watch::Sender<bool>,
+}
+
+fn identify(object: &Value) -> (Name, u64, u64) {
+    let metadata = &object["metadata"];
+    let uid = crate::api::json::fingerprint(&metadata["uid"].as_str().unwrap_or_default());
+    (Name::of(object), uid, revision(metadata["resourceVersion"].as_str().unwrap_or_default()))
+}
+
+impl<T: Send + Sync + 'static> Store<T> {
+    /// `keep` picks what to hold of each object, and `terms` what to find it by.
+    /// `notify` hears of every change but our own writes.
+    pub fn new(
+        resource: &Resource,
+        keep: impl Fn(&Value) -> Result<T, String> + Send + Sync + 'static,
+        terms: fn(&T) -> Vec<String>,
+        notify: impl Fn(Change<T>) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let state = RwLock::new(State { entries: BTreeMap::new(), index: BTreeMap::new(), reached: 0, list: 0 });
+        let (keep, notify) = (Box::new(keep), Box::new(notify));
+        Arc::new(Self { resource: resource.clone(), keep, terms, notify, state, synced: watch::Sender::new(false) })
+    }
+
+    pub fn is_synced(&self) -> bool {
+        *self.synced.borrow()
+    }
+
+    pub async fn synced(&self) {
+        // The sender is our own field, so the wait cannot fail.
+        let _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    pub fn get(&self, name: &Name) -> Option<Arc<T>> {
+        self.state.read().entries.get(name)?.item.clone()
+    }
+
+    /// The objects in a namespace. The empty namespace selects all of them.
+    pub fn within(&self, namespace: &str) -> Vec<Arc<T>> {
+        let state = self.state.read();
+        let entries = state.entries.range(Name::new(namespace, "")..);
+        let entries = entries.take_while(|(name, _)| namespace.is_empty() || name.namespace == namespace);
+        entries.filter_map(|(_, entry)| entry.item.clone()).collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.within("")
+    }
+
+    pub fn names(&self) -> Vec<Name> {
+        self.state
+            .read()
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.item.is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    pub fn find(&self, term: &str) -> Vec<Arc<T>> {
+        self.find_within(term, "")
+    }
+
+    pub fn find_within(&self, term: &str, namespace: &str) -> Vec<Arc<T>> {
+        let state = self.state.read();
+        let names = state.index.get(term).into_iter().flat_map(|names| names.range(Name::new(namespace, "")..));
+        let names = names.take_while(|name| namespace.is_empty() || name.namespace == namespace);
+        names.filter_map(|name| state.entries.get(name)?.item.clone()).collect()
+    }
+
+    /// The rest of each term in use that starts with `prefix`.
+    pub fn terms_after(&self, prefix: &str) -> Vec<String> {
+        let state = self.state.read();
+        state
+            .index
+            .range(prefix.to_owned()..)
+            .map_while(|(term, _)| term.strip_prefix(prefix))
+            .map(Into::into)
+            .collect()
+    }
+
+    /// Replaces items with smaller forms of themselves.
+    pub fn shrink(&self, smaller: impl Fn(&T) -> Option<T>) {
+        for item in self.state.write().entries.values_mut().filter_map(|entry| entry.item.as_mut()) {
+            if let Some(smaller) = smaller(item) {
+                *item = Arc::new(smaller);
+            }
+        }
+    }
+
+    /// Reads an object live, and learns from the answer.
+    pub async fn fetch(&self, client: &Client, name: &Name) -> Result<Option<Value>> {
+        let known = self.state.read().entries.get(name).map(|entry| entry.uid);
+        let live = client.get(&self.resource, name).await?;
+        match (&live, known) {
+            (Some(object), _) => drop(self.accept(object, Source::Read)?),
+            (None, Some(uid)) => self.bury(name, uid, Source::Read),
+            (None, None) => {}
+        }
+        Ok(live)
+    }
+
+    /// Fails with `Stale` unless the server has exactly the resourceVersion `seen`, or nothing if that is None.
+    pub async fn confirm(&self, client: &Client, name: &Name, seen: Option<&str>) -> Result<()> {
+        let live = self.fetch(client, name).await?;
+        let version = live.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str());
+        if version == seen { Ok(()) } else { Err(Error::Stale) }
+    }
+
+    pub async fn create(&self, client: &Client, object: Value) -> Result<Value> {
+        let name = Name::of(&object);
+        self.settle(client, &name, client.create(&self.resource, object).await).await
+    }
+
+    pub async fn patch(&self, client: &Client, seen: &Meta, part: Part, patch: Value) -> Result<Value> {
+        self.settle(client, &seen.key(), client.patch(&self.resource, seen, part, patch).await).await
+    }
+
+    /// Changes labels, annotations or finalizers, if they differ.
+    pub async fn set_metadata(&self, client: &Client, seen: &Meta, wanted: &Meta) -> Result<Option<Value>> {
+        match seen.patch_to(wanted) {
+            Some(patch) => self.patch(client, seen, Part::Main, patch).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn delete(&self, client: &Client, seen: &Meta) -> Result<()> {
+        match client.delete(&self.resource, seen).await.transpose() {
+            Some(reply) => drop(self.settle(client, &seen.key(), reply).await?),
+            None => self.bury(&seen.key(), crate::api::json::fingerprint(&seen.uid.as_str()), Source::OwnWrite),
+        }
+        Ok(())
+    }
+
+    /// Takes in the reply to a write, so that the next pass reads it and its echo wakes nothing.
+    pub fn record(&self, reply: &Value) -> Result<Arc<T>> {
+        let item = self.accept(reply, Source::OwnWrite)?;
+        let metadata = &reply["metadata"];
+        let lingers = metadata["finalizers"][0].is_string()
+            || metadata["deletionGracePeriodSeconds"].as_i64().is_some_and(|seconds| seconds > 0)
+            || self.resource == NAMESPACES;
+        if metadata["deletionTimestamp"].is_string() && !lingers {
+            let (name, uid, _) = identify(reply);
+            self.bury(&name, uid, Source::OwnWrite);
+        }
+        Ok(item)
+    }
+
+    async fn settle(&self, client: &Client, name: &Name, reply: Result<Value>) -> Result<Value> {
+        match reply {
+            Ok(object) => self.record(&object).map(|_| object),
+            Err(error) if error.code() == Some(409) || error.says_absent(&name.name) => {
+                self.fetch(client, name).await?;
+                Err(Error::Stale)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn accept(&self, object: &Value, source: Source) -> Result<Arc<T>> {
+        let (name, uid, revision) = identify(object);
+        let kept = (self.keep)(object).map_err(|error| format!("{} {name}: {error}", self.resource.kind));
+        let mut state = self.state.write();
+        let (list, reached) = (state.list, state.reached);
+        let watched = matches!(source, Source::Watch(_));
+        let known = state.entries.get_mut(&name);
+        let watched_in = if watched { list } else { known.as_ref().map_or(0, |entry| entry.watched_in) };
+        let is_news = known.as_ref().is_none_or(|entry| entry.revision != revision || revision == 0);
+        let is_outdated = match known {
+            Some(entry) => {
+                entry.watched_in = watched_in;
+                // A new list is believed over what came before it, even if versions went back, as after a restore.
+                let comparable = !watched || entry.written_in == list;
+                comparable && (revision < entry.revision || (entry.item.is_none() && entry.uid == uid))
+            }
+            None => !watched && revision <= reached,
+        };
+        // An object that cannot be read keeps its last good form, so that nothing is decided on its absence.
+        let item = Arc::new(kept?);
+        if !is_outdated {
+            let entry = Entry { item: Some(item.clone()), uid, revision, watched_in, written_in: list };
+            let old = self.replace(&mut state, &name, Some(entry));
+            drop(state);
+            if is_news || old.is_none() {
+                self.announce(&name, old, Some(&item), source);
+            }
+        }
+        Ok(item)
+    }
+
+    fn bury(&self, name: &Name, uid: u64, source: Source) {
+        let mut state = self.state.write();
+        let Some(known) = state.entries.get(name).filter(|entry| entry.uid == uid) else { return };
+        let tombstone = Entry { item: None, written_in: state.list, ..*known };
+        let old = self.replace(&mut state, name, Some(tombstone));
+        drop(state);
+        self.announce(name, old, None, source);
+    }
+
+    fn replace(&self, state: &mut State<T>, name: &Name, entry: Option<Entry<T>>) -> Option<Arc<T>> {
+        let new_terms = entry.iter().flat_map(|entry| &entry.item).flat_map(|item| (self.terms)(item)).collect();
+        let old = match entry {
+            Some(entry) => state.entries.insert(name.clone(), entry),
+            None => state.entries.remove(name),
+        };
+        let old = old.and_then(|entry| entry.item);
+        let (old_terms, new_terms): (Vec<_>, Vec<_>) =
+            (old.iter().flat_map(|item| (self.terms)(item)).collect(), new_terms);
+        if old_terms != new_terms {
+            for term in old_terms {
+                if state.index.get_mut(&term).is_some_and(|names| names.remove(name) && names.is_empty()) {
+                    state.index.remove(&term);
+                }
+            }
+            for term in new_terms {
+                state.index.entry(term).or_default().insert(name.clone());
+            }
+        }
+        old
+    }
+
+    fn announce(&self, name: &Name, old: Option<Arc<T>>, new: Option<&T>, source: Source) {
+        let lane = match source {
+            Source::Watch(lane) => lane,
+            Source::Read => Lane::Live,
+            Source::OwnWrite => return,
+        };
+        if old.is_some() || new.is_some() {
+            (self.notify)(Change { name, old: old.as_deref(), new, lane });
+        }
+    }
+
+    fn evict(&self, name: &Name, lane: Lane, is_gone: impl FnOnce(&Entry<T>, u32) -> bool) {
+        let mut state = self.state.write();
+        if state.entries.get(name).is_some_and(|entry| is_gone(entry, state.list)) {
+            let old = self.replace(&mut state, name, None);
+            drop(state);
+            self.announce(name, old, None, Source::Watch(lane));
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> Sink for Store<T> {
+    fn begin_list(&self) {
+        self.synced.send_replace(false);
+        self.state.write().list += 1;
+    }
+
+    fn end_list(&self, resource_version: &str) {
+        let listed = revision(resource_version);
+        let is_gone =
+            |entry: &Entry<T>, list| entry.watched_in < list && (entry.written_in < list || entry.revision <= listed);
+        let missing: Vec<Name> = {
+            let state = self.state.read();
+            state.entries.iter().filter(|(_, entry)| is_gone(entry, state.list)).map(|(name, _)| name.clone()).collect()
+        };
+        for name in missing {
+            self.evict(&name, Lane::Replay, is_gone);
+        }
+        self.synced.send_replace(true);
+    }
+
+    fn put(&self, object: Value, lane: Lane) {
+        if let Err(error) = self.accept(&object, Source::Watch(lane)) {
+            tracing::warn!(%error, "ignoring an object that cannot be read");
+        }
+    }
+
+    fn remove(&self, object: &Value) {
+        let (name, _, revision) = identify(object);
+        self.evict(&name, Lane::Live, |entry, list| entry.revision <= revision || entry.written_in < list);
+    }
+
+    fn reached(&self, resource_version: &str) {
+        self.state.write().reached = revision(resource_version);
+    }
+}
+
+/// For a store that is never searched.
+pub fn no_terms<T>(_: &T) -> Vec<String> {
+    Vec::new()
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+
+    struct Fixture {
+        store: Arc<Store<String>>,
+        heard: Arc<Mutex<Vec<Option<String>>>>,
+    }
+
+    fn object(uid: &str, version: u64) -> Value {
+        json!({"metadata": {"name": "a", "uid": uid, "resourceVersion": version.to_string()}})
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let heard = Arc::new(Mutex::new(Vec::new()));
+            let log = heard.clone();
+            let keep = |object: &Value| Ok(Meta::of(object).resource_version);
+            let notify = move |change: Change<String>| log.lock().push(change.new.cloned());
+            let fixture =
+                Self { store: Store::new(&crate::api::resource::NODES, keep, |v| vec![v.clone()], notify), heard };
+            fixture.list(1, &[]);
+            fixture
+        }
+
+        fn list(&self, version: u64, objects: &[Value]) {
+            self.store.begin_list();
+            self.store.reached(&version.to_string());
+            objects.iter().for_each(|object| self.store.put(object.clone(), Lane::Replay));
+            self.store.end_list(&version.to_string());
+        }
+
+        fn watch(&self, uid: &str, version: u64, exists: bool) {
+            self.store.reached(&version.to_string());
+            if exists {
+                self.store.put(object(uid, version), Lane::Live)
+            } else {
+                self.store.remove(&object(uid, version))
+            }
+        }
+
+        fn held(&self) -> Option<String> {
+            let held = self.store.get(&Name::global("a")).map(|version| (*version).clone());
+            assert_eq!(self.store.terms_after(""), held.as_slice(), "the index follows the entries");
+            held
+        }
+    }
+
+    #[test]
+    fn a_write_is_read_at_once_and_its_echo_is_silent() {
+        let f = Fixture::new();
+        f.store.record(&object("u", 5)).unwrap();
+        f.watch("u", 4, true);
+        assert_eq!(f.held().unwrap(), "5");
+        f.watch("u", 5, true);
+        f.watch("u", 6, true);
+        assert_eq!(*f.heard.lock(), [Some("6".into())]);
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let f = Fixture::new();
+        f.watch("u", 5, true);
+        f.watch("u", 6, false);
+        f.store.record(&object("u", 5)).unwrap();
+        assert_eq!(f.held(), None);
+    }
+
+    #[test]
+    fn a_late_delete_does_not_remove_the_next_object_of_that_name() {
+        let f = Fixture::new();
+        f.store.record(&object("new", 9)).unwrap();
+        f.watch("old", 6, false);
+        assert_eq!(f.held().unwrap(), "9");
+    }
+
+    #[test]
+    fn an_object_that_we_finalized_stays_gone_while_the_watch_catches_up() {
+        let f = Fixture::new();
+        let mut last = object("u", 7);
+        last["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+        f.store.record(&last).unwrap();
+        f.watch("u", 7, true);
+        assert_eq!(f.held(), None);
+        f.watch("u", 8, false);
+        f.watch("v", 9, true);
+        assert_eq!(f.held().unwrap(), "9");
+    }
+
+    #[test]
+    fn a_list_replaces_what_came_before_it_even_with_older_versions() {
+        let f = Fixture::new();
+        f.watch("u", 50, true);
+        f.list(20, &[object("u", 10)]);
+        assert_eq!(f.held().unwrap(), "10");
+        f.list(30, &[]);
+        assert_eq!(f.held(), None);
+        assert_eq!(*f.heard.lock(), [Some("50".into()), Some("10".into()), None]);
+    }
+
+    #[test]
+    fn a_list_keeps_only_the_writes_that_are_newer_than_it() {
+        for (written, kept) in [(15, None), (25, Some("25".to_owned()))] {
+            let f = Fixture::new();
+            f.store.begin_list();
+            f.store.record(&object("u", written)).unwrap();
+            f.store.end_list("20");
+            assert_eq!(f.held(), kept);
+        }
+    }
+}

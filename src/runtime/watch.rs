@@ -1,0 +1,178 @@
+//! Watcher actors: list in pages, watch from there, and list again when the server no longer has the history.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    actors::Actors,
+    client::{Client, Selection, describe, drop_bookkeeping},
+    error::{Error, Result},
+    queue::{Backoff, Lane},
+};
+use crate::api::{json, object::Name, resource::Resource};
+
+/// Servers send a bookmark every minute, so a longer silence may be a dead connection.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+const RETRY: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(4) };
+
+/// Receives what a watcher sees.
+pub trait Sink: Send + Sync + 'static {
+    /// A list is about to be requested.
+    fn begin_list(&self);
+    /// The list is complete, so whatever was not put since it began is gone.
+    fn end_list(&self, resource_version: &str);
+    fn put(&self, object: Value, lane: Lane);
+    fn remove(&self, object: &Value);
+    /// Every change up to this version has been delivered, or is on a page still to come.
+    fn reached(&self, _resource_version: &str) {}
+}
+
+pub fn start_watcher(actors: &Actors, client: &Client, selection: Selection, sink: Arc<impl Sink>) {
+    actors.run(format!("watcher of {}", selection.resource.plural), follow(client.clone(), selection, sink));
+}
+
+/// Rings whenever any object of a kind changes.
+pub fn start_alarm(actors: &Actors, client: &Client, resource: &Resource, bell: Arc<Notify>) {
+    start_watcher(actors, client, Selection::all(resource).metadata_only(), bell);
+}
+
+impl Sink for Notify {
+    fn begin_list(&self) {}
+
+    fn end_list(&self, _: &str) {
+        self.notify_one();
+    }
+
+    fn put(&self, _: Value, _: Lane) {
+        self.notify_one();
+    }
+
+    fn remove(&self, _: &Value) {
+        self.notify_one();
+    }
+}
+
+/// Keeps the sink up to date, forever.
+pub async fn follow(client: Client, selection: Selection, sink: Arc<impl Sink>) {
+    let mut resyncs = client.resyncs();
+    let watcher = Watcher { client, selection, sink, overtaken: Mutex::default() };
+    let mut failures = 0;
+    loop {
+        let began = Instant::now();
+        let session = async {
+            if let Err(error) = watcher.list_and_watch().await {
+                failures = if began.elapsed() > RETRY.max * 8 { 0 } else { failures };
+                watcher.wait_after(&error, &mut failures).await;
+            }
+        };
+        tokio::select! {
+            () = session => {}
+            _ = resyncs.changed() => {}
+        }
+    }
+}
+
+struct Watcher<S> {
+    client: Client,
+    selection: Selection,
+    sink: Arc<S>,
+    /// While pages are still coming: the objects of which the watch has later news.
+    overtaken: Mutex<Option<HashSet<Name>>>,
+}
+
+impl<S: Sink> Watcher<S> {
+    /// The watch starts after the first page, so that a new object does not wait for a long list.
+    async fn list_and_watch(&self) -> Result<((), ())> {
+        self.sink.begin_list();
+        *self.overtaken.lock() = Some(HashSet::new());
+        let mut page = self.client.page(&self.selection, None).await?;
+        let version = page.resource_version.clone();
+        self.sink.reached(&version);
+        let pages = async {
+            loop {
+                for object in page.items {
+                    if !self.overtaken.lock().as_ref().is_some_and(|names| names.contains(&Name::of(&object))) {
+                        self.sink.put(object, Lane::Replay);
+                    }
+                }
+                let Some(token) = page.next else { break };
+                page = self.client.page(&self.selection, Some(&token)).await?;
+            }
+            *self.overtaken.lock() = None;
+            self.sink.end_list(&version);
+            Ok(())
+        };
+        tokio::try_join!(biased; pages, self.watch_from(version.clone()))
+    }
+
+    /// Resumes after every break, and returns only when the history is gone.
+    async fn watch_from(&self, mut version: String) -> Result<()> {
+        let mut failures = 0;
+        loop {
+            let began = Instant::now();
+            let ended = self.stream(&mut version).await;
+            failures = if began.elapsed() > RETRY.max { 0 } else { failures };
+            match ended {
+                // 504 is how a server says that our version is from its future, as after a restore.
+                Err(error) if matches!(error.code(), Some(404 | 410 | 504)) => return Err(error),
+                Err(error) => self.wait_after(&error, &mut failures).await,
+                Ok(()) => sleep(RETRY.base).await,
+            }
+        }
+    }
+
+    async fn stream(&self, version: &mut String) -> Result<()> {
+        let mut body = self.client.watch(&self.selection, version, fastrand::u32(300..600)).await?;
+        let mut line = Vec::new();
+        while let Ok(Some(frame)) = timeout(LONGEST_SILENCE, body.frame()).await {
+            let frame = frame.map_err(|error| Error::Unreachable(describe(&error)))?;
+            for piece in frame.data_ref().iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    self.deliver(&line, version)?;
+                    line.clear();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(&self, line: &[u8], version: &mut String) -> Result<()> {
+        let mut event: Value = serde_json::from_slice(line).map_err(|_| "a watch event is not JSON".to_owned())?;
+        let mut object = json::remove(&mut event, &["object"]).unwrap_or_default();
+        if event["type"] == "ERROR" {
+            let code = object["code"].as_u64().and_then(|code| code.try_into().ok());
+            return Err(Error::from_status(code.unwrap_or(500), &object));
+        }
+        if let Some(reached) = object["metadata"]["resourceVersion"].as_str() {
+            reached.clone_into(version);
+        }
+        if let Some(names) = &mut *self.overtaken.lock() {
+            names.insert(Name::of(&object));
+        }
+        // First, so that a write's late reply cannot bring back what this event removes.
+        self.sink.reached(version);
+        drop_bookkeeping(&mut object);
+        match event["type"].as_str() {
+            Some("ADDED" | "MODIFIED") => self.sink.put(object, Lane::Live),
+            Some("DELETED") => self.sink.remove(&object),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn wait_after(&self, error: &Error, failures: &mut u32) {
+        *failures += 1;
+        if *failures == 3 || failures.is_multiple_of(30) {
+            tracing::warn!(resource = %self.selection.resource.plural, %error, "cannot watch; still trying");
+        }
+        sleep(RETRY.delay(*failures)).await;
+    }
+}

@@ -1,0 +1,278 @@
+//! Worker actors. Each owns the queue of some shards, and keeps many of its keys in flight.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFuture};
+use futures::{FutureExt, future::BoxFuture};
+use governor::DefaultDirectRateLimiter;
+use parking_lot::Mutex;
+use tokio::{task::JoinError, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::{
+    actors::{Actors, Pulse},
+    client::Rate,
+    error::Result,
+    metrics::Metrics,
+    queue::{Backoff, Job, Key, Lane, Outcome, Queue},
+    shard::Shard,
+};
+
+/// A worker for every this many passes in flight, so that small limits are not split into slivers.
+const PASSES_PER_WORKER: usize = 16;
+
+/// What a pass that did not fail asks for: when to look again, if it wants to.
+pub type Revisit = Option<Duration>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct RetryLimits {
+    pub backoff: Backoff,
+    pub rate: Rate,
+}
+
+type Pass<K> = Arc<dyn Fn(Job<K>) -> BoxFuture<'static, Result<Revisit>> + Send + Sync>;
+
+struct Inbox<K: Key> {
+    queue: Mutex<Queue<K>>,
+    worker: OnceLock<Addr<Worker<K>>>,
+    /// Mailboxes have no bound, so at most one wake-up is ever in one.
+    woken: AtomicBool,
+}
+
+/// Takes keys from the moment it is made, and runs them once it is started.
+#[derive(Clone)]
+pub struct Workers<K: Key> {
+    name: &'static str,
+    concurrency: usize,
+    shard: fn(&K) -> Shard,
+    inboxes: Vec<Arc<Inbox<K>>>,
+}
+
+impl<K: Key> Workers<K> {
+    pub fn new(name: &'static str, concurrency: usize, shard: fn(&K) -> Shard) -> Self {
+        let inbox = |_| Arc::new(Inbox { queue: Mutex::default(), worker: OnceLock::new(), woken: false.into() });
+        let count = concurrency.div_ceil(PASSES_PER_WORKER).clamp(1, Shard::COUNT);
+        Self { name, concurrency, shard, inboxes: (0..count).map(inbox).collect() }
+    }
+
+    pub fn add(&self, key: K, lane: Lane) {
+        let inbox = &self.inboxes[(self.shard)(&key).index() % self.inboxes.len()];
+        inbox.queue.lock().add(key, lane);
+        if let Some(worker) = inbox.worker.get()
+            && !inbox.woken.swap(true, Ordering::SeqCst)
+        {
+            worker.do_send(Wake);
+        }
+    }
+
+    pub fn start<F: Future<Output = Result<Revisit>> + Send + 'static>(
+        &self,
+        actors: &Actors,
+        limits: RetryLimits,
+        pass: impl Fn(Job<K>) -> F + Send + Sync + 'static,
+    ) {
+        let pass: Pass<K> = Arc::new(move |job| pass(job).boxed());
+        let retries = Arc::new(limits.rate.limiter());
+        for (index, inbox) in self.inboxes.iter().enumerate() {
+            let (name, shared, pass, retries) = (self.name, inbox.clone(), pass.clone(), retries.clone());
+            let (free, metrics) = ((self.concurrency + index) / self.inboxes.len(), actors.metrics.clone());
+            let backoff = limits.backoff;
+            let worker = actors.start(format!("worker for {name}"), move |pulse| Worker {
+                _pulse: pulse,
+                name,
+                inbox: shared,
+                pass,
+                free,
+                backoff,
+                retries,
+                metrics,
+                timer: None,
+            });
+            inbox.worker.get_or_init(|| worker).do_send(Wake);
+        }
+    }
+}
+
+struct Wake;
+
+impl Message for Wake {
+    type Result = ();
+}
+
+struct Worker<K: Key> {
+    _pulse: Pulse,
+    name: &'static str,
+    inbox: Arc<Inbox<K>>,
+    pass: Pass<K>,
+    free: usize,
+    backoff: Backoff,
+    retries: Arc<DefaultDirectRateLimiter>,
+    metrics: Arc<Metrics>,
+    /// One timer serves every delayed key.
+    timer: Option<(Instant, SpawnHandle)>,
+}
+
+impl<K: Key> Actor for Worker<K> {
+    type Context = Context<Self>;
+}
+
+impl<K: Key> Handler<Wake> for Worker<K> {
+    type Result = ();
+
+    fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
+        self.inbox.woken.store(false, Ordering::SeqCst);
+        self.dispatch(context);
+    }
+}
+
+impl<K: Key> Worker<K> {
+    fn dispatch(&mut self, context: &mut Context<Self>) {
+        while self.free > 0 {
+            let Some(job) = self.inbox.queue.lock().take(Instant::now()) else { return self.set_timer(context) };
+            self.free -= 1;
+            let (key, failures, pass) = (job.key.clone(), job.failures, self.pass.clone());
+            let span = tracing::info_span!("pass", queue = self.name, %key);
+            // A task of its own contains a panic, and ends with the worker.
+            let task = AbortOnDropHandle::new(tokio::spawn(async move { pass(job).await }.instrument(span)));
+            context.spawn(task.into_actor(self).map(move |result, worker, context| {
+                worker.free += 1;
+                let outcome = worker.judge(&key, failures, result);
+                worker.requeue(key, outcome, context);
+            }));
+        }
+    }
+
+    /// A retry is due when its backoff has passed and the bucket has a token. It holds no slot meanwhile.
+    fn requeue(&mut self, key: K, outcome: Outcome, context: &mut Context<Self>) {
+        let outcome = match outcome {
+            Outcome::Failed(delay) if self.retries.check().is_err() => {
+                let retries = self.retries.clone();
+                let token = async move { retries.until_ready().await };
+                context.spawn(token.into_actor(self).map(move |(), worker, context| {
+                    worker.inbox.queue.lock().finish(key, Outcome::Failed(delay), Instant::now());
+                    worker.dispatch(context);
+                }));
+                return self.dispatch(context);
+            }
+            outcome => outcome,
+        };
+        self.inbox.queue.lock().finish(key, outcome, Instant::now());
+        self.dispatch(context);
+    }
+
+    fn judge(&self, key: &K, failures: u32, result: Result<Result<Revisit>, JoinError>) -> Outcome {
+        let label = match result {
+            Ok(Ok(revisit)) => {
+                self.metrics.count_pass(self.name, "done");
+                return revisit.map_or(Outcome::Done, Outcome::Again);
+            }
+            Ok(Err(error)) if error.is_race() => "conflict",
+            Ok(Err(error)) => {
+                if failures >= 4 && failures.is_power_of_two() {
+                    tracing::warn!(queue = self.name, %key, %error, failures, "a pass keeps failing; still trying");
+                } else {
+                    tracing::debug!(queue = self.name, %key, %error, "a pass failed");
+                }
+                "error"
+            }
+            Err(_) => {
+                tracing::error!(queue = self.name, %key, "a pass panicked; it will be tried again");
+                "panic"
+            }
+        };
+        self.metrics.count_pass(self.name, label);
+        Outcome::Failed(self.backoff.delay(failures.saturating_add(1)))
+    }
+
+    fn set_timer(&mut self, context: &mut Context<Self>) {
+        let Some(due) = self.inbox.queue.lock().next_due() else { return };
+        if self.timer.is_some_and(|(set_for, _)| set_for <= due) {
+            return;
+        }
+        let handle = context.run_later(due.saturating_duration_since(Instant::now()), |worker, context| {
+            worker.timer = None;
+            worker.dispatch(context);
+        });
+        if let Some((_, later)) = self.timer.replace((due, handle)) {
+            context.cancel_future(later);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+
+    use tokio::sync::{Semaphore, mpsc};
+
+    use super::*;
+    use crate::{api::object::Name, runtime::error::Error};
+
+    fn limits(per_second: f64) -> RetryLimits {
+        let backoff = Backoff { base: Duration::from_millis(1), max: Duration::from_millis(1) };
+        RetryLimits { backoff, rate: Rate { per_second, burst: NonZeroU32::MIN } }
+    }
+
+    fn workers(concurrency: usize) -> Workers<Name> {
+        Workers::new("test", concurrency, |name| Shard::of(&name.name))
+    }
+
+    #[test]
+    fn a_panic_is_contained_counted_and_retried() {
+        actix::System::new().block_on(async {
+            let (actors, workers) = (Actors::new(), workers(1));
+            let (done, mut finished) = mpsc::unbounded_channel();
+            workers.add(Name::global("a"), Lane::Live);
+            workers.start(&actors, limits(1000.0), move |job| {
+                assert!(job.failures == 2, "on purpose");
+                done.send(()).unwrap();
+                async { Ok(None) }
+            });
+            finished.recv().await.unwrap();
+            assert!(actors.metrics.render().contains(r#"fairlead_passes_total{queue="test",result="panic"} 2"#));
+            assert!(actors.deaths().borrow().is_empty());
+        });
+    }
+
+    #[test]
+    fn as_many_passes_run_at_once_as_were_asked_for() {
+        actix::System::new().block_on(async {
+            tokio::time::pause();
+            let (actors, workers, running) = (Actors::new(), workers(35), Arc::new(Semaphore::new(0)));
+            (0..500).for_each(|index| workers.add(Name::global(index.to_string()), Lane::Live));
+            let counter = running.clone();
+            workers.start(&actors, limits(1000.0), move |_| {
+                counter.add_permits(1);
+                std::future::pending()
+            });
+            // A paused clock moves only when nothing else can run.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            assert_eq!(running.available_permits(), 35);
+        });
+    }
+
+    #[test]
+    fn an_empty_bucket_holds_back_retries_but_not_new_keys() {
+        actix::System::new().block_on(async {
+            tokio::time::pause();
+            let (actors, workers, passes) = (Actors::new(), workers(1), Arc::new(Mutex::new(String::new())));
+            let log = passes.clone();
+            workers.start(&actors, limits(0.001), move |job| {
+                *log.lock() += &job.key.name;
+                async { Err(Error::Stale) }
+            });
+            for name in ["a", "b"] {
+                workers.add(Name::global(name), Lane::Live);
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            assert_eq!(*passes.lock(), "aab");
+        });
+    }
+}

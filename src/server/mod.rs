@@ -1,0 +1,66 @@
+//! HTTP: health and metrics.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use tokio::net::TcpListener;
+
+use crate::runtime::{actors::Actors, lease::Membership};
+
+#[derive(Clone)]
+struct Process {
+    actors: Actors,
+    membership: Arc<Membership>,
+}
+
+pub fn start(actors: &Actors, listener: TcpListener, membership: Arc<Membership>) {
+    let routes =
+        Router::new().route("/healthz", get(health)).route("/readyz", get(readiness)).route("/metrics", get(metrics));
+    let routes = routes.with_state(Process { actors: actors.clone(), membership });
+    actors.run("HTTP server", async move {
+        if let Err(error) = axum::serve(listener, routes).await {
+            tracing::error!(%error, "cannot serve HTTP");
+        }
+    });
+}
+
+async fn health(State(process): State<Process>) -> (StatusCode, String) {
+    match process.actors.deaths().borrow().as_slice() {
+        [] => (StatusCode::OK, "ok\n".into()),
+        dead => (StatusCode::SERVICE_UNAVAILABLE, format!("dead actors: {}\n", dead.join(", "))),
+    }
+}
+
+async fn readiness(State(process): State<Process>) -> (StatusCode, &'static str) {
+    if process.membership.is_ready() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not synced with the hub, or not holding a Lease\n")
+    }
+}
+
+async fn metrics(State(process): State<Process>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], process.actors.metrics.render())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_fails_once_an_actor_has_died() {
+        actix::System::new().block_on(async {
+            let process = Process { actors: Actors::new(), membership: Arc::new(Membership::new()) };
+            assert_eq!(health(State(process.clone())).await.0, StatusCode::OK);
+            process.actors.run("broken", async {});
+            process.actors.deaths().changed().await.unwrap();
+            assert_eq!(health(State(process)).await, (StatusCode::SERVICE_UNAVAILABLE, "dead actors: broken\n".into()));
+        });
+    }
+}
