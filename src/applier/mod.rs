@@ -98,6 +98,7 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
             next.insert(name, member);
         }
         running = next;
+        actors.metrics.set_shards_held(ROLE, ownership.held().len());
         tokio::select! {
             _ = shards_changed.changed() => {}
             () = clusters_changed.notified() => {}

@@ -31,6 +31,7 @@ use crate::{
         client::Client,
         error::Result,
         events::Recorder,
+        metrics::Metrics,
         queue::{Job, Key, Lane},
         shard::{Ownership, Shard, Shards},
         workers::{RetryLimits, Revisit, Workers},
@@ -101,7 +102,7 @@ pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings:
         Ok(None)
     });
     actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
-    actors.run("decision engine", engine.follow_shards());
+    actors.run("decision engine", engine.follow_shards(actors.metrics.clone()));
 }
 
 impl Engine {
@@ -126,7 +127,7 @@ impl Engine {
         self.ownership.fence(shard).map(|fence| self.hub.fenced(fence))
     }
 
-    async fn follow_shards(self: Arc<Self>) {
+    async fn follow_shards(self: Arc<Self>, metrics: Arc<Metrics>) {
         let (mut changes, mut resyncs) = (self.ownership.changes(), self.hub.resyncs());
         self.stores.synced().await;
         let _ = tokio::time::timeout(WAIT_FOR_KINDS, self.kinds.synced()).await;
@@ -139,6 +140,7 @@ impl Engine {
             };
             self.keep_only_ours_whole();
             self.replay(shards);
+            metrics.set_shards_held(ROLE, self.ownership.held().len());
         }
     }
 

@@ -87,7 +87,9 @@ impl Pass<'_> {
         let is_served = |api_version: &str| engine.resolve(api_version, &key.kind).is_some();
         let claim = claim::choose(key, &meta.labels, holder.as_ref(), &policies, is_served);
 
-        let will_rebind = matches!(claim, Claim::Owner { .. } | Claim::Pending) && !meta.is_deleting();
+        let home = engine.stores.namespaces.get(&Name::global(&key.name.namespace));
+        let is_going = meta.is_deleting() || home.is_some_and(|namespace| namespace.meta.is_deleting());
+        let will_rebind = matches!(claim, Claim::Owner { .. } | Claim::Pending) && !is_going;
         if let Some(deleted) = binding.as_ref().filter(|binding| binding.metadata.is_deleting()) {
             // The next binding adopts the Works, so deleting one by hand restarts nothing.
             return if will_rebind { self.let_go(deleted).await } else { self.tear_down(deleted).await };

@@ -166,6 +166,11 @@ impl<K: Key> Queue<K> {
         }
     }
 
+    /// The keys that have a pass coming or under way, apart from those whose last one failed.
+    pub fn depth(&self) -> usize {
+        self.places.len().saturating_sub(self.failures.len())
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
         self.delayed.first_key_value().map(|((due, _), _)| *due)
     }

@@ -12,6 +12,7 @@ use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message
 use futures::{FutureExt, future::BoxFuture};
 use governor::DefaultDirectRateLimiter;
 use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::{task::JoinError, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -92,6 +93,7 @@ impl<K: Key> Workers<K> {
                 free,
                 backoff,
                 retries,
+                depth: (metrics.queue_depth(name), 0),
                 metrics,
                 timer: None,
             });
@@ -117,6 +119,14 @@ struct Worker<K: Key> {
     metrics: Arc<Metrics>,
     /// One timer serves every delayed key.
     timer: Option<(Instant, SpawnHandle)>,
+    /// The gauge that all workers of this name add to, and our part of it.
+    depth: (Gauge, i64),
+}
+
+impl<K: Key> Drop for Worker<K> {
+    fn drop(&mut self) {
+        self.depth.0.dec_by(self.depth.1);
+    }
 }
 
 impl<K: Key> Actor for Worker<K> {
@@ -134,6 +144,8 @@ impl<K: Key> Handler<Wake> for Worker<K> {
 
 impl<K: Key> Worker<K> {
     fn dispatch(&mut self, context: &mut Context<Self>) {
+        let depth = self.inbox.queue.lock().depth() as i64;
+        self.depth.0.inc_by(depth - std::mem::replace(&mut self.depth.1, depth));
         while self.free > 0 {
             let Some(job) = self.inbox.queue.lock().take(Instant::now()) else { return self.set_timer(context) };
             self.free -= 1;

@@ -1,0 +1,87 @@
+//! Manifests. `Api` adds the apiVersion.
+
+use serde_json::{Value, json};
+
+use super::api::api_version;
+
+pub trait With {
+    /// Applies a merge patch.
+    fn with(self, patch: Value) -> Value;
+}
+
+impl With for Value {
+    fn with(mut self, patch: Value) -> Value {
+        json_patch::merge(&mut self, &patch);
+        self
+    }
+}
+
+pub fn object(kind: &str, name: &str) -> Value {
+    json!({"kind": kind, "metadata": {"name": name}})
+}
+
+pub fn pod_template(name: &str) -> Value {
+    json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "registry.example/app:1"}]}})
+}
+
+pub fn deployment(name: &str, replicas: u32) -> Value {
+    let spec =
+        json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": pod_template(name)});
+    object("Deployment", name).with(json!({"spec": spec}))
+}
+
+pub fn config_map(name: &str, value: &str) -> Value {
+    object("ConfigMap", name).with(data(value))
+}
+
+pub fn data(value: &str) -> Value {
+    json!({"data": {"key": value}})
+}
+
+pub fn labelled(key: &str, value: impl serde::Serialize) -> Value {
+    json!({"metadata": {"labels": {key: value}}})
+}
+
+/// "Kind" or "Kind/name".
+pub fn selector(what: &str) -> Value {
+    let (kind, name) = what.split_once('/').map_or((what, None), |(kind, name)| (kind, Some(name)));
+    json!({"apiVersion": api_version(kind), "kind": kind}).with(json!({"name": name}))
+}
+
+pub fn selecting(selectors: &[Value]) -> Value {
+    json!({"spec": {"resourceSelectors": selectors}})
+}
+
+/// No members means all of them.
+pub fn placed_on(members: &[u8]) -> Value {
+    let names: Vec<_> = members.iter().map(|number| format!("member{number}")).collect();
+    json!({"spec": {"placement": {"clusterAffinity": {"clusterNames": names}}}})
+}
+
+pub fn weighted(weights: &[(u8, u32)]) -> Value {
+    let rule = |(member, weight): &(u8, u32)| json!({"targetCluster": {"clusterNames": [format!("member{member}")]}, "weight": weight});
+    let list: Vec<_> = weights.iter().map(rule).collect();
+    json!({"spec": {"placement": {"replicaScheduling": {"weightPreference": {"staticWeightList": list}}}}})
+}
+
+pub fn policy(name: &str, what: &str, members: &[u8]) -> Value {
+    object("PropagationPolicy", name).with(selecting(&[selector(what)])).with(placed_on(members))
+}
+
+pub fn cluster_policy(name: &str, selector: Value, members: &[u8]) -> Value {
+    object("ClusterPropagationPolicy", name).with(selecting(&[selector])).with(placed_on(members))
+}
+
+pub fn spec(fields: Value) -> Value {
+    json!({"spec": fields})
+}
+
+pub fn gizmo_definition() -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    object("CustomResourceDefinition", "gizmos.test.example").with(spec(json!({
+        "group": "test.example",
+        "scope": "Namespaced",
+        "names": {"kind": "Gizmo", "plural": "gizmos"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    })))
+}

@@ -1,0 +1,56 @@
+//! Override policies.
+
+use serde_json::{Value, json};
+
+use crate::harness::{objects::*, world::shared};
+
+const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
+fn rule(member: &str, overriders: Value) -> Value {
+    spec(json!({"overrideRules": [{"targetCluster": {"clusterNames": [member]}, "overriders": overriders}]}))
+}
+
+fn image(component: &str, value: &str) -> Value {
+    json!({"imageOverrider": [{"component": component, "operator": "replace", "value": value}]})
+}
+
+#[test]
+fn creating_editing_and_deleting_an_override_renders_again() {
+    let space = shared().space();
+    space.create(policy("p", "Deployment", &[1, 2]));
+    space.create(deployment("web", 2));
+    let expect_first =
+        |first: &str| space.expect_copies("Deployment/web", IMAGE, json!([first, "registry.example/app:1", null]));
+    expect_first("registry.example/app:1");
+
+    let in_space = selecting(&[selector("Deployment").with(json!({"namespace": space.namespace}))]);
+    space.create(
+        object("ClusterOverridePolicy", &space.namespace).with(in_space).with(rule("member1", image("Tag", "fleet"))),
+    );
+    expect_first("registry.example/app:fleet");
+    space.create(object("OverridePolicy", "o").with(rule("member1", image("Tag", "team"))));
+    expect_first("registry.example/app:team");
+    space.patch("OverridePolicy/o", rule("member1", image("Registry", "mirror.example")));
+    expect_first("mirror.example/app:fleet");
+    space.delete("OverridePolicy/o");
+    space.delete(&format!("ClusterOverridePolicy/{}", space.namespace));
+    expect_first("registry.example/app:1");
+}
+
+#[test]
+fn an_override_that_cannot_apply_freezes_that_cluster_alone() {
+    let space = shared().space();
+    space.create(policy("p", "Deployment", &[1, 2]));
+    space.create(deployment("web", 2));
+    space.expect_replicas("web", json!([2, 2, null]));
+    let escape = json!({"plaintext": [{"path": "/metadata/namespace", "operator": "replace", "value": "kube-system"}]});
+    space
+        .create(object("OverridePolicy", "o").with(selecting(&[selector("Deployment")])).with(rule("member1", escape)));
+    space.expect_event("Deployment/web", "ApplyOverridePolicyFailed");
+    space.patch("Deployment/web", spec(json!({"replicas": 3})));
+    space.catch_up();
+    space.expect_replicas("web", json!([2, 3, null]));
+    space.expect("ResourceBinding/web-deployment", "/status/conditions/type=FullyApplied/status", "False");
+    space.delete("OverridePolicy/o");
+    space.expect_replicas("web", json!([3, 3, null]));
+}
