@@ -163,6 +163,11 @@ fn make_structural(schema: &mut Schema) {
     if let Some(Value::Array(types)) = schema.get("type").cloned() {
         schema.insert("type".into(), types.into_iter().next().unwrap_or_default());
     }
+    // The server does not enforce this format, and we could not read a larger number back.
+    if schema.get("format").is_some_and(|format| format == "int32") {
+        schema.ensure_object().entry("minimum").or_insert(i32::MIN.into());
+        schema.ensure_object().entry("maximum").or_insert(i32::MAX.into());
+    }
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
     }
