@@ -67,7 +67,8 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
     let is_worth_telling = failure.as_ref().is_none_or(|(_, error)| {
         let will_pass = error.is_race() || (error.is_missing_namespace() && job.failures < TRIES_FOR_NAMESPACE);
         // A member that is away still has what was applied to it.
-        !will_pass && !(error.is_outage() && was_applied)
+        let changes_nothing = error.is_outage() && was_applied;
+        !will_pass && !changes_nothing
     });
     if is_worth_telling {
         member.report(&work, statuses, failure.as_ref()).await?;

@@ -54,7 +54,7 @@ pub struct Held {
 impl Held {
     fn new(object: &Value, template: ObjectKey, api_version: &str, whole: Shards) -> Self {
         let mut meta = Meta::of(object);
-        meta.annotations = meta.annotations.into_iter().filter(|(key, _)| claim::is_claim_annotation(key)).collect();
+        meta.annotations.retain(|key, _| claim::is_claim_annotation(key));
         let body = whole.contains(shard_of_template(&template)).then(|| Packed::new(object));
         Self { meta, template, api_version: api_version.into(), body }
     }

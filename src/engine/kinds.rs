@@ -38,10 +38,13 @@ const REDISCOVERY: Backoff = Backoff { base: Duration::from_millis(200), max: Du
 const DISCOVERY_RETRY: Duration = Duration::from_secs(5);
 const COALESCE: Duration = Duration::from_millis(20);
 
+/// A kind's store, and what stops its watcher when dropped.
+type Watched = (Arc<Store<Held>>, DropGuard);
+
 #[derive(Default)]
 pub struct Kinds {
     catalog: RwLock<Option<Arc<Catalog>>>,
-    watched: RwLock<BTreeMap<Resource, (Arc<Store<Held>>, DropGuard)>>,
+    watched: RwLock<BTreeMap<Resource, Watched>>,
     started: watch::Sender<bool>,
 }
 

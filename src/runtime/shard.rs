@@ -62,7 +62,7 @@ impl FromIterator<Shard> for Shards {
 
 impl From<Vec<u8>> for Shards {
     fn from(numbers: Vec<u8>) -> Self {
-        Self::ALL.iter().filter(|shard| numbers.contains(&shard.0)).collect()
+        numbers.into_iter().map(Shard).filter(|shard| shard.index() < Shard::COUNT).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Real processes behind faulty networks, under continuous change, judged by the independent checker.
 //!
-//! `CHAOS_ROUNDS=200 CHAOS_SEED=7 cargo test --test e2e chaos` is a long run. The seed fixes the choices, not the timing.
+//! `CHAOS_ROUNDS=200 CHAOS_SEED=7 cargo test --test e2e whatever_goes_wrong` is a long run. The seed fixes the choices, not the timing.
 
 use std::{
     sync::{

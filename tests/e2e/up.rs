@@ -82,7 +82,7 @@ fn up_shows_a_running_example_and_ctrl_c_leaves_nothing() {
     assert!(leftovers(scratch.path()).len() > 9);
     kill_process(Pid::from_child(&up.0), Signal::INT).unwrap();
     assert!(up.0.wait().unwrap().success());
-    assert_eq!(leftovers(scratch.path()), [Path::new(""); 0]);
+    assert_eq!(leftovers(scratch.path()), Vec::<PathBuf>::new());
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn kill_9_leaves_nothing_either() {
     let up = Running(up(scratch.path(), &["--members=1"]).spawn().unwrap());
     eventually("the servers' start", true, || leftovers(scratch.path()).len() >= 7);
     drop(up);
-    eventually("what is left", [Path::new(""); 0], || leftovers(scratch.path()));
+    eventually("what is left", Vec::<PathBuf>::new(), || leftovers(scratch.path()));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_server_that_fails_is_quoted_and_the_others_are_stopped() {
     let output = up(scratch.path(), &[]).env("PATH", bin.path()).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && said.contains("exit status: 3") && said.contains("no such flag"), "{said}");
-    assert_eq!(leftovers(scratch.path()), [Path::new(""); 0]);
+    assert_eq!(leftovers(scratch.path()), Vec::<PathBuf>::new());
 }
 
 #[test]

@@ -37,6 +37,7 @@ pub struct Setup {
 struct Peer {
     /// None if the Lease is missing, which is timed like one that is not renewed.
     lease: Option<Record>,
+    report: Option<Report>,
     duration: Duration,
     unchanged_since: Instant,
 }
@@ -192,18 +193,17 @@ impl<L: Leases> Keeper<L> {
     }
 
     fn observe(&mut self, mut leases: BTreeMap<String, Record>, map: Option<&ShardMap>) {
-        let (now, ours) = (Instant::now(), self.setup.duration);
         let named =
             leases.keys().chain(map.iter().flat_map(|map| map.grantees())).filter(|name| **name != self.identity);
         for name in named {
-            self.peers.entry(name.clone()).or_insert(Peer { lease: None, duration: ours, unchanged_since: now });
+            self.peers.entry(name.clone()).or_insert_with(|| Peer::seen_now(None, self.setup.duration));
         }
         self.peers.retain(|name, peer| {
             let lease = leases.remove(name);
             let version = |lease: &Option<Record>| lease.as_ref().map(|lease| lease.meta.resource_version.clone());
             if version(&lease) != version(&peer.lease) {
                 let duration = lease.as_ref().map_or(peer.duration, |lease| lease.duration);
-                *peer = Peer { lease, duration, unchanged_since: now };
+                *peer = Peer::seen_now(lease, duration);
             }
             // A settled map that does not name a replica without a Lease proves that it holds nothing.
             peer.lease.is_some() || !map.is_some_and(|map| map.settled && map.grantees().all(|grantee| grantee != name))
@@ -215,16 +215,34 @@ impl<L: Leases> Keeper<L> {
     }
 
     fn is_finished(&self, peer: &Peer) -> bool {
-        peer.report().is_some_and(|report| report.has_left()) || self.expiry(peer) <= Instant::now()
+        peer.report.as_ref().is_some_and(Report::has_left) || self.expiry(peer) <= Instant::now()
     }
 
     /// Leading is not what keeps shards safe: the leader Lease's resourceVersion puts all maps in one order.
     async fn lead(&mut self, leader: Option<Record>, map: Option<ShardMap>) -> Result<bool> {
-        let is_active = |peer: &Peer| !self.is_finished(peer) && peer.report().is_some_and(|report| !report.leaving);
+        let is_active =
+            |peer: &Peer| !self.is_finished(peer) && peer.report.as_ref().is_some_and(|report| !report.leaving);
         if leader.as_ref().and_then(|leader| self.peers.get(&leader.holder)).is_some_and(is_active) {
             return Ok(false);
         }
-        let mut replicas = Replicas::from([(self.identity.clone(), self.own.as_ref().and_then(Record::parse))]);
+        // Take the lead before evicting anyone: a rival that finds a Lease missing has to time it all over again.
+        let leads = leader.as_ref().is_some_and(|leader| leader.holder == self.identity);
+        let next = match map {
+            Some(map) if leads => map.next(&self.evict_finished().await),
+            Some(map) => Some(map),
+            None => {
+                let version = MapVersion { lineage: (self.setup.new_identity)(), epoch: 0 };
+                Some(ShardMap { version, ..ShardMap::default() })
+            }
+        };
+        let Some(next) = next else { return Ok(false) };
+        let record = self.signed(leader.unwrap_or_else(|| Record::named(LEADER)), &next);
+        self.in_time(self.leases.write(record)).await.map(|_| true)
+    }
+
+    /// Deletes the Leases of replicas that have left or expired, and returns those that remain.
+    async fn evict_finished(&mut self) -> Replicas {
+        let mut remaining = Replicas::from([(self.identity.clone(), self.own.as_ref().and_then(Record::parse))]);
         let mut evicted = Vec::new();
         for (name, peer) in &self.peers {
             let is_gone = self.is_finished(peer)
@@ -235,29 +253,19 @@ impl<L: Leases> Keeper<L> {
             if is_gone {
                 evicted.push(name.clone());
             } else {
-                replicas.insert(name.clone(), peer.report());
+                remaining.insert(name.clone(), peer.report.clone());
             }
         }
-        // Remembered as long expired, in case the map below is not written.
+        // Remembered as expired, in case the next map is not written.
         for name in evicted {
-            self.peers.insert(name, Peer { lease: None, duration: Duration::ZERO, unchanged_since: Instant::now() });
+            self.peers.insert(name, Peer::seen_now(None, Duration::ZERO));
         }
-        let leads = leader.as_ref().is_some_and(|leader| leader.holder == self.identity);
-        let next = match map {
-            Some(map) => map.next(&replicas).or((!leads).then_some(map)),
-            None => {
-                let version = MapVersion { lineage: (self.setup.new_identity)(), epoch: 0 };
-                Some(ShardMap { version, ..ShardMap::default() })
-            }
-        };
-        let Some(next) = next else { return Ok(false) };
-        let record = self.signed(leader.unwrap_or_else(|| Record::named(LEADER)), &next);
-        self.in_time(self.leases.write(record)).await.map(|_| true)
+        remaining
     }
 }
 
 impl Peer {
-    fn report(&self) -> Option<Report> {
-        self.lease.as_ref()?.parse()
+    fn seen_now(lease: Option<Record>, duration: Duration) -> Self {
+        Self { report: lease.as_ref().and_then(Record::parse), lease, duration, unchanged_since: Instant::now() }
     }
 }

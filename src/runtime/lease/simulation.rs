@@ -129,6 +129,10 @@ impl Leases for Network {
     }
 
     async fn write(&self, mut record: Record) -> Result<Record> {
+        // Writes from under a Lease that is gone are requests on their way, which only preconditions can stop.
+        if record.meta.uid.is_empty() && record.meta.name != LEADER {
+            self.world.lock().replicas[self.replica].writes.clear();
+        }
         self.call(move |world| {
             world.is_current(&record).then_some(()).ok_or(Error::Stale)?;
             world.revision += 1;
@@ -264,10 +268,17 @@ async fn simulate(seed: u64) -> Result<(), String> {
 fn no_shard_ever_has_two_writers_and_every_shard_ends_with_one() {
     let parse =
         |range: String| range.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()).unwrap();
-    for seed in std::env::var("SIMULATION_SEEDS").map_or(SEEDS, parse) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(simulate(seed)).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
-    }
+    let seeds = Mutex::new(std::env::var("SIMULATION_SEEDS").map_or(SEEDS, parse));
+    let work = || {
+        for seed in std::iter::from_fn(|| seeds.lock().next()) {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+            runtime.block_on(simulate(seed)).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+        }
+    };
+    std::thread::scope(|threads| {
+        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| _ = threads.spawn(work))
+    });
 }
 
 /// The longest that any shard of the survivors, and that any shard at all, goes without a writer after `event`.
