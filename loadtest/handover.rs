@@ -27,6 +27,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 const PROBES: u64 = 12;
+/// Above the default of the field that carries it.
+const FIRST_SERIAL: u64 = 100;
 const PACE: Duration = Duration::from_millis(50);
 const WINDOW: Duration = Duration::from_secs(16);
 
@@ -53,7 +55,7 @@ impl Bench<'_> {
                     edits.push((format!("app-{}", serial % PROBES), serial, Instant::now()));
                     self.space.patch(
                         &format!("Deployment/app-{}", serial % PROBES),
-                        spec(json!({"minReadySeconds": serial})),
+                        spec(json!({"revisionHistoryLimit": serial})),
                     );
                     sleep(PACE);
                 }
@@ -108,7 +110,7 @@ fn main() {
         spawn(move || {
             for copy in changes.map(|mut change| change["object"].take()) {
                 if let (Some(name), Some(serial)) =
-                    (copy["metadata"]["name"].as_str(), copy["spec"]["minReadySeconds"].as_u64())
+                    (copy["metadata"]["name"].as_str(), copy["spec"]["revisionHistoryLimit"].as_u64())
                 {
                     arrivals
                         .lock()
@@ -120,7 +122,7 @@ fn main() {
             }
         });
     }
-    let bench = Bench { world: &world, space: &space, arrivals, serial: AtomicU64::new(1) };
+    let bench = Bench { world: &world, space: &space, arrivals, serial: AtomicU64::new(FIRST_SERIAL) };
 
     println!(
         "| event, with {templates} templates | median, ms | worst, ms | worst of the least affected template, ms |"

@@ -4,6 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value};
 
+/// serde_json reads 128 levels, and the objects that wrap a value take some of them.
+pub const MAX_DEPTH: usize = 100;
+
 pub fn get<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(object, |value, key| &value[key])
 }
@@ -62,6 +65,28 @@ pub fn merge_diff(old: &Value, new: &Value) -> Option<Value> {
     let changed = new_fields.iter().filter_map(|(key, value)| Some((key.clone(), merge_diff(&old[key], value)?)));
     let patch: Map<_, _> = removed.chain(changed).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
+}
+
+/// Whether the value can be put inside a Work or a status, and still be read back.
+pub fn fits_in_object(value: &Value) -> bool {
+    fn depth(value: &Value) -> usize {
+        let fields = value.as_object().into_iter().flat_map(Map::values);
+        1 + fields.chain(items(value)).map(depth).max().unwrap_or(0)
+    }
+    depth(value) <= MAX_DEPTH
+}
+
+/// The API server's merge patches drop null fields at any depth, even inside lists.
+pub fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, field)| !field.is_null())
+            .map(|(key, field)| (key.clone(), without_nulls(field)))
+            .collect(),
+        other => other.clone(),
+    }
 }
 
 /// Tells values apart within one process. Never store it.

@@ -48,7 +48,9 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
 
     let was_applied = work.status.outcome_of(work.metadata.generation).is_some_and(Condition::holds);
     // Waiting for the member's list spares it a read for every Work in the replay.
-    if job.lane == Lane::Replay && was_applied && !member.has_listed_copies_of(&work).await {
+    // And a suspended Work's status comes from that list alone.
+    let needs_list = (job.lane == Lane::Replay && was_applied) || work.spec.suspend_dispatching == Some(true);
+    if needs_list && !member.has_listed_copies_of(&work).await {
         return Ok(Some(RECHECK_SYNC));
     }
     let (mut statuses, mut failure) = (Vec::new(), None);

@@ -87,7 +87,11 @@ pub async fn join(args: &Args) -> Result<()> {
                 .create(&CLUSTERS, json!({"metadata": {"name": name, "finalizers": [CLUSTER_FINALIZER]}, "spec": spec}))
                 .await;
         };
-        hub.patch(&CLUSTERS, &Meta::of(&current), Part::Main, json!({"spec": spec})).await
+        // Spelt out, so that a route which no longer needs these loses them.
+        let mut route = json!(spec);
+        json::set(&mut route, &["proxyURL"], spec.proxy_url.clone());
+        json::set(&mut route, &["insecureSkipTLSVerification"], spec.insecure_skip_tls_verification);
+        hub.patch(&CLUSTERS, &Meta::of(&current), Part::Main, json!({"spec": route})).await
     };
     let cluster =
         poll(Duration::from_secs(3), register).await.with_context(|| format!("cannot write Cluster {name}"))?;

@@ -56,9 +56,13 @@ pub async fn run(args: Args) -> Result<()> {
         }
         Err(anyhow!("cluster {name} is still leaving; `fairlead status` shows what it waits for"))
     };
-    poll(args.wait, is_gone).await?;
+    let role = role_name(&args.name);
+    let unrevoked =
+        || format!("run this again before it has left, or else delete ClusterRole {role} in the member afterwards");
+    poll(args.wait, is_gone)
+        .await
+        .map_err(|error| anyhow!("{error:#}. Fairlead's account is not revoked: {}", unrevoked()))?;
     if let Err(error) = async { revoke(member?, &cluster).await }.await {
-        let role = role_name(&args.name);
         eprintln!("warning: cannot revoke Fairlead's account in the member: {error:#}");
         eprintln!(
             "When the member is back, delete its ClusterRole {role}. Any copies that it still has are left running."

@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde_json::json;
 
-use super::schedule::{Scheduling, describe};
+use super::{
+    interpret,
+    schedule::{Scheduling, describe},
+};
 use crate::api::{
     binding::{Binding, BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
     common::{AnyObject, Condition, Health},
@@ -20,7 +23,11 @@ pub struct WorkSummary {
     pub meta: Meta,
     pub template: ObjectKey,
     pub template_uid: String,
+    /// The manifest's replica count, if it is a workload that has any.
+    pub replicas: Option<i32>,
+    pub preserves: bool,
     spec: u64,
+    has_copy: bool,
     /// None until this generation was tried, and then why it failed, if it did.
     outcome: Option<Result<(), String>>,
     is_suspended: bool,
@@ -30,7 +37,7 @@ pub struct WorkSummary {
 
 fn fingerprint(spec: &WorkSpec) -> u64 {
     let flags = [spec.suspend_dispatching, spec.preserve_resources_on_deletion].map(|flag| flag == Some(true));
-    json::fingerprint(&(flags, spec.manifests().collect::<Vec<_>>()))
+    json::fingerprint(&(flags, spec.manifests().map(json::without_nulls).collect::<Vec<_>>()))
 }
 
 impl WorkSummary {
@@ -41,7 +48,10 @@ impl WorkSummary {
         Self {
             template: ObjectKey::of(manifest),
             template_uid: json::annotation(manifest, marks::TEMPLATE_UID).unwrap_or_default().into(),
+            replicas: interpret::replica_count(manifest).ok().flatten().filter(|count| *count > 0),
+            preserves: work.spec.preserve_resources_on_deletion == Some(true),
             spec: fingerprint(&work.spec),
+            has_copy: copy.is_some(),
             outcome: outcome.map(|applied| if applied.holds() { Ok(()) } else { Err(applied.message.clone()) }),
             is_suspended: work.spec.suspend_dispatching == Some(true),
             status: copy.and_then(|copy| copy.status.clone()),
@@ -60,6 +70,11 @@ impl WorkSummary {
         let namespaced = meta.annotation(marks::BINDING_NAMESPACE).zip(meta.annotation(marks::BINDING_NAME.namespaced));
         let namespaced = namespaced.map(|(namespace, name)| Name::new(namespace, name));
         namespaced.or_else(|| meta.annotation(marks::BINDING_NAME.cluster).map(Name::global))
+    }
+
+    /// Whether its cluster has the copy, or is about to be sent it.
+    pub fn delivers(&self) -> bool {
+        !self.meta.is_deleting() && (self.has_copy || !self.is_suspended)
     }
 
     pub fn has_spec(&self, spec: &WorkSpec) -> bool {

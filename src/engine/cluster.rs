@@ -26,6 +26,24 @@ use crate::{
 
 const RECHECK_DEPARTURE: Duration = Duration::from_millis(500);
 
+/// How a leaving cluster is getting on.
+#[derive(Default)]
+pub struct Departure {
+    /// How many Works it had left, and since when.
+    progress: Option<(usize, Instant)>,
+    is_abandoned: bool,
+}
+
+impl Departure {
+    fn has_stalled(&mut self, remaining: usize, grace: Duration) -> bool {
+        let (_, since) = *self
+            .progress
+            .insert(self.progress.filter(|(then, _)| *then == remaining).unwrap_or((remaining, Instant::now())));
+        self.is_abandoned |= since.elapsed() >= grace;
+        self.is_abandoned
+    }
+}
+
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
     match (engine.writer(shard_of_name(&name)), engine.stores.clusters.get(&name)) {
         (Some(hub), Some(cluster)) if !cluster.metadata.is_deleting() => {
@@ -66,14 +84,11 @@ impl Engine {
         let (meta, works) = (&cluster.metadata, &self.stores.works);
         let space = Name::global(execution_namespace(&meta.name));
         let remaining = works.within(&space.name);
-        let has_stalled = {
-            let mut progress = self.departures.entry(meta.name.clone()).or_insert((remaining.len(), Instant::now()));
-            let has_stalled = progress.1.elapsed() >= self.settings.unjoin_grace;
-            if progress.0 != remaining.len() && !has_stalled {
-                *progress = (remaining.len(), Instant::now());
-            }
-            has_stalled
-        };
+        let has_stalled = self
+            .departures
+            .entry(meta.name.clone())
+            .or_default()
+            .has_stalled(remaining.len(), self.settings.unjoin_grace);
         for work in &remaining {
             if !work.meta.is_deleting() {
                 works.delete(hub, &work.meta).await?;
@@ -96,5 +111,21 @@ impl Engine {
         self.stores.clusters.set_metadata(hub, meta, &meta.clone().without_finalizer(CLUSTER_FINALIZER)).await?;
         self.departures.remove(&meta.name);
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_member_is_abandoned_only_after_a_whole_grace_period_without_progress() {
+        let mut departure = Departure::default();
+        for (seconds_later, remaining, expected) in
+            [(0, 9, false), (600, 8, false), (59, 8, false), (1, 8, true), (0, 3, true)]
+        {
+            tokio::time::advance(Duration::from_secs(seconds_later)).await;
+            assert_eq!(departure.has_stalled(remaining, Duration::from_secs(60)), expected);
+        }
     }
 }

@@ -24,7 +24,10 @@ use self::{
     stores::{Stores, Wakers},
 };
 use crate::{
-    api::{object::ObjectKey, resource::Scoped},
+    api::{
+        object::{Name, ObjectKey},
+        resource::Scoped,
+    },
     decide::skip::Skips,
     runtime::{
         actors::Actors,
@@ -63,8 +66,9 @@ struct Engine {
     events: Recorder,
     /// Since when each binding's status has been waiting to be written.
     unreported: DashMap<ObjectKey, Instant>,
-    /// For each leaving cluster, how many Works it had left, and since when.
-    departures: DashMap<String, (usize, Instant)>,
+    departures: DashMap<String, cluster::Departure>,
+    /// For each policy that is being deleted, its uid and how often we have looked whether its claims are gone.
+    releases: DashMap<Name, (String, u32)>,
 }
 
 pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings: Settings) {
@@ -88,6 +92,7 @@ pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings:
         events: Recorder::default(),
         unreported: DashMap::new(),
         departures: DashMap::new(),
+        releases: DashMap::new(),
         ownership,
         settings,
         wakers,

@@ -23,12 +23,12 @@ use crate::{
         client::{Client, Selection},
         error::Result,
         events::Event,
-        queue::Job,
+        queue::{Backoff, Job},
         workers::Revisit,
     },
 };
 
-const RECHECK_CLAIMS: Duration = Duration::from_millis(250);
+const RECHECK_CLAIMS: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Name>) -> Result<Revisit> {
     let store = engine.stores.policies.of(&name);
@@ -42,8 +42,12 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
     let policy = store.get(&name);
     let claimed = engine.claimed_by(&name);
     let is_released = claimed.is_empty();
-    let selected = policy.iter().flat_map(|policy| engine.selected_by(&policy.object));
-    claimed.into_iter().chain(selected).for_each(|template| engine.wakers.templates.add(template, lane));
+    // Waking them at every look would cut short the backoff of a template that cannot be released.
+    let looks = engine.count_look(&name, policy.as_ref().map(|policy| &policy.object.metadata));
+    if looks <= 1 {
+        let selected = policy.iter().flat_map(|policy| engine.selected_by(&policy.object));
+        claimed.into_iter().chain(selected).for_each(|template| engine.wakers.templates.add(template, lane));
+    }
 
     let (Some(hub), Some(policy)) = (hub, policy) else { return Ok(None) };
     let meta = &policy.object.metadata;
@@ -51,15 +55,25 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
         engine.warn_about(&hub, &policy).await;
     } else if meta.has_finalizer(POLICY_FINALIZER.of(&name)) {
         if !is_released || engine.has_live_claims(&policy.object).await? {
-            return Ok(Some(RECHECK_CLAIMS));
+            return Ok(Some(RECHECK_CLAIMS.delay(looks)));
         }
         store.set_metadata(&hub, meta, &meta.clone().without_finalizer(POLICY_FINALIZER.of(&name))).await?;
+        engine.releases.remove(&name);
         engine.wakers.kinds.notify_one();
     }
     Ok(None)
 }
 
 impl Engine {
+    /// How many passes, with this one, have seen the policy being deleted.
+    fn count_look(&self, name: &Name, policy: Option<&Meta>) -> u32 {
+        let before = self.releases.remove(name).map(|(_, release)| release);
+        let Some(Meta { uid, .. }) = policy.filter(|policy| policy.is_deleting()) else { return 0 };
+        let looks = before.filter(|(seen, _)| seen == uid).map_or(1, |(_, looks)| looks.saturating_add(1));
+        self.releases.insert(name.clone(), (uid.clone(), looks));
+        looks
+    }
+
     fn claimed_by(&self, policy: &Name) -> Vec<ObjectKey> {
         let (term, templates) = (claim_term(policy), self.kinds.stores());
         let stores = templates.iter().chain(self.stores.bindings.both());

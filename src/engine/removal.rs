@@ -1,14 +1,22 @@
 //! Every way in which a template's pass deletes something. Each confirms its reasons live first.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
 
 use super::pass::{AT_ONCE, FAN_OUT, Pass};
 use crate::{
-    api::{binding::Binding, marks::BINDING_FINALIZER},
+    api::{
+        binding::Binding,
+        marks::{APPLIED_PLACEMENT, BINDING_FINALIZER},
+        object::Meta,
+    },
     decide::aggregate::WorkSummary,
-    runtime::{error::Result, workers::Revisit},
+    runtime::{client::Part, error::Result, workers::Revisit},
 };
 
 impl Pass<'_> {
@@ -20,7 +28,8 @@ impl Pass<'_> {
             return Ok(AT_ONCE);
         }
         let name = Some(binding.metadata.key());
-        self.delete_works(self.works().into_iter().filter(|work| work.binding() == name).collect()).await?;
+        self.delete_works(self.works().into_iter().filter(|work| work.binding() == name).collect(), Some(binding))
+            .await?;
         self.let_go(binding).await
     }
 
@@ -43,16 +52,45 @@ impl Pass<'_> {
             self.relies_on(bindings.of(&name), &name, None);
         }
         let found_any = !orphans.is_empty();
-        self.delete_works(orphans).await.map(|()| found_any)
+        self.delete_works(orphans, None).await.map(|()| found_any)
     }
 
-    pub(super) async fn delete_works(&mut self, mut works: Vec<Arc<WorkSummary>>) -> Result<()> {
+    /// Deletes the Works of clusters that the binding has left, once every cluster that it names is being served.
+    pub(super) async fn remove_surplus(&mut self, binding: &Binding) -> Result<()> {
+        let (spec, mut works) = (&binding.spec, self.works());
+        let served: HashSet<_> = works.iter().filter(|work| work.delivers()).map(|work| work.cluster()).collect();
+        let was_scheduled = !spec.clusters.is_empty() || binding.metadata.annotation(APPLIED_PLACEMENT).is_some();
+        if !was_scheduled || !spec.clusters.iter().all(|target| served.contains(target.name.as_str())) {
+            return Ok(());
+        }
+        // A namespace's Works from when it was synced are not the binding's to remove.
+        works.retain(|work| {
+            work.binding().is_some() && !spec.targets(work.cluster()) && !spec.suspends_dispatch_to(work.cluster())
+        });
+        self.delete_works(works, Some(binding)).await
+    }
+
+    pub(super) async fn delete_works(
+        &mut self,
+        mut works: Vec<Arc<WorkSummary>>,
+        binding: Option<&Binding>,
+    ) -> Result<()> {
         works.retain(|work| !work.meta.is_deleting());
         if works.is_empty() {
             return Ok(());
         }
         self.confirm().await?;
-        let deletes: Vec<_> = works.iter().map(|work| self.engine.stores.works.delete(&self.hub, &work.meta)).collect();
+        let (store, hub) = (&self.engine.stores.works, &self.hub);
+        let must_preserve = binding.is_some_and(|binding| binding.spec.preserve_resources_on_deletion == Some(true));
+        let delete = |work: Arc<WorkSummary>| async move {
+            // A Work that was dropped by the same edit, or is frozen, has not been told yet.
+            if must_preserve && !work.preserves {
+                let patch = json!({"spec": {"preserveResourcesOnDeletion": true}});
+                return store.delete(hub, &Meta::of(&store.patch(hub, &work.meta, Part::Main, patch).await?)).await;
+            }
+            store.delete(hub, &work.meta).await
+        };
+        let deletes: Vec<_> = works.into_iter().map(delete).collect();
         stream::iter(deletes).buffer_unordered(FAN_OUT).try_collect().await
     }
 }

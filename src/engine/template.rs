@@ -42,8 +42,10 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> 
     let Some(hub) = engine.writer(shard_of_template(&key)) else { return Ok(None) };
     let mut pass = Pass::new(&engine, hub, &key);
     let binding = pass.load_binding().await?;
-    if binding.is_none() && key.is("", "Namespace") && pass.sync_namespace().await? {
-        return Ok(None);
+    if key.is("", "Namespace")
+        && let Some(revisit) = pass.sync_namespace(binding.as_ref()).await?
+    {
+        return Ok(revisit);
     }
     match (engine.look_for(&key), binding) {
         (Sight::Present(store, held), binding) => pass.with_template(store, &held, binding).await,
@@ -89,12 +91,12 @@ impl Pass<'_> {
 
         let home = engine.stores.namespaces.get(&Name::global(&key.name.namespace));
         let is_going = meta.is_deleting() || home.is_some_and(|namespace| namespace.meta.is_deleting());
-        let will_rebind = matches!(claim, Claim::Owner { .. } | Claim::Pending) && !is_going;
+        let will_rebind = claim != Claim::Nobody && !is_going;
         if let Some(deleted) = binding.as_ref().filter(|binding| binding.metadata.is_deleting()) {
             // The next binding adopts the Works, so deleting one by hand restarts nothing.
             return if will_rebind { self.let_go(deleted).await } else { self.tear_down(deleted).await };
         }
-        if binding.is_none() && self.sweep((will_rebind || claim == Claim::Frozen).then_some(&meta.uid)).await? {
+        if binding.is_none() && self.sweep(will_rebind.then_some(&meta.uid)).await? {
             return Ok(AT_ONCE);
         }
         if claim == Claim::Nobody && holder.is_none() && binding.is_none() {
@@ -116,8 +118,11 @@ impl Pass<'_> {
                 }
                 self.propagate(template, policy, binding).await
             }
-            Claim::Nobody => self.release(Some(template), binding).await,
-            Claim::Owner { .. } | Claim::Frozen => self.report_frozen(Some(&template), binding.as_ref()).await,
+            Claim::Owner { policy, .. } if holder == Some(policy.metadata.key()) => {
+                self.report_frozen(Some(&template), binding.as_ref()).await
+            }
+            Claim::Frozen => self.report_frozen(Some(&template), binding.as_ref()).await,
+            Claim::Owner { .. } | Claim::Nobody => self.release(Some(template), binding).await,
         }
     }
 
@@ -150,7 +155,7 @@ impl Pass<'_> {
     }
 
     /// Says whether the marks had to change.
-    async fn mark(&mut self, template: &mut Template, owner: Option<&Meta>) -> Result<bool> {
+    pub(super) async fn mark(&mut self, template: &mut Template, owner: Option<&Meta>) -> Result<bool> {
         let Some(patch) = template.meta.patch_to(&claim::marked(&template.meta, owner)) else { return Ok(false) };
         self.confirm().await?;
         let reply = template.store.patch(&self.hub, &template.meta, Part::Main, patch).await?;
@@ -211,9 +216,13 @@ impl Pass<'_> {
         };
         let clusters = self.engine.stores.clusters.all();
         let mut wanted = bind::bind(&current, &template.body, policy)?;
+        if is_new {
+            schedule::recover(&mut wanted, &self.works(), &clusters);
+        }
+        let before = wanted.spec.clusters.clone();
         let scheduling = schedule::schedule(&mut wanted, &clusters);
         let Some(patch) = bind::changes(&current, &wanted) else { return Ok((current, scheduling)) };
-        for dropped in current.spec.clusters.iter().filter(|target| !wanted.spec.targets(&target.name)) {
+        for dropped in before.iter().filter(|target| !wanted.spec.targets(&target.name)) {
             let seen = clusters.iter().map(|cluster| &cluster.metadata).find(|cluster| cluster.name == dropped.name);
             self.relies_on(&self.engine.stores.clusters, &Name::global(&dropped.name), seen);
         }

@@ -11,7 +11,6 @@ use crate::{
         binding::Binding,
         cluster::Cluster,
         json,
-        marks::APPLIED_PLACEMENT,
         names::{execution_namespace, work_names},
         object::{Meta, Name},
         work::Work,
@@ -19,7 +18,7 @@ use crate::{
     decide::{
         aggregate::WorkSummary,
         render::{
-            Renderer,
+            Renderer, Unrenderable,
             overrides::{self, Overrides},
         },
     },
@@ -72,7 +71,9 @@ impl Pass<'_> {
             }
             let meta =
                 current.map_or_else(|| self.free_work_name(name).map(Meta::named), |work| Ok(work.meta.clone()))?;
-            match (renderer.render(cluster, &meta), current) {
+            let rendered = overrides::require_sound(&meta, &self.key.name.namespace, &policies);
+            match (rendered.map_err(Unrenderable::by_override).and_then(|()| renderer.render(cluster, &meta)), current)
+            {
                 (Ok(wanted), None) => writes.push((name.clone(), Write::Create(json!(wanted)))),
                 (Ok(wanted), Some(current)) => {
                     let Some(patch) = changes(current, &wanted) else { continue };
@@ -87,8 +88,8 @@ impl Pass<'_> {
                     }
                     writes.push((name.clone(), Write::Patch(current.clone(), patch)));
                 }
-                (Err(fault), _) => {
-                    self.explain(template, "ApplyOverridePolicyFailed", Error::Invalid(fault.clone())).await;
+                (Err(Unrenderable { reason, message: fault }), _) => {
+                    self.explain(template, reason, Error::Invalid(fault.clone())).await;
                     held_back.reasons.insert(name.clone(), fault);
                 }
             }
@@ -108,17 +109,8 @@ impl Pass<'_> {
             held_back.error = Some(self.explain(template, "SyncWorkFailed", error).await);
         }
 
-        // Old copies go only once every new one is on its way, and never for a binding that awaits its first result.
-        let was_scheduled =
-            |b: &&Binding| !b.spec.clusters.is_empty() || b.metadata.annotation(APPLIED_PLACEMENT).is_some();
-        let lacks_work = |cluster: &String| !by_cluster.contains_key(cluster.as_str());
-        if let Some(Binding { spec, .. }) = binding.filter(was_scheduled)
-            && held_back.error.is_none()
-            && !held_back.reasons.keys().any(lacks_work)
-        {
-            let is_surplus =
-                |work: &&Arc<WorkSummary>| !spec.targets(work.cluster()) && !spec.suspends_dispatch_to(work.cluster());
-            self.delete_works(existing.iter().filter(is_surplus).cloned().collect()).await?;
+        if let Some(binding) = binding.filter(|_| held_back.error.is_none()) {
+            self.remove_surplus(binding).await?;
         }
         Ok(held_back)
     }

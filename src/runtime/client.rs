@@ -10,11 +10,15 @@ use http::{Method, Response, header};
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{
     error::{Error, Result},
     shard::Fence,
+    wire,
 };
 use crate::api::{
     json,
@@ -106,6 +110,7 @@ pub enum Part {
     Status,
 }
 
+#[derive(Clone)]
 struct Request {
     method: Method,
     path: String,
@@ -222,19 +227,14 @@ impl Client {
 
     pub async fn page(&self, selection: &Selection, token: Option<&str>) -> Result<Page> {
         let parameters = [("limit", PAGE_SIZE), ("continue", token.unwrap_or_default())];
-        let mut list = self.call(selection.request(&parameters, "PartialObjectMetadataList")).await?;
-        let text = |field| list["metadata"][field].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        let (resource_version, next) = (text("resourceVersion").unwrap_or_default(), text("continue"));
-        let mut items = match json::remove(&mut list, &["items"]) {
-            Some(Value::Array(items)) => items,
-            Some(Value::Null) => Vec::new(),
-            _ => return Err(Error::Invalid(format!("the list of {} has no items field", selection.resource.plural))),
-        };
-        for item in &mut items {
-            set_type(item, &selection.resource);
-            drop_bookkeeping(item);
-        }
-        Ok(Page { items, resource_version, next })
+        let body = self.exchange(&selection.request(&parameters, "PartialObjectMetadataList"), read_body).await?;
+        let list = serde_json::from_slice::<wire::List>(&body).ok().filter(|list| list.kind.ends_with("List"));
+        let list =
+            list.ok_or_else(|| Error::Unreachable(format!("the reply is no list of {}", selection.resource.plural)))?;
+        let mut items: Vec<_> = list.items.into_iter().flatten().map(wire::object).collect();
+        items.iter_mut().for_each(|item| set_type(item, &selection.resource));
+        let next = Some(list.metadata.next).filter(|token| !token.is_empty());
+        Ok(Page { items, resource_version: list.metadata.resource_version, next })
     }
 
     pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
@@ -316,12 +316,16 @@ impl Client {
     async fn call(&self, request: Request) -> Result<Value> {
         let body = self.exchange(&request, read_body).await?;
         let not_json = |_| Error::Unreachable(format!("the reply about {} is not JSON", request.topic));
-        let mut object = serde_json::from_slice(&body).map_err(not_json)?;
-        drop_bookkeeping(&mut object);
+        let object = wire::object(serde_json::from_slice(&body).map_err(not_json)?);
+        wire::require_readable(&object)?;
         Ok(object)
     }
 
-    async fn exchange<T, F: Future<Output = Result<T>>>(&self, request: &Request, read: fn(Body) -> F) -> Result<T> {
+    async fn exchange<T, F>(&self, request: &Request, read: fn(Body) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         let Connection { limiter, deadline, throttled_until, .. } = &*self.connection;
         let mut tries = 0;
         loop {
@@ -334,12 +338,18 @@ impl Client {
             }
             // Checked after every wait, and held until the reply, so that a drained shard has no write in flight.
             let fence = self.fence.as_ref().filter(|_| request.method != Method::GET);
-            let _permit = fence.map(|fence| fence.permit().ok_or(Error::Fenced)).transpose()?;
-            let attempt = async { read(self.send(request).await?.into_body()).await };
-            let late =
-                |_| Err(Error::Unreachable(format!("no answer within {}", humantime::format_duration(*deadline))));
+            let permit = fence.map(|fence| fence.permit().ok_or(Error::Fenced)).transpose()?;
+            let (client, sent, deadline, is_fenced) = (self.clone(), request.clone(), *deadline, permit.is_some());
+            let attempt = async move {
+                let _permit = permit;
+                let late = || Error::Unreachable(format!("no answer within {}", humantime::format_duration(deadline)));
+                timeout(deadline, async { read(client.send(&sent).await?.into_body()).await })
+                    .await
+                    .map_err(|_| late())?
+            };
             tries += 1;
-            match tokio::time::timeout(*deadline, attempt).await.unwrap_or_else(late) {
+            // In a task of its own, so that the permit lasts until the reply even if the pass is stopped.
+            match if is_fenced { tokio::spawn(attempt).await.unwrap_or(Err(Error::Fenced)) } else { attempt.await } {
                 Err(error) if error.code() == Some(429) && tries < TRIES_WHEN_THROTTLED => {}
                 Err(error) if request.carries_secret && request.method != Method::GET => return Err(error.redacted()),
                 result => return result,
@@ -413,11 +423,6 @@ fn update(method: Method, resource: &Resource, seen: &Meta, mut body: Value) -> 
 fn set_type(object: &mut Value, resource: &Resource) {
     json::set(object, &["apiVersion"], &*resource.api_version);
     json::set(object, &["kind"], &*resource.kind);
-}
-
-/// managedFields is often half of an object, and the server keeps it when an update leaves it out.
-pub fn drop_bookkeeping(object: &mut Value) {
-    json::remove(object, &["metadata", "managedFields"]);
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ pub mod queue;
 pub mod shard;
 pub mod store;
 pub mod watch;
+mod wire;
 pub mod workers;
 
 use std::time::Duration;

@@ -68,6 +68,7 @@ enum Place {
     /// The ticket tells this entry from one that was left behind in the other lane.
     Waiting(Lane, u64),
     Running {
+        lane: Lane,
         again: Option<Lane>,
     },
     Delayed(Instant, u64),
@@ -104,7 +105,7 @@ pub struct Queue<K> {
     places: HashMap<K, Place>,
     failures: HashMap<K, u32>,
     lanes: [Turns<K>; 2],
-    delayed: BTreeMap<(Instant, u64), K>,
+    delayed: BTreeMap<(Instant, u64), (K, Lane)>,
     tickets: u64,
     turns: u32,
 }
@@ -121,7 +122,7 @@ impl<K: Key> Queue<K> {
     pub fn add(&mut self, key: K, lane: Lane) {
         match self.places.get_mut(&key) {
             Some(Place::Waiting(waiting, _)) if *waiting <= lane => return,
-            Some(Place::Running { again }) => return *again = Some(again.map_or(lane, |asked| asked.min(lane))),
+            Some(Place::Running { again, .. }) => return *again = Some(again.map_or(lane, |asked| asked.min(lane))),
             Some(Place::Delayed(due, ticket)) => drop(self.delayed.remove(&(*due, *ticket))),
             _ => {}
         }
@@ -132,8 +133,8 @@ impl<K: Key> Queue<K> {
 
     pub fn take(&mut self, now: Instant) -> Option<Job<K>> {
         while let Some(due) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
-            let key = due.remove();
-            self.add(key, Lane::Live);
+            let (key, lane) = due.remove();
+            self.add(key, lane);
         }
         let replay_first = (self.turns + 1).is_multiple_of(REPLAY_TURN);
         for lane in if replay_first { [Lane::Replay, Lane::Live] } else { [Lane::Live, Lane::Replay] } {
@@ -141,7 +142,7 @@ impl<K: Key> Queue<K> {
                 if let Some(place) = self.places.get_mut(&key)
                     && matches!(place, Place::Waiting(_, current) if *current == ticket)
                 {
-                    *place = Place::Running { again: None };
+                    *place = Place::Running { lane, again: None };
                     self.turns = (self.turns + 1) % REPLAY_TURN;
                     return Some(Job { failures: self.failures.get(&key).copied().unwrap_or(0), key, lane });
                 }
@@ -156,13 +157,13 @@ impl<K: Key> Queue<K> {
             _ => drop(self.failures.remove(&key)),
         }
         match (self.places.remove(&key), outcome) {
-            (Some(Place::Running { again: Some(lane) }), _) => self.add(key, lane),
-            (_, Outcome::Again(delay) | Outcome::Failed(delay)) => {
+            (Some(Place::Running { again: Some(lane), .. }), _) => self.add(key, lane),
+            (Some(Place::Running { lane, .. }), Outcome::Again(delay) | Outcome::Failed(delay)) => {
                 self.tickets += 1;
                 self.places.insert(key.clone(), Place::Delayed(now + delay, self.tickets));
-                self.delayed.insert((now + delay, self.tickets), key);
+                self.delayed.insert((now + delay, self.tickets), (key, lane));
             }
-            (_, Outcome::Done) => {}
+            _ => {}
         }
     }
 

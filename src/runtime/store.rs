@@ -14,6 +14,7 @@ use super::{
     error::{Error, Result},
     queue::Lane,
     watch::Sink,
+    wire,
 };
 use crate::api::{
     object::{Meta, Name},
@@ -235,7 +236,8 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     fn accept(&self, object: &Value, source: Source) -> Result<Arc<T>> {
         let (name, uid, revision) = identify(object);
-        let kept = (self.keep)(object).map_err(|error| format!("{} {name}: {error}", self.resource.kind));
+        let kept = wire::require_readable(object).and_then(|()| (self.keep)(object));
+        let kept = kept.map_err(|error| format!("{} {name}: {error}", self.resource.kind));
         let mut state = self.state.write();
         let (list, reached) = (state.list, state.reached);
         let watched = matches!(source, Source::Watch(_));

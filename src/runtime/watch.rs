@@ -12,11 +12,12 @@ use tokio::{
 
 use super::{
     actors::Actors,
-    client::{Client, Selection, describe, drop_bookkeeping},
+    client::{Client, Selection, describe},
     error::{Error, Result},
     queue::{Backoff, Lane},
+    wire::{self, WatchEvent},
 };
-use crate::api::{json, object::Name, resource::Resource};
+use crate::api::{object::Name, resource::Resource};
 
 /// Servers send a bookmark every minute, so a longer silence may be a dead connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -145,9 +146,9 @@ impl<S: Sink> Watcher<S> {
     }
 
     fn deliver(&self, line: &[u8], version: &mut String) -> Result<()> {
-        let mut event: Value = serde_json::from_slice(line).map_err(|_| "a watch event is not JSON".to_owned())?;
-        let mut object = json::remove(&mut event, &["object"]).unwrap_or_default();
-        if event["type"] == "ERROR" {
+        let event: WatchEvent = serde_json::from_slice(line).map_err(|_| "a watch event is not JSON".to_owned())?;
+        let object = wire::object(event.object);
+        if event.type_ == "ERROR" {
             let code = object["code"].as_u64().and_then(|code| code.try_into().ok());
             return Err(Error::from_status(code.unwrap_or(500), &object));
         }
@@ -159,10 +160,9 @@ impl<S: Sink> Watcher<S> {
         }
         // First, so that a write's late reply cannot bring back what this event removes.
         self.sink.reached(version);
-        drop_bookkeeping(&mut object);
-        match event["type"].as_str() {
-            Some("ADDED" | "MODIFIED") => self.sink.put(object, Lane::Live),
-            Some("DELETED") => self.sink.remove(&object),
+        match event.type_ {
+            "ADDED" | "MODIFIED" => self.sink.put(object, Lane::Live),
+            "DELETED" => self.sink.remove(&object),
             _ => {}
         }
         Ok(())

@@ -178,6 +178,26 @@ fn a_replica_cut_off_from_the_hub_stops_writing_to_members_too() {
 }
 
 #[test]
+fn a_shard_is_not_handed_over_while_one_of_its_writes_is_unanswered() {
+    let world = World::joined(1);
+    let member = Proxy::before_member(&world, 1);
+    world.start("a", &[ENDLESS_LEASE]);
+    let space = world.space();
+    member.inject(|seen| if seen.is_write() { Fault::Hang } else { Fault::None });
+    space.create(policy("p", "ConfigMap", &[]));
+    space.create(config_map("c", "hub"));
+    eventually("a write in flight", true, || {
+        member.take_log().iter().any(|seen| seen.is_write() && seen.uri.contains("configmaps"))
+    });
+    member.heal();
+    world.start("b", &[ENDLESS_LEASE]);
+    world.signal("a", Signal::TERM);
+    eventually("the applier shards handed over", 63, || shards(&world, "b", "applier").len());
+    assert_eq!(world.status()["clusters"][0]["applier"], Value::Null);
+    space.expect_data("c", json!(["hub"]));
+}
+
+#[test]
 fn expiry_goes_by_renewals_seen_and_not_by_the_times_written_in_them() {
     let world = World::running(0, &["a"], &[SHORT_LEASE]);
     let leases = world.hub.within("karmada-system");

@@ -260,3 +260,17 @@ fn what_has_no_effect_yet_gets_a_warning() {
     space.expect_event("PropagationPolicy/p", "NotSupported: Fairlead does not act on spec.failover yet");
     space.expect_event("FederatedResourceQuota/q", "NotSupported");
 }
+
+#[test]
+fn a_terminating_template_does_not_hold_up_its_policys_deletion() {
+    let space = shared().space();
+    space.create(policy("first", "Deployment/web", &[1]));
+    space.create(policy("second", "Deployment", &[2]));
+    space.catch_up();
+    space.create(deployment("web", 2).with(json!({"metadata": {"finalizers": ["test.example/hold"]}})));
+    space.expect_replicas("web", json!([2, null, null]));
+    space.delete("Deployment/web");
+    space.delete("PropagationPolicy/first");
+    space.expect_gone("PropagationPolicy/first");
+    space.expect_replicas("web", json!([2, null, null]));
+}

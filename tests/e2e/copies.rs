@@ -234,3 +234,67 @@ fn namespaces_are_synced_unless_skipped_and_only_ours_are_deleted() {
     space.delete("Namespace/karmada-test");
     space.expect_copies("Namespace/karmada-test", "/status/phase", json!([null, "Active", null]));
 }
+
+#[test]
+fn a_binding_that_is_made_again_keeps_the_division_and_a_faulty_policy_keeps_the_copies() {
+    let space = shared().space();
+    let affinity = json!({"labelSelector": {"matchLabels": {&space.namespace: "yes"}}});
+    space.patch("Cluster/member1", labelled(&space.namespace, "yes"));
+    space.create(
+        policy("p", "Deployment", &[])
+            .with(weighted(&[]))
+            .with(spec(json!({"placement": {"clusterAffinity": affinity}}))),
+    );
+    space.create(deployment("web", 4));
+    space.expect_replicas("web", json!([4, null, null]));
+    let copies = space.uids("Deployment/web");
+    space.patch("Cluster/member2", labelled(&space.namespace, "yes"));
+    space.catch_up();
+    space.delete("ResourceBinding/web-deployment");
+    space.catch_up();
+    space.expect("ResourceBinding/web-deployment", "/spec/clusters", json!([{"name": "member1", "replicas": 4}]));
+
+    space.patch("PropagationPolicy/p", selecting(&[selector("Deployment").with(json!({"namespace": "elsewhere"}))]));
+    space.expect_event("PropagationPolicy/p", "InvalidPolicy");
+    space.catch_up();
+    space.delete("ResourceBinding/web-deployment");
+    space.expect_gone("ResourceBinding/web-deployment");
+    space.catch_up();
+    assert_eq!(space.uids("Deployment/web"), copies);
+}
+
+#[test]
+fn an_old_copy_stays_until_the_new_one_can_be_sent_and_is_preserved_by_the_edit_that_drops_it() {
+    let space = shared().space();
+    space.create(policy("p", "Deployment", &[1]));
+    space.create(deployment("web", 2));
+    let copy = space.member(1).uid("Deployment/web");
+    let suspension = json!({"dispatchingOnClusters": {"clusterNames": ["member2"]}});
+    space.patch("PropagationPolicy/p", placed_on(&[2]).with(spec(json!({"suspension": suspension}))));
+    space.expect("ResourceBinding/web-deployment", "/spec/clusters/0/name", "member2");
+    space.catch_up();
+    space.expect_replicas("web", json!([2, null, null]));
+
+    space.patch("PropagationPolicy/p", spec(json!({"suspension": null, "preserveResourcesOnDeletion": true})));
+    space.expect_copies("Deployment/web", "/metadata/labels/karmada.io~1managed", json!([null, "true", null]));
+    assert_eq!(space.member(1).read("Deployment/web", "/metadata/uid"), copy);
+}
+
+#[test]
+fn a_namespace_passes_from_syncing_to_a_policy_and_back_without_being_deleted() {
+    let (space, other) = (shared().space(), shared().space());
+    let (namespace, opt_out) = (format!("Namespace/{}", space.namespace), "namespace.karmada.io/skip-auto-propagation");
+    let (binding, uids) = (format!("ClusterResourceBinding/{}-namespace", space.namespace), space.uids(&namespace));
+    space.create(cluster_policy(&space.namespace, selector(&namespace), &[1]));
+    space.patch(&namespace, labelled(opt_out, "true"));
+    space.expect(&binding, FULLY_APPLIED, "True");
+    space.patch(&namespace, labelled("team", "a"));
+    space.patch(&namespace, labelled(opt_out, Value::Null));
+    space.expect_gone(&binding);
+    space.expect_copies(&namespace, "/metadata/labels/team", json!(["a", "a", "a"]));
+    space.delete(&format!("ClusterPropagationPolicy/{}", space.namespace));
+    space.expect_gone(&format!("ClusterPropagationPolicy/{}", space.namespace));
+    other.catch_up();
+    space.expect_copies(&namespace, "/status/phase", json!(["Active", "Active", "Active"]));
+    assert_eq!(space.uids(&namespace), uids);
+}

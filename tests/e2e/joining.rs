@@ -35,7 +35,10 @@ fn a_member_joins_once_and_leaves_with_only_our_workloads_removed() {
     ] {
         world.fail(&words(&join(&world, name, context)), complaint);
     }
+    world.hub.patch("Cluster/member1", spec(json!({"insecureSkipTLSVerification": true, "region": "east"})));
     world.succeed(&words(&join(&world, "member1", "member1")));
+    assert_eq!(world.hub.read("Cluster/member1", "/spec/insecureSkipTLSVerification"), Value::Null);
+    assert_eq!(world.hub.read("Cluster/member1", "/spec/region"), "east");
 
     let space = world.space();
     space.create(policy("p", "Deployment", &[]).with(weighted(&[])));

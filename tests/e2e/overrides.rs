@@ -54,3 +54,21 @@ fn an_override_that_cannot_apply_freezes_that_cluster_alone() {
     space.delete("OverridePolicy/o");
     space.expect_replicas("web", json!([3, 3, null]));
 }
+
+#[test]
+fn an_override_whose_selector_breaks_is_frozen_and_not_taken_off() {
+    let space = shared().space();
+    space.create(
+        object("OverridePolicy", "o")
+            .with(selecting(&[selector("Deployment")]))
+            .with(rule("member1", image("Tag", "2"))),
+    );
+    space.create(policy("p", "Deployment", &[1]));
+    space.create(deployment("web", 2));
+    space.member(1).expect("Deployment/web", IMAGE, "registry.example/app:2");
+    let typo = json!({"labelSelector": {"matchExpressions": [{"key": "app", "operator": "in", "values": ["web"]}]}});
+    space.patch("OverridePolicy/o", selecting(&[selector("Deployment").with(typo)]));
+    space.expect_event("Deployment/web", "ApplyOverridePolicyFailed");
+    space.catch_up();
+    assert_eq!(space.member(1).read("Deployment/web", IMAGE), "registry.example/app:2");
+}

@@ -38,6 +38,23 @@ fn a_new_template_on_two_members_costs_eight_writes_and_a_restart_none() {
         space.create(config_map(name, "hub"));
         space.expect_event(&format!("ConfigMap/{name}"), reason);
     }
+    // Nor must a null that the hub drops from a patch, a suspended Work, or an object too deep to read, cause a write.
+    let adding = |name, value: Value| {
+        let edit = json!({"path": "/spec/template/metadata/creationTimestamp", "operator": "add"})
+            .with(json!({"value": value}));
+        let target = selecting(&[selector(&format!("Deployment/{name}"))]);
+        object("OverridePolicy", name).with(target).with(spec(json!({"overriders": {"plaintext": [edit]}})))
+    };
+    let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!([inner]));
+    space.create(adding("app-0", Value::Null));
+    space.create(adding("app-1", nested(200)));
+    space.create(adding("app-2", nested(110)));
+    space.expect_event("Deployment/app-2", "SyncWorkFailed: it is nested more than 100 levels deep");
+    space.create(policy("paused", "ConfigMap/paused", &[1]));
+    space.create(config_map("paused", "hub"));
+    space.expect_data("paused", json!(["hub", null]));
+    space.patch("PropagationPolicy/paused", spec(json!({"suspension": {"dispatching": true}})));
+    space.catch_up();
     world.settle();
     let before = world.writes();
     world.stop("a");

@@ -39,15 +39,16 @@ fn replica_field(object: &Value) -> Option<[&'static str; 2]> {
     }
 }
 
-/// How many replicas a workload has, and what each needs. None for what is not a workload.
+/// None for what is not a workload.
+pub fn replica_count(object: &Value) -> Result<Option<i32>, String> {
+    let Some(field) = replica_field(object) else { return Ok((group_and_kind(object) == ("", "Pod")).then_some(1)) };
+    let count = decode::<Option<i32>>(json::get(object, &field)).map_err(|_| field.join(".") + " is not a count")?;
+    Ok(count.or(Some(1)))
+}
+
+/// How many replicas a workload has, and what each needs.
 pub fn replicas(object: &Value) -> Result<Option<(i32, Option<ReplicaRequirements>)>, String> {
-    let count = match replica_field(object) {
-        Some(field) => {
-            decode::<Option<i32>>(json::get(object, &field)).map_err(|_| field.join(".") + " is not a count")?
-        }
-        None if group_and_kind(object) == ("", "Pod") => None,
-        None => return Ok(None),
-    };
+    let Some(count) = replica_count(object)? else { return Ok(None) };
     let pod = pod_spec_pointer(object).and_then(|pointer| object.pointer(pointer)).unwrap_or(&Value::Null);
     let node_claim = NodeClaim {
         hard_node_affinity: decode(&pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"])?,
@@ -61,7 +62,7 @@ pub fn replicas(object: &Value) -> Result<Option<(i32, Option<ReplicaRequirement
     };
     let namespace = Some(Name::of(object).namespace);
     let requirements = (needs != PodRequirements::default()).then_some(ReplicaRequirements { pod: needs, namespace });
-    Ok(Some((count.unwrap_or(1), requirements)))
+    Ok(Some((count, requirements)))
 }
 
 pub fn revise_replicas(object: &mut Value, replicas: i32) {
@@ -74,7 +75,8 @@ pub fn revise_replicas(object: &mut Value, replicas: i32) {
 pub fn reflect_status(copy: &Value) -> Option<Value> {
     match group_and_kind(copy) {
         ("apps", "Deployment") => Some(deployment::reflect(copy)),
-        _ => Some(copy["status"].clone()).filter(Value::is_object),
+        _ => Some(json::without_nulls(&copy["status"]))
+            .filter(|status| status.is_object() && json::fits_in_object(status)),
     }
 }
 

@@ -18,6 +18,20 @@ use crate::api::{
     work::{Work, WorkSpec, Workload},
 };
 
+/// Why a cluster's Work has to stay as it is.
+#[derive(Debug)]
+pub struct Unrenderable {
+    /// The reason of the event that says so.
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Unrenderable {
+    pub fn by_override(message: String) -> Self {
+        Self { reason: "ApplyOverridePolicyFailed", message }
+    }
+}
+
 /// What is the same for every cluster, worked out once.
 pub struct Renderer<'a> {
     template: Meta,
@@ -36,7 +50,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// The Work, without a name. `current` is its metadata so far, of which what others added is kept.
-    pub fn render(&self, cluster: &Cluster, current: &Meta) -> Result<Work, String> {
+    pub fn render(&self, cluster: &Cluster, current: &Meta) -> Result<Work, Unrenderable> {
         let cluster_name = &cluster.metadata.name;
         let mut manifest = self.pruned.clone();
         let targets = self.binding.map_or(&[][..], |binding| &binding.spec.clusters);
@@ -46,7 +60,11 @@ impl<'a> Renderer<'a> {
                 json::set(&mut manifest, &["spec", "completions"], completions[index]);
             }
         }
-        let applied = self.overrides.apply(&mut manifest, cluster)?;
+        let applied = self.overrides.apply(&mut manifest, cluster).map_err(Unrenderable::by_override)?;
+        if !json::fits_in_object(&manifest) {
+            let message = format!("it is nested more than {} levels deep", json::MAX_DEPTH);
+            return Err(Unrenderable { reason: "SyncWorkFailed", message });
+        }
 
         let mut metadata = current.clone().with_finalizer(marks::WORK_FINALIZER);
         let id = || derived_id(&format!("{} {cluster_name}", self.template.uid));
@@ -64,7 +82,12 @@ impl<'a> Renderer<'a> {
                 spec.suspend_dispatching = Some(binding.spec.suspends_dispatch_to(cluster_name)).filter(|on| *on);
                 spec.preserve_resources_on_deletion = binding.spec.preserve_resources_on_deletion.filter(|on| *on);
             }
-            None => metadata.owner_references = vec![OwnerReference::controller("v1", "Namespace", &self.template)],
+            None => {
+                metadata.labels.remove(marks::BINDING_ID.cluster);
+                metadata.annotations.remove(marks::BINDING_NAME.cluster);
+                metadata.annotations.remove(marks::CONFLICT_RESOLUTION);
+                metadata.owner_references = vec![OwnerReference::controller("v1", "Namespace", &self.template)];
+            }
         }
         spec.workload = Some(Workload { manifests: vec![AnyObject(manifest)] });
         Ok(Work { metadata, spec, ..Work::default() })

@@ -50,7 +50,7 @@ impl Overrides {
         let mut applied = Applied::new();
         for policy in &self.0 {
             let (name, spec, before) = (policy.object.metadata.key(), &policy.object.spec, identity(manifest));
-            let failure = |cause: &str| format!("{} {name}: {cause}", OVERRIDES.of(&name).kind);
+            let failure = |cause: &str| blame(&name, cause);
             if let Some(fault) = &policy.fault {
                 return Err(failure(fault));
             }
@@ -82,6 +82,21 @@ pub fn record(applied: &Applied, work: &mut Meta) {
             work.annotations.insert((*annotation).into(), json!(entries).to_string());
         }
     }
+}
+
+/// A fault can make a policy stop selecting a template, which must not take the override off its copies.
+pub fn require_sound(work: &Meta, namespace: &str, policies: &[Arc<Checked<OverridePolicy>>]) -> Result<(), String> {
+    for policy in policies {
+        let (Some(fault), name) = (&policy.fault, policy.object.metadata.key()) else { continue };
+        if recorded(work, namespace).iter().any(|(applied, _)| *applied == name) {
+            return Err(blame(&name, fault));
+        }
+    }
+    Ok(())
+}
+
+fn blame(policy: &Name, cause: &str) -> String {
+    format!("{} {policy}: {cause}", OVERRIDES.of(policy).kind)
 }
 
 /// The overrides that a Work's annotations list, for a template in `namespace`.

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
 
-use super::{selector::cluster_matches, validate::unsupported_in_placement};
+use super::{aggregate::WorkSummary, selector::cluster_matches, validate::unsupported_in_placement};
 use crate::api::{
     binding::{Binding, TargetCluster},
     cluster::Cluster,
@@ -57,6 +57,18 @@ pub fn schedule(binding: &mut Binding, clusters: &[Arc<Cluster>]) -> Scheduling 
         binding.spec.clusters = targets;
     }
     Scheduling::Placed
+}
+
+/// Gives a binding that is being made again the placement that its Works still show, so that nothing moves.
+pub fn recover(binding: &mut Binding, works: &[Arc<WorkSummary>], clusters: &[Arc<Cluster>]) {
+    let living = works.iter().filter(|work| work.binding().is_some() && !work.meta.is_deleting());
+    binding.spec.clusters =
+        living.map(|work| TargetCluster { name: work.cluster().into(), replicas: work.replicas }).collect();
+    let (spec, Some(placement)) = (&binding.spec, &binding.spec.placement) else { return };
+    let mut used = clusters.iter().filter(|cluster| spec.targets(&cluster.metadata.name));
+    if !spec.clusters.is_empty() && used.all(|cluster| filter::refusal(spec, placement, cluster).is_none()) {
+        binding.metadata.annotations.insert(APPLIED_PLACEMENT.into(), json!(placement).to_string());
+    }
 }
 
 /// Divided replicas move only when the count or the placement changes, or a cluster leaves the fleet.
