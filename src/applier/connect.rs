@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::{Context, member::Member};
 use crate::{
@@ -59,7 +60,7 @@ pub async fn member_config(spec: &ClusterSpec, secret_data: &Value) -> Result<ku
         .map_err(|error| format!("spec.apiEndpoint, spec.proxyURL or the caBundle is malformed: {}", describe(&error)))
 }
 
-pub async fn follow(actors: Actors, context: Context, cluster: Arc<Cluster>, fence: Fence) {
+pub async fn follow(actors: Actors, context: Context, cluster: Arc<Cluster>, fence: Fence, warm: CancellationToken) {
     let context = Context { hub: context.hub.fenced(fence.clone()), ..context };
     let rotated = Arc::new(Notify::new());
     let waker = rotated.clone();
@@ -90,7 +91,8 @@ pub async fn follow(actors: Actors, context: Context, cluster: Arc<Cluster>, fen
             Ok(Client::new(config, Some(context.settings.member_rate), MEMBER_DEADLINE)?.fenced(fence.clone()))
         });
         let (session, _stops_when_dropped) = actors.group();
-        Member::start(session, context.clone(), &cluster, client);
+        let member = Member::watching(session.clone(), context.clone(), &cluster, client);
+        session.run("member start-up", member.serve(fence.clone(), warm.clone()));
         while credentials() == in_use {
             rotated.notified().await;
         }

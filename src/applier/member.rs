@@ -1,18 +1,20 @@
 //! One member: its connection, its queue of Works and the watches on its copies. It shares none with another.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use dashmap::DashMap;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::{Context, apply::Settled, health, stray, work};
 use crate::{
     api::{
         cluster::Cluster,
+        json,
         marks::MANAGED,
         names::execution_namespace,
-        object::{Meta, Name, ObjectKey},
+        object::{Meta, Name, ObjectKey, type_of},
         resource::{Resource, WORKS},
     },
     decide::copy::{self, Origin},
@@ -23,7 +25,7 @@ use crate::{
         error::{Error, Result},
         packed::Packed,
         queue::Lane,
-        shard::Shard,
+        shard::{Fence, Shard},
         store::{Change, Store, no_terms},
         watch::start_watcher,
         workers::Workers,
@@ -64,7 +66,7 @@ pub fn managed(resource: &Resource) -> Selection {
 }
 
 impl Member {
-    pub fn start(actors: Actors, context: Context, cluster: &Cluster, client: Result<Client>) {
+    pub fn watching(actors: Actors, context: Context, cluster: &Cluster, client: Result<Client>) -> Arc<Self> {
         let queue = Workers::new("work", context.settings.work_syncs, |work: &Name| Shard::of(&work.name));
         let waker = queue.clone();
         let works = Store::new(
@@ -90,10 +92,41 @@ impl Member {
             queue,
             works,
         });
-        let (actors, worker) = (&member.actors, member.clone());
-        member.queue.start(actors, member.context.settings.retries, move |job| work::reconcile(worker.clone(), job));
-        actors.run("member health", health::follow(member.clone()));
-        actors.run("search for strays", stray::search(member.clone()));
+        member.actors.run("member health", health::follow(member.clone()));
+        member
+    }
+
+    /// Starts on the Works when the shard arrives, and until then gets ready for them.
+    pub async fn serve(self: Arc<Self>, fence: Fence, warm: CancellationToken) {
+        if !fence.is_current() {
+            tokio::select! {
+                () = fence.opened() => {}
+                () = self.list_everything() => warm.cancel(),
+            }
+            fence.opened().await;
+            self.look_again.notify_one();
+        }
+        let worker = self.clone();
+        self.queue.start(&self.actors, self.context.settings.retries, move |job| work::reconcile(worker.clone(), job));
+        stray::search(self).await;
+    }
+
+    async fn list_everything(&self) {
+        self.works.synced().await;
+        let Ok((client, catalog)) = self.reach().await else { return };
+        let mut copies = BTreeMap::new();
+        for work in self.works.all() {
+            for (api_version, kind) in json::items(&work.unpack()["spec"]["workload"]["manifests"]).iter().map(type_of)
+            {
+                if let Some(served) = catalog.find(api_version, kind) {
+                    copies.entry(&served.resource).or_insert_with(|| self.copies_of(client, &served.resource));
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        for store in copies.values() {
+            store.synced().await;
+        }
     }
 
     /// The connection and what it serves. It fails at once while the member is out of reach.

@@ -10,8 +10,9 @@ mod work;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::sync::Notify;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::connect::{identity_of, member_config};
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
     runtime::{
         actors::Actors,
         client::{Client, Rate, Selection},
-        shard::{Fence, Ownership, Shard},
+        shard::{Fence, Ownership, Shard, Shards},
         store::{Change, Store, no_terms},
         watch::start_watcher,
         workers::RetryLimits,
@@ -32,6 +33,9 @@ use crate::{
 };
 
 pub const ROLE: &str = "applier";
+
+/// A member that is slow or away must not keep its shard from moving.
+const LONGEST_WARM_UP: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -53,6 +57,8 @@ struct Context {
 struct Running {
     connection: u64,
     fence: Fence,
+    /// Cancelled once the member has been listed.
+    warm: CancellationToken,
     _stops_when_dropped: DropGuard,
 }
 
@@ -76,28 +82,38 @@ fn connection_of(Cluster { metadata, spec, .. }: &Cluster) -> u64 {
     fingerprint(&(&metadata.uid, &spec.id, &spec.sync_mode, secret, route))
 }
 
-/// Runs a group of actors for each push-mode cluster in this replica's shards.
+/// Runs a group of actors for each push-mode cluster in the shards that this replica holds or awaits.
+/// An awaited one reads and watches, so that it can take over without a pause, and writes nothing.
 async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, clusters_changed: Arc<Notify>) {
     let (mut shards_changed, mut running) = (ownership.changes(), HashMap::<String, Running>::new());
     context.clusters.synced().await;
     ownership.offer();
     loop {
-        let mut next = HashMap::new();
+        let (mut next, awaited) = (HashMap::new(), ownership.awaited());
         for cluster in context.clusters.all().into_iter().filter(|cluster| cluster.spec.sync_mode == PUSH) {
             let (name, connection) = (cluster.metadata.name.clone(), connection_of(&cluster));
-            let Some(fence) = ownership.fence(Shard::of(&name)) else { continue };
-            let kept = running.remove(&name).filter(|old| old.connection == connection && old.fence.is_current());
+            let Some(fence) = ownership.present_or_next_fence(Shard::of(&name)) else { continue };
+            let kept =
+                running.remove(&name).filter(|old| old.connection == connection && old.fence.is_same_tenure(&fence));
             let member = kept.unwrap_or_else(|| {
                 let (group, guard) = actors.group();
-                group.run(
-                    format!("member {name}"),
-                    connect::follow(group.clone(), context.clone(), cluster, fence.clone()),
-                );
-                Running { connection, fence, _stops_when_dropped: guard }
+                let (warm, waker) = (CancellationToken::new(), clusters_changed.clone());
+                let session = connect::follow(group.clone(), context.clone(), cluster, fence.clone(), warm.clone());
+                let warming = warm.clone();
+                let warm_up = async move {
+                    let _ = tokio::time::timeout(LONGEST_WARM_UP, warming.cancelled()).await;
+                    warming.cancel();
+                    waker.notify_one();
+                };
+                group.run(format!("member {name}"), futures::future::join(session, warm_up).map(drop));
+                Running { connection, fence, warm, _stops_when_dropped: guard }
             });
             next.insert(name, member);
         }
         running = next;
+        let cold: Shards =
+            running.iter().filter(|(_, member)| !member.warm.is_cancelled()).map(|(name, _)| Shard::of(name)).collect();
+        ownership.prepare(awaited - cold);
         actors.metrics.set_shards_held(ROLE, ownership.held().len());
         tokio::select! {
             _ = shards_changed.changed() => {}

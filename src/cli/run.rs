@@ -23,7 +23,7 @@ use crate::{
         actors::Actors,
         client::{Client, Rate},
         discovery::Catalog,
-        lease::Membership,
+        lease::{LONGEST_NOTICE, Membership},
         queue::Backoff,
         workers::RetryLimits,
     },
@@ -191,7 +191,7 @@ pub async fn run(args: Args) -> Result<()> {
         _ = deaths.wait_for(|dead| !dead.is_empty()) => true,
     };
     tracing::info!("handing over this replica's shards");
-    if timeout(args.lease_duration, membership.leave()).await.is_err() {
+    if timeout(LONGEST_NOTICE + args.lease_duration, membership.leave()).await.is_err() {
         tracing::warn!("could not hand over in time; the others will wait for the Lease to expire");
     }
     if is_broken && args.listen.is_some() {

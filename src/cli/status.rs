@@ -60,7 +60,7 @@ struct Replica {
     name: String,
     leaving: bool,
     renew_time: String,
-    /// By role, for the roles that it is ready to play.
+    /// By role, for the roles that it plays.
     shards: BTreeMap<String, Shards>,
 }
 
@@ -114,7 +114,7 @@ impl Status {
                     format!("has not renewed its Lease since {}, by its own clock", lease.renew_time),
                 );
             }
-            let shards = report.roles.iter().map(|role| (role.clone(), map.served_by(role, &name))).collect();
+            let shards = report.busy.keys().map(|role| (role.clone(), map.served_by(role, &name))).collect();
             self.replicas.push(Replica { name, leaving: report.leaving, renew_time: lease.renew_time, shards });
         }
         self.leader =

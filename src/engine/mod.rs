@@ -13,7 +13,7 @@ mod stores;
 mod template;
 mod works;
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use tokio::time::Instant;
@@ -37,6 +37,7 @@ use crate::{
         metrics::Metrics,
         queue::{Job, Key, Lane},
         shard::{Ownership, Shard, Shards},
+        store::revision,
         workers::{RetryLimits, Revisit, Workers},
     },
 };
@@ -136,6 +137,7 @@ impl Engine {
         let (mut changes, mut resyncs) = (self.ownership.changes(), self.hub.resyncs());
         self.stores.synced().await;
         let _ = tokio::time::timeout(WAIT_FOR_KINDS, self.kinds.synced()).await;
+        self.ownership.prepare(Shards::ALL);
         self.ownership.offer();
         loop {
             let shards = tokio::select! {
@@ -144,7 +146,9 @@ impl Engine {
                 _ = resyncs.changed() => self.ownership.held(),
             };
             self.keep_only_ours_whole();
-            self.replay(shards);
+            if !shards.is_empty() {
+                self.replay(shards);
+            }
             metrics.set_shards_held(ROLE, self.ownership.held().len());
         }
     }
@@ -161,11 +165,17 @@ impl Engine {
 
     fn replay(&self, shards: Shards) {
         let Wakers { templates, policies, clusters, inert, .. } = &self.wakers;
-        let held = self.kinds.stores().into_iter().chain(self.stores.bindings.both().map(Arc::clone));
-        let keys = held.flat_map(|store| store.all()).map(|item| item.template.clone());
-        let keys = keys.chain(self.stores.works.all().into_iter().map(|work| work.template.clone()));
-        let keys = keys.chain(self.stores.namespaces.all().into_iter().map(|namespace| namespace.template.clone()));
-        keys.filter(|key| shards.contains(shard_of_template(key))).for_each(|key| templates.add(key, Lane::Replay));
+        let stores = self.kinds.stores().into_iter().chain(self.stores.bindings.both().map(Arc::clone));
+        let held: Vec<_> = stores.chain([self.stores.namespaces.clone()]).flat_map(|store| store.all()).collect();
+        let works = self.stores.works.all();
+        let seen = held
+            .iter()
+            .map(|item| (&item.meta, &item.template))
+            .chain(works.iter().map(|work| (&work.meta, &work.template)));
+        let mut ours: Vec<_> = seen.filter(|(_, key)| shards.contains(shard_of_template(key))).collect();
+        // What changed last is what the previous owner is likeliest to have left undone.
+        ours.sort_by_cached_key(|(meta, _)| Reverse(revision(&meta.resource_version)));
+        ours.into_iter().for_each(|(_, key)| templates.add(key.clone(), Lane::Replay));
 
         let names = self.stores.policies.both().into_iter().flat_map(|store| store.names());
         for name in names.filter(|name| shards.contains(shard_of_name(name))) {

@@ -98,6 +98,9 @@ impl ops::Sub for Shards {
 
 struct State {
     held: Shards,
+    /// On their way to us, and those for which the role has said that it is ready.
+    awaited: Shards,
+    prepared: Shards,
     /// Counts acquisitions, so that a pass which began before a handover cannot write after the shard comes back.
     tenures: [u64; Shard::COUNT],
     writes: [u32; Shard::COUNT],
@@ -118,7 +121,16 @@ pub struct Ownership {
 impl Ownership {
     pub fn new(news: Arc<Notify>) -> Arc<Self> {
         let (tenures, writes, none) = ([0; Shard::COUNT], [0; Shard::COUNT], Shards::NONE);
-        let state = State { held: none, tenures, writes, valid_until: None, gained: none, offered: false };
+        let state = State {
+            held: none,
+            awaited: none,
+            prepared: none,
+            tenures,
+            writes,
+            valid_until: None,
+            gained: none,
+            offered: false,
+        };
         Arc::new(Self { state: Mutex::new(state), changes: watch::Sender::new(()), news })
     }
 
@@ -142,9 +154,26 @@ impl Ownership {
         state.held | Shards::ALL.iter().filter(|shard| state.writes[shard.index()] > 0).collect()
     }
 
-    pub fn hold(&self, shards: Shards) {
+    pub fn awaited(&self) -> Shards {
+        self.state.lock().awaited
+    }
+
+    /// Says which shards the role could serve at once.
+    pub fn prepare(&self, shards: Shards) {
+        if std::mem::replace(&mut self.state.lock().prepared, shards) != shards {
+            self.news.notify_one();
+        }
+    }
+
+    pub fn prepared(&self) -> Shards {
+        let state = self.state.lock();
+        state.awaited & state.prepared
+    }
+
+    pub fn hold(&self, shards: Shards, awaited: Shards) {
         let mut state = self.state.lock();
-        if state.held != shards {
+        if (state.held, state.awaited) != (shards, awaited) {
+            state.awaited = awaited;
             let gained = shards - state.held;
             gained.iter().for_each(|shard| state.tenures[shard.index()] += 1);
             (state.held, state.gained) = (shards, (state.gained | gained) & shards);
@@ -171,12 +200,14 @@ impl Ownership {
 
     /// None unless the shard is held.
     pub fn fence(self: &Arc<Self>, shard: Shard) -> Option<Fence> {
+        self.present_or_next_fence(shard).filter(Fence::is_current)
+    }
+
+    /// For a shard that is awaited, the fence opens when it arrives.
+    pub fn present_or_next_fence(self: &Arc<Self>, shard: Shard) -> Option<Fence> {
         let state = self.state.lock();
-        state.held.contains(shard).then(|| Fence {
-            ownership: self.clone(),
-            shard,
-            tenure: state.tenures[shard.index()],
-        })
+        let tenure = state.tenures[shard.index()] + u64::from(!state.held.contains(shard));
+        (state.held | state.awaited).contains(shard).then(|| Fence { ownership: self.clone(), shard, tenure })
     }
 }
 
@@ -203,6 +234,15 @@ impl Fence {
     /// False once the shard has been released, even if it came back.
     pub fn is_current(&self) -> bool {
         self.is_current_in(&self.ownership.state.lock())
+    }
+
+    pub fn is_same_tenure(&self, other: &Self) -> bool {
+        (self.shard, self.tenure) == (other.shard, other.tenure)
+    }
+
+    pub async fn opened(&self) {
+        let mut changes = self.ownership.changes();
+        while !self.is_current() && changes.changed().await.is_ok() {}
     }
 
     /// Admits one write. The shard has not drained until the permit is dropped.
@@ -250,20 +290,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_fence_closes_with_the_lease_and_for_good_with_the_tenure() {
         let (ownership, shard) = (Ownership::new(Arc::default()), Shard::of("a"));
-        assert!(ownership.fence(shard).is_none());
-        ownership.hold(Shards::ALL);
         ownership.extend(Instant::now() + Duration::from_secs(8));
-        let fence = ownership.fence(shard).unwrap();
+        ownership.hold(Shards::NONE, Shards::ALL);
+        let fence = ownership.present_or_next_fence(shard).unwrap();
+        assert!(ownership.fence(shard).is_none() && fence.permit().is_none());
+        ownership.hold(Shards::ALL, Shards::NONE);
+        assert!(fence.permit().is_some());
         tokio::time::advance(Duration::from_secs(8)).await;
         assert!(fence.permit().is_none());
 
         ownership.extend(Instant::now() + Duration::from_secs(8));
         let permit = fence.permit().unwrap();
-        ownership.hold(Shards::NONE);
+        ownership.hold(Shards::NONE, Shards::NONE);
         assert_eq!(ownership.busy(), Shards::from_iter([shard]));
         drop(permit);
         assert_eq!(ownership.busy(), Shards::NONE);
-        ownership.hold(Shards::ALL);
+        ownership.hold(Shards::ALL, Shards::NONE);
         assert!(fence.permit().is_none());
     }
 }

@@ -21,6 +21,9 @@ use crate::runtime::{
     shard::{Ownership, Shards},
 };
 
+/// How long a replica that was told to leave goes on serving while its successors prepare.
+pub const LONGEST_NOTICE: Duration = Duration::from_secs(8);
+
 pub struct Setup {
     pub duration: Duration,
     pub roles: Vec<(String, Arc<Ownership>)>,
@@ -78,15 +81,20 @@ impl<L: Leases> Keeper<L> {
 
     /// Returns once the replica has been told to leave and has said that it has.
     pub async fn run(mut self) {
-        let mut failures = 0u32;
+        let (mut failures, mut notice, mut leaving) = (0u32, None, false);
         loop {
-            let (began, leaving) = (Instant::now(), self.setup.leave.is_cancelled());
+            let began = Instant::now();
+            if self.setup.leave.is_cancelled() {
+                leaving |=
+                    notice.get_or_insert(began).elapsed() >= LONGEST_NOTICE || !self.has_successors_to_wait_for();
+            }
             let round = self.round(leaving).await;
             if leaving && self.own.as_ref().is_none_or(|own| own.parse().is_some_and(|said: Report| said.has_left())) {
                 return;
             }
             failures = match round {
                 Ok(true) => continue,
+                Ok(false) if notice.is_some() && !leaving && !self.has_successors_to_wait_for() => continue,
                 Ok(false) => 0,
                 Err(error) => {
                     if failures % 30 == 2 {
@@ -98,11 +106,17 @@ impl<L: Leases> Keeper<L> {
             let expiries = self.peers.values().map(|peer| self.expiry(peer)).filter(|expiry| *expiry > began);
             tokio::select! {
                 biased;
-                () = self.setup.leave.cancelled(), if !leaving => {}
+                () = self.setup.leave.cancelled(), if notice.is_none() => {}
                 () = self.setup.news.notified() => {}
                 () = sleep_until(expiries.fold(began + self.tenths(1), Instant::min)) => {}
             }
         }
+    }
+
+    fn has_successors_to_wait_for(&self) -> bool {
+        let is_wanted =
+            |role: &str| self.peers.values().flat_map(|peer| &peer.report).any(|report| report.is_willing(role));
+        self.setup.roles.iter().any(|(role, ownership)| !ownership.held().is_empty() && is_wanted(role))
     }
 
     /// Says whether it changed something that the next round should follow up at once.
@@ -123,7 +137,10 @@ impl<L: Leases> Keeper<L> {
             return if leaving { Ok(false) } else { self.enrol().await.map(|()| true) };
         }
         if let Some(map) = map.as_ref().filter(|_| !leaving) {
-            self.setup.roles.iter().for_each(|(role, ownership)| ownership.hold(map.served_by(role, &self.identity)));
+            for (role, ownership) in &self.setup.roles {
+                let grant = map.grant(role, &self.identity);
+                ownership.hold(grant.serves, grant.awaits);
+            }
             self.obeys = map.version.clone();
         }
         self.renew(leaving).await?;
@@ -141,7 +158,7 @@ impl<L: Leases> Keeper<L> {
     }
 
     fn release_all(&self) {
-        self.setup.roles.iter().for_each(|(_, ownership)| ownership.hold(Shards::NONE));
+        self.setup.roles.iter().for_each(|(_, ownership)| ownership.hold(Shards::NONE, Shards::NONE));
     }
 
     /// An identity is never used for a second Lease: a map may still name it after its shards were given away.
@@ -170,10 +187,11 @@ impl<L: Leases> Keeper<L> {
         let report = Report {
             roles: roles
                 .clone()
-                .filter(|(_, ownership)| ownership.is_offered())
+                .filter(|(_, ownership)| ownership.is_offered() && !self.setup.leave.is_cancelled())
                 .map(|(role, _)| role.clone())
                 .collect(),
             obeys: self.obeys.clone(),
+            prepared: roles.clone().map(|(role, ownership)| (role.clone(), ownership.prepared())).collect(),
             busy: roles.map(|(role, ownership)| (role.clone(), ownership.busy())).collect(),
             leaving,
         };

@@ -1,6 +1,9 @@
 //! The shard map, what replicas report, and the leader's one decision: the next map.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +27,8 @@ pub struct Report {
     pub obeys: MapVersion,
     /// By role, the shards for which it may still write.
     pub busy: BTreeMap<String, Shards>,
+    /// By role, the shards that it awaits and could serve at once.
+    pub prepared: BTreeMap<String, Shards>,
     /// It will never take another shard.
     pub leaving: bool,
 }
@@ -31,6 +36,10 @@ pub struct Report {
 impl Report {
     fn busy_in(&self, role: &str) -> Shards {
         self.busy.get(role).copied().unwrap_or_default()
+    }
+
+    pub fn is_willing(&self, role: &str) -> bool {
+        !self.leaving && self.roles.contains(role)
     }
 
     pub fn has_left(&self) -> bool {
@@ -44,6 +53,8 @@ pub struct Grant {
     pub serves: Shards,
     /// Taken away, but not yet free: the replica has not said that it has stopped.
     pub drains: Shards,
+    /// On their way to it. Their owner goes on serving them until this replica has prepared.
+    pub awaits: Shards,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,8 +71,12 @@ pub struct ShardMap {
 pub type Replicas = BTreeMap<String, Option<Report>>;
 
 impl ShardMap {
+    pub fn grant(&self, role: &str, replica: &str) -> Grant {
+        self.grants.get(role).and_then(|grants| grants.get(replica)).copied().unwrap_or_default()
+    }
+
     pub fn served_by(&self, role: &str, replica: &str) -> Shards {
-        self.grants.get(role).and_then(|grants| grants.get(replica)).map_or(Shards::NONE, |grant| grant.serves)
+        self.grant(role, replica).serves
     }
 
     pub fn owner(&self, role: &str, shard: Shard) -> Option<&str> {
@@ -84,7 +99,8 @@ impl ShardMap {
         }
         for (role, grants) in &mut next.grants {
             self.collect_released(role, grants, replicas);
-            share_evenly(role, grants, replicas);
+            plan_even_shares(role, grants, replicas);
+            advance_moves(role, grants, replicas);
             grants.retain(|_, grant| *grant != Grant::default());
         }
         (next != *self).then(|| {
@@ -98,7 +114,7 @@ impl ShardMap {
         for (replica, grant) in grants {
             let Some(Some(report)) = replicas.get(replica) else { continue };
             if report.leaving {
-                *grant = Grant { serves: Shards::NONE, drains: (grant.serves | grant.drains) & report.busy_in(role) };
+                *grant = Grant { drains: (grant.serves | grant.drains) & report.busy_in(role), ..Grant::default() };
             } else if report.obeys == self.version {
                 grant.drains = grant.drains & report.busy_in(role);
             }
@@ -106,22 +122,55 @@ impl ShardMap {
     }
 }
 
-fn share_evenly(role: &str, grants: &mut BTreeMap<String, Grant>, replicas: &Replicas) {
-    let is_willing = |report: &Report| !report.leaving && report.roles.contains(role);
+fn first(count: usize, shards: Shards) -> Shards {
+    shards.iter().take(count).collect()
+}
+
+/// Works out afresh which shards each replica awaits, keeping to the last plan where it still fits.
+fn plan_even_shares(role: &str, grants: &mut BTreeMap<String, Grant>, replicas: &Replicas) {
+    let before = grants.clone();
+    let grant_of = |replica: &String| before.get(replica).copied().unwrap_or_default();
+    let is_willing = |report: &Option<Report>| report.as_ref().is_some_and(|report| report.is_willing(role));
     let mut willing: Vec<&String> =
-        replicas.iter().filter(|(_, report)| report.as_ref().is_some_and(is_willing)).map(|(name, _)| name).collect();
+        replicas.iter().filter(|(_, report)| is_willing(report)).map(|(name, _)| name).collect();
     // Those that have most get the odd shards, so that no shard moves for the sake of rounding.
-    willing.sort_by_key(|replica| std::cmp::Reverse(grants.get(*replica).map_or(0, |grant| grant.serves.len())));
-    let elsewhere: usize = grants.iter().filter(|(name, _)| !willing.contains(name)).map(|(_, g)| g.serves.len()).sum();
-    let total = Shard::COUNT.saturating_sub(elsewhere);
-    let mut free = grants.values().fold(Shards::ALL, |free, grant| free - grant.serves - grant.drains);
+    willing.sort_by_key(|replica| Reverse((grant_of(replica).serves | grant_of(replica).awaits).len()));
+    let unheard = replicas.iter().filter(|(_, report)| report.is_none()).map(|(name, _)| grant_of(name).serves);
+    let mut spare = unheard.fold(Shards::ALL, |spare, serves| spare - serves);
+    let total = spare.len();
+
+    grants.values_mut().for_each(|grant| grant.awaits = Shards::NONE);
+    let mut needs = Vec::new();
     for (rank, replica) in willing.iter().enumerate() {
         let share = total / willing.len() + usize::from(rank < total % willing.len());
-        let grant = grants.entry((*replica).clone()).or_default();
-        let surplus: Shards = grant.serves.iter().skip(share).collect();
-        let taken: Shards = free.iter().take(share.saturating_sub(grant.serves.len())).collect();
-        *grant = Grant { serves: (grant.serves - surplus) | taken, drains: grant.drains | surplus };
-        free = free - taken;
+        let kept = first(share, grant_of(replica).serves);
+        spare = spare - kept;
+        needs.push((*replica, share - kept.len()));
+    }
+    for only_as_planned in [true, false] {
+        for (replica, need) in &needs {
+            let awaits = &mut grants.entry((*replica).clone()).or_default().awaits;
+            let taken =
+                first(need - awaits.len(), if only_as_planned { spare & grant_of(replica).awaits } else { spare });
+            (*awaits, spare) = (*awaits | taken, spare - taken);
+        }
+    }
+}
+
+/// Hands over what is free, and takes from its owner what the next one has prepared for.
+fn advance_moves(role: &str, grants: &mut BTreeMap<String, Grant>, replicas: &Replicas) {
+    let free = grants.values().fold(Shards::ALL, |free, grant| free - grant.serves - grant.drains);
+    let prepared_by = |replica: &String| replicas.get(replica)?.as_ref()?.prepared.get(role).copied();
+    let due = grants
+        .iter()
+        .fold(Shards::NONE, |due, (replica, grant)| due | (grant.awaits & prepared_by(replica).unwrap_or_default()));
+    for grant in grants.values_mut() {
+        let (arrived, taken) = (grant.awaits & free, grant.serves & due);
+        *grant = Grant {
+            serves: (grant.serves - taken) | arrived,
+            drains: grant.drains | taken,
+            awaits: grant.awaits - arrived,
+        };
     }
 }
 
@@ -136,13 +185,14 @@ mod tests {
             roles: ["r".into()].into(),
             obeys: map.version.clone(),
             busy: [("r".into(), map.served_by("r", name))].into(),
+            prepared: [("r".into(), map.grant("r", name).awaits)].into(),
             leaving: false,
         };
         names.iter().map(|name| (name.clone(), Some(report(name)))).collect()
     }
 
     fn converge(mut map: ShardMap, names: &[String]) -> ShardMap {
-        for _ in 0..4 {
+        for _ in 0..5 {
             map = map.next(&obedient(&map, names)).unwrap_or(map);
         }
         assert_eq!(map.next(&obedient(&map, names)), None);
@@ -171,11 +221,14 @@ mod tests {
     }
 
     #[test]
-    fn a_shard_is_not_granted_again_until_its_owner_has_seen_the_map_and_drained() {
+    fn a_shard_moves_only_once_the_next_owner_has_prepared_and_the_last_has_seen_the_map_and_drained() {
         let names = ["a".to_owned(), "b".to_owned()];
         let alone = converge(ShardMap::default(), &names[..1]);
-        let unaware = obedient(&alone, &names);
-        let draining = alone.next(&unaware).unwrap();
+        let planned = alone.next(&obedient(&alone, &names)).unwrap();
+        assert_eq!(planned.served_by("r", "a"), Shards::ALL);
+        assert_eq!(planned.next(&obedient(&alone, &names)), None);
+        let unaware = obedient(&planned, &names);
+        let draining = planned.next(&unaware).unwrap();
         assert_eq!(draining.next(&unaware), None);
         let mut writing = obedient(&draining, &names);
         writing.get_mut("a").unwrap().as_mut().unwrap().busy.insert("r".into(), Shards::ALL);
@@ -186,8 +239,8 @@ mod tests {
     #[test]
     fn maps_and_reports_are_a_stored_format() {
         let version = json!({"lineage": "x", "epoch": 7});
-        let map = json!({"version": version, "settled": true, "grants": {"applier": {"a": {"serves": [0, 63], "drains": [5]}}}});
-        let report = json!({"roles": ["applier"], "obeys": version, "busy": {"applier": [0, 63]}, "leaving": false});
+        let map = json!({"version": version, "settled": true, "grants": {"applier": {"a": {"serves": [0, 63], "drains": [5], "awaits": [9]}}}});
+        let report = json!({"roles": ["applier"], "obeys": version, "busy": {"applier": [0, 63]}, "prepared": {"applier": [9]}, "leaving": false});
         assert_eq!(json!(ShardMap::deserialize(&map).unwrap()), map);
         assert_eq!(json!(Report::deserialize(&report).unwrap()), report);
     }

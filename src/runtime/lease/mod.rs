@@ -9,5 +9,6 @@ mod simulation;
 
 pub use self::{
     hub::{Membership, read_leases},
+    keeper::LONGEST_NOTICE,
     record::{LEADER, Record},
 };

@@ -157,7 +157,12 @@ fn launch(shared: &Shared) {
     let (index, now, news) = (world.replicas.len(), Instant::now(), Arc::new(Notify::new()));
     let played = [&ROLES[..], &ROLES[..1], &ROLES[1..]][if world.flakiness > 0 { world.random.usize(..3) } else { 0 }];
     let roles: Vec<_> = played.iter().map(|role| (role.to_string(), Ownership::new(news.clone()))).collect();
-    roles.iter().for_each(|(_, ownership)| ownership.offer());
+    for (_, ownership) in &roles {
+        ownership.offer();
+        let (ownership, slowness) =
+            (ownership.clone(), if world.flakiness > 0 { world.millis(0..15_000) } else { Duration::ZERO });
+        tokio::spawn(async move { (sleep(slowness).await, ownership.prepare(Shards::ALL)) });
+    }
     let (leave, mut identities) = (CancellationToken::new(), 0..);
     let new_identity = Box::new(move || format!("r{index}-{}", identities.next().unwrap()));
     let (on_lapse, duration) = (Box::new(|| {}), DURATION);
