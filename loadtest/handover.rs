@@ -30,7 +30,7 @@ const PROBES: u64 = 12;
 /// Above the default of the field that carries it.
 const FIRST_SERIAL: u64 = 100;
 const PACE: Duration = Duration::from_millis(50);
-const WINDOW: Duration = Duration::from_secs(16);
+const WINDOW: Duration = Duration::from_secs(14);
 
 /// By member and probe: each serial number that arrived, and when.
 type Arrivals = Arc<Mutex<HashMap<(usize, String), BTreeMap<u64, Instant>>>>;
@@ -99,7 +99,7 @@ fn main() {
     space.create(policy("p", "Deployment", &[]));
     for index in 0..templates {
         space.create(deployment(&format!("app-{index}"), 2));
-        if index % 250 == 249 {
+        if index % 500 == 499 {
             world.settle();
             eprintln!("{} templates propagated", index + 1);
         }

@@ -27,7 +27,7 @@ use crate::{
         actors::Actors,
         client::Selection,
         discovery::Catalog,
-        queue::Backoff,
+        queue::{Backoff, Lane},
         store::{Store, revision},
         watch::{start_alarm, start_watcher},
     },
@@ -128,7 +128,8 @@ impl Engine {
                 if *resource == NAMESPACES {
                     return (self.stores.namespaces.clone(), guard);
                 }
-                let store = stores::templates(resource, self.wakers.clone());
+                let lane = if self.ownership.is_offered() { Lane::Live } else { Lane::Replay };
+                let store = stores::templates(resource, self.wakers.clone(), lane);
                 start_watcher(&group, &self.hub, Selection::all(resource), store.clone());
                 (store, guard)
             });

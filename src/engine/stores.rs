@@ -67,7 +67,7 @@ impl Stores {
             bindings: BINDINGS.map(|resource| watcher.start(bindings(resource, wakers.clone()))),
             works: watcher.start(works(wakers.clone())),
             clusters: watcher.start(clusters(wakers.clone())),
-            namespaces: watcher.start(templates(&NAMESPACES, wakers.clone())),
+            namespaces: watcher.start(templates(&NAMESPACES, wakers.clone(), Lane::Replay)),
             inert: inert::KINDS.iter().map(|resource| watcher.start(inert_objects(resource, wakers.clone()))).collect(),
         }
     }
@@ -168,12 +168,13 @@ fn overrides(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<OverrideP
     )
 }
 
-pub fn templates(resource: &Resource, wakers: Wakers) -> Arc<Store<Held>> {
+/// `listed` is the lane for what the first list brings: a kind that a new policy names is live work.
+pub fn templates(resource: &Resource, wakers: Wakers, listed: Lane) -> Arc<Store<Held>> {
     let whole = wakers.kept_whole.clone();
     let keep = move |object: &Value| Ok(Held::template(object, *whole.lock()));
     let resource_of_keys = resource.clone();
     Store::new(resource, keep, Held::template_terms, move |change| {
-        wakers.templates.add(resource_of_keys.key(change.name.clone()), change.lane);
+        wakers.templates.add(resource_of_keys.key(change.name.clone()), change.lane.min(listed));
         if resource_of_keys == NAMESPACES
             && let Some(cluster) = cluster_of(&change.name.name)
         {

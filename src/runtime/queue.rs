@@ -131,13 +131,16 @@ impl<K: Key> Queue<K> {
         self.lanes[lane as usize].push(key, self.tickets);
     }
 
-    pub fn take(&mut self, now: Instant) -> Option<Job<K>> {
+    pub fn take(&mut self, now: Instant, may_replay: bool) -> Option<Job<K>> {
         while let Some(due) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
             let (key, lane) = due.remove();
             self.add(key, lane);
         }
         let replay_first = (self.turns + 1).is_multiple_of(REPLAY_TURN);
         for lane in if replay_first { [Lane::Replay, Lane::Live] } else { [Lane::Live, Lane::Replay] } {
+            if lane == Lane::Replay && !may_replay {
+                continue;
+            }
             while let Some((key, ticket)) = self.lanes[lane as usize].pop() {
                 if let Some(place) = self.places.get_mut(&key)
                     && matches!(place, Place::Waiting(_, current) if *current == ticket)
@@ -190,7 +193,7 @@ mod tests {
     }
 
     fn drain(queue: &mut Queue<Name>, now: Instant) -> String {
-        std::iter::from_fn(|| queue.take(now)).map(|job| job.key.name).collect()
+        std::iter::from_fn(|| queue.take(now, true)).map(|job| job.key.name).collect()
     }
 
     #[test]
@@ -218,7 +221,7 @@ mod tests {
     #[test]
     fn a_key_added_while_it_runs_waits_and_then_runs_again() {
         let (mut queue, now) = (queue_of(&[("", "a", Lane::Live)]), Instant::now());
-        let job = queue.take(now).unwrap();
+        let job = queue.take(now, true).unwrap();
         queue.add(job.key.clone(), Lane::Live);
         assert_eq!(drain(&mut queue, now), "");
         queue.finish(job.key, Outcome::Done, now);
@@ -228,17 +231,17 @@ mod tests {
     #[test]
     fn a_failed_key_waits_for_its_delay_unless_it_changes() {
         let (mut queue, now) = (queue_of(&[("", "a", Lane::Live)]), Instant::now());
-        let key = queue.take(now).unwrap().key;
+        let key = queue.take(now, true).unwrap().key;
         queue.finish(key.clone(), Outcome::Failed(SECOND * 2), now);
         assert_eq!(drain(&mut queue, now + SECOND), "");
-        assert_eq!(queue.take(now + SECOND * 2).unwrap().failures, 1);
+        assert_eq!(queue.take(now + SECOND * 2, true).unwrap().failures, 1);
         queue.finish(key.clone(), Outcome::Failed(SECOND * 60), now);
         queue.add(key.clone(), Lane::Live);
-        assert_eq!(queue.take(now).unwrap().failures, 2);
+        assert_eq!(queue.take(now, true).unwrap().failures, 2);
         queue.finish(key.clone(), Outcome::Done, now);
         assert_eq!(queue.next_due(), None);
         queue.add(key, Lane::Live);
-        assert_eq!(queue.take(now).unwrap().failures, 0);
+        assert_eq!(queue.take(now, true).unwrap().failures, 0);
     }
 
     #[test]

@@ -29,6 +29,9 @@ use super::{
 /// A worker for every this many passes in flight, so that small limits are not split into slivers.
 const PASSES_PER_WORKER: usize = 16;
 
+/// The replay may fill one slot in this many, so that it leaves the servers some room for live changes.
+const SLOTS_PER_REPLAY: usize = 8;
+
 /// What a pass that did not fail asks for: when to look again, if it wants to.
 pub type Revisit = Option<Duration>;
 
@@ -91,6 +94,7 @@ impl<K: Key> Workers<K> {
                 inbox: shared,
                 pass,
                 free,
+                free_for_replay: free.div_ceil(SLOTS_PER_REPLAY),
                 backoff,
                 retries,
                 depth: (metrics.queue_depth(name), 0),
@@ -114,6 +118,7 @@ struct Worker<K: Key> {
     inbox: Arc<Inbox<K>>,
     pass: Pass<K>,
     free: usize,
+    free_for_replay: usize,
     backoff: Backoff,
     retries: Arc<DefaultDirectRateLimiter>,
     metrics: Arc<Metrics>,
@@ -147,14 +152,19 @@ impl<K: Key> Worker<K> {
         let depth = self.inbox.queue.lock().depth() as i64;
         self.depth.0.inc_by(depth - std::mem::replace(&mut self.depth.1, depth));
         while self.free > 0 {
-            let Some(job) = self.inbox.queue.lock().take(Instant::now()) else { return self.set_timer(context) };
+            let Some(job) = self.inbox.queue.lock().take(Instant::now(), self.free_for_replay > 0) else {
+                return self.set_timer(context);
+            };
+            let replays = usize::from(job.lane == Lane::Replay);
             self.free -= 1;
+            self.free_for_replay -= replays;
             let (key, failures, pass) = (job.key.clone(), job.failures, self.pass.clone());
             let span = tracing::info_span!("pass", queue = self.name, %key);
             // A task of its own contains a panic, and ends with the worker.
             let task = AbortOnDropHandle::new(tokio::spawn(async move { pass(job).await }.instrument(span)));
             context.spawn(task.into_actor(self).map(move |result, worker, context| {
                 worker.free += 1;
+                worker.free_for_replay += replays;
                 let outcome = worker.judge(&key, failures, result);
                 worker.requeue(key, outcome, context);
             }));
@@ -267,6 +277,24 @@ mod tests {
             // A paused clock moves only when nothing else can run.
             tokio::time::sleep(Duration::from_secs(1)).await;
             assert_eq!(running.available_permits(), 35);
+        });
+    }
+
+    #[test]
+    fn a_replay_leaves_slots_for_live_changes() {
+        actix::System::new().block_on(async {
+            tokio::time::pause();
+            let (actors, workers, lanes) = (Actors::new(), workers(16), Arc::new(Mutex::new(Vec::new())));
+            (0..100).for_each(|index| workers.add(Name::global(index.to_string()), Lane::Replay));
+            let log = lanes.clone();
+            workers.start(&actors, limits(1000.0), move |job| {
+                log.lock().push(job.lane);
+                std::future::pending()
+            });
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            workers.add(Name::global("new"), Lane::Live);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            assert_eq!(*lanes.lock(), [Lane::Replay, Lane::Replay, Lane::Live]);
         });
     }
 

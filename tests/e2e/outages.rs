@@ -14,7 +14,8 @@ use crate::harness::{
 const READY: &str = "/status/conditions/type=Ready/status";
 
 fn shard_map(world: &World) -> Value {
-    world.hub.within("karmada-system").read("Lease/fairlead-leader", "/metadata/annotations")
+    let status = world.status();
+    status["replicas"].as_array().unwrap().iter().map(|replica| json!([replica["name"], replica["shards"]])).collect()
 }
 
 #[test]

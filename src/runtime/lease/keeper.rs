@@ -194,6 +194,7 @@ impl<L: Leases> Keeper<L> {
             prepared: roles.clone().map(|(role, ownership)| (role.clone(), ownership.prepared())).collect(),
             busy: roles.map(|(role, ownership)| (role.clone(), ownership.busy())).collect(),
             leaving,
+            is_suspect: false,
         };
         // Between one and two rounds, so that it is due on every second one.
         let is_due = self.renewed.is_none_or(|renewed| renewed.elapsed() >= self.tenths(3) / 2);
@@ -232,6 +233,10 @@ impl<L: Leases> Keeper<L> {
         peer.unchanged_since.max(self.in_touch_since) + peer.duration
     }
 
+    fn is_suspect(&self, peer: &Peer) -> bool {
+        self.expiry(peer) <= Instant::now() + peer.duration / 2
+    }
+
     fn is_finished(&self, peer: &Peer) -> bool {
         peer.report.as_ref().is_some_and(Report::has_left) || self.expiry(peer) <= Instant::now()
     }
@@ -239,7 +244,7 @@ impl<L: Leases> Keeper<L> {
     /// Leading is not what keeps shards safe: the leader Lease's resourceVersion puts all maps in one order.
     async fn lead(&mut self, leader: Option<Record>, map: Option<ShardMap>) -> Result<bool> {
         let is_active =
-            |peer: &Peer| !self.is_finished(peer) && peer.report.as_ref().is_some_and(|report| !report.leaving);
+            |peer: &Peer| !self.is_suspect(peer) && peer.report.as_ref().is_some_and(|report| !report.leaving);
         if leader.as_ref().and_then(|leader| self.peers.get(&leader.holder)).is_some_and(is_active) {
             return Ok(false);
         }
@@ -271,7 +276,8 @@ impl<L: Leases> Keeper<L> {
             if is_gone {
                 evicted.push(name.clone());
             } else {
-                remaining.insert(name.clone(), peer.report.clone());
+                let is_suspect = self.is_suspect(peer);
+                remaining.insert(name.clone(), peer.report.clone().map(|report| Report { is_suspect, ..report }));
             }
         }
         // Remembered as expired, in case the next map is not written.

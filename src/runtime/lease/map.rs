@@ -31,6 +31,9 @@ pub struct Report {
     pub prepared: BTreeMap<String, Shards>,
     /// It will never take another shard.
     pub leaving: bool,
+    /// Not stored: the leader has missed some renewals, so others should prepare in case it is dead.
+    #[serde(skip)]
+    pub is_suspect: bool,
 }
 
 impl Report {
@@ -39,7 +42,7 @@ impl Report {
     }
 
     pub fn is_willing(&self, role: &str) -> bool {
-        !self.leaving && self.roles.contains(role)
+        !self.leaving && !self.is_suspect && self.roles.contains(role)
     }
 
     pub fn has_left(&self) -> bool {
@@ -134,7 +137,7 @@ fn plan_even_shares(role: &str, grants: &mut BTreeMap<String, Grant>, replicas: 
     let mut willing: Vec<&String> =
         replicas.iter().filter(|(_, report)| is_willing(report)).map(|(name, _)| name).collect();
     // Those that have most get the odd shards, so that no shard moves for the sake of rounding.
-    willing.sort_by_key(|replica| Reverse((grant_of(replica).serves | grant_of(replica).awaits).len()));
+    willing.sort_by_key(|replica| Reverse(grant_of(replica).serves.len()));
     let unheard = replicas.iter().filter(|(_, report)| report.is_none()).map(|(name, _)| grant_of(name).serves);
     let mut spare = unheard.fold(Shards::ALL, |spare, serves| spare - serves);
     let total = spare.len();
@@ -164,8 +167,10 @@ fn advance_moves(role: &str, grants: &mut BTreeMap<String, Grant>, replicas: &Re
     let due = grants
         .iter()
         .fold(Shards::NONE, |due, (replica, grant)| due | (grant.awaits & prepared_by(replica).unwrap_or_default()));
-    for grant in grants.values_mut() {
-        let (arrived, taken) = (grant.awaits & free, grant.serves & due);
+    for (replica, grant) in grants {
+        // Suspicion alone moves nothing, or a slow hub would make shards flap.
+        let is_suspect = replicas.get(replica).and_then(Option::as_ref).is_some_and(|report| report.is_suspect);
+        let (arrived, taken) = (grant.awaits & free, if is_suspect { Shards::NONE } else { grant.serves & due });
         *grant = Grant {
             serves: (grant.serves - taken) | arrived,
             drains: grant.drains | taken,
@@ -186,7 +191,7 @@ mod tests {
             obeys: map.version.clone(),
             busy: [("r".into(), map.served_by("r", name))].into(),
             prepared: [("r".into(), map.grant("r", name).awaits)].into(),
-            leaving: false,
+            ..Report::default()
         };
         names.iter().map(|name| (name.clone(), Some(report(name)))).collect()
     }
@@ -234,6 +239,20 @@ mod tests {
         writing.get_mut("a").unwrap().as_mut().unwrap().busy.insert("r".into(), Shards::ALL);
         assert_eq!(draining.next(&writing), None);
         assert_eq!(draining.next(&obedient(&draining, &names)).unwrap().served_by("r", "b").len(), 32);
+    }
+
+    #[test]
+    fn others_prepare_for_a_suspects_shards_and_it_keeps_them_all_if_it_comes_back() {
+        let names = ["a", "b", "c"].map(String::from);
+        let before = converge(ShardMap::default(), &names);
+        let mut map = before.clone();
+        for _ in 0..3 {
+            let mut replicas = obedient(&map, &names);
+            replicas.get_mut("a").unwrap().as_mut().unwrap().is_suspect = true;
+            map = map.next(&replicas).unwrap_or(map);
+        }
+        assert_eq!(map.grant("r", "b").awaits | map.grant("r", "c").awaits, map.served_by("r", "a"));
+        assert_eq!(converge(map, &names).grants, before.grants);
     }
 
     #[test]
