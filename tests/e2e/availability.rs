@@ -192,8 +192,13 @@ fn a_shard_is_not_handed_over_while_one_of_its_writes_is_unanswered() {
     member.heal();
     world.start("b", &[ENDLESS_LEASE]);
     world.signal("a", Signal::TERM);
-    eventually("the applier shards handed over", 63, || shards(&world, "b", "applier").len());
-    assert_eq!(world.status()["clusters"][0]["applier"], Value::Null);
+    // The member's shard leaves its owner after the empty ones do, once its successor has listed the member.
+    eventually("the shards handed over, and the member's applier", (63, Value::Null), || {
+        let status = world.status();
+        let moved = world.replica_in(&status, "b")["shards"]["applier"].as_array().map_or(0, Vec::len);
+        (moved, status["clusters"][0]["applier"].clone())
+    });
+    assert_eq!(space.member(1).read("ConfigMap/c", "/kind"), Value::Null);
     space.expect_data("c", json!(["hub"]));
 }
 
