@@ -5,10 +5,13 @@ use std::{fs, path::Path};
 use syn::{ItemUse, UseTree, visit::Visit};
 
 /// Each layer may use those in the rows below it.
-const LAYERS: [&[&str]; 4] = [&["cli"], &["engine", "applier", "server", "local"], &["decide", "runtime"], &["api"]];
+const LAYERS: [&[&str]; 5] =
+    [&["cli"], &["engine", "applier", "server", "local"], &["interpreter"], &["decide", "runtime"], &["api"]];
 /// All that `decide` and `api` may use besides each other. Of uuid, only the name-based kind.
-const PURE_CRATES: [&str; 12] = [
+const PURE_CRATES: [&str; 14] = [
     "hex",
+    "jiff",
+    "jsonpath_rust",
     "json_patch",
     "regex",
     "schemars",
@@ -21,8 +24,19 @@ const PURE_CRATES: [&str; 12] = [
     "std",
     "uuid",
 ];
-const IMPURE: [&str; 9] =
-    ["std::env", "std::fs", "std::io", "std::net", "std::process", "std::thread", "Instant", "SystemTime", "new_v4"];
+const IMPURE: [&str; 11] = [
+    "std::env",
+    "std::fs",
+    "std::io",
+    "std::net",
+    "std::process",
+    "std::thread",
+    "Instant",
+    "SystemTime",
+    "Timestamp::now",
+    "Zoned",
+    "new_v4",
+];
 
 /// Every path that the code outside tests mentions, in imports, expressions and macro calls.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! ResourceBinding and ClusterResourceBinding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     common::{AnyObject, Condition, Health, Requirement, Toleration},
@@ -225,6 +225,12 @@ impl Binding {
 impl BindingSpec {
     pub fn targets(&self, cluster: &str) -> bool {
         self.clusters.iter().any(|target| target.name == cluster)
+    }
+
+    /// The clusters that should have a copy: its own, and those of the workloads that depend on it.
+    pub fn destinations(&self) -> BTreeSet<&str> {
+        let required = self.required_by.iter().flat_map(|parent| &parent.clusters);
+        self.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
     }
 
     pub fn suspends_dispatch_to(&self, cluster: &str) -> bool {

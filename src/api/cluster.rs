@@ -143,6 +143,11 @@ objects! {
 }
 
 impl Cluster {
+    /// It was looked at and found wanting, which is not so of one that has only just joined.
+    pub fn is_lost(&self) -> bool {
+        Condition::find(&self.status.conditions, READY).is_some_and(|ready| !ready.holds())
+    }
+
     pub fn is_ready(&self) -> bool {
         Condition::find(&self.status.conditions, READY).is_some_and(Condition::holds)
     }

@@ -1,6 +1,23 @@
 //! The two ways to teach the control plane a custom kind: Lua scripts and webhooks.
 
+use super::{common::LabelSelector, limits, object::Object};
+
+pub type Customization = Object<CustomizationSpec>;
+
 objects! {
+    pub struct Dependency {
+        /// Its group and version.
+        pub api_version: String,
+        /// Its kind.
+        pub kind: String,
+        /// Its namespace, which must be the template's.
+        pub namespace: Option<String>,
+        /// Its name.
+        pub name: Option<String>,
+        /// Without a name, every object with these labels.
+        pub label_selector: Option<LabelSelector>,
+    }
+
     pub struct CustomizationSpec {
         /// The kind that the scripts are for.
         pub target: CustomizationTarget,
@@ -36,6 +53,7 @@ objects! {
 
     pub struct Script {
         /// Lua source that defines the function.
+        #[schemars(length(max = limits::SCRIPT))]
         pub lua_script: String,
     }
 

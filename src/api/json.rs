@@ -4,9 +4,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Map, Value};
 
-/// serde_json reads 128 levels, and the objects that wrap a value take some of them.
-pub const MAX_DEPTH: usize = 100;
-
 pub fn get<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(object, |value, key| &value[key])
 }
@@ -47,6 +44,16 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
+/// A whole number, and zero for anything else.
+pub fn number(value: &Value) -> i64 {
+    value.as_i64().unwrap_or(0)
+}
+
+/// The condition of this type in a status, or null.
+pub fn condition<'a>(status: &'a Value, type_: &str) -> &'a Value {
+    items(&status["conditions"]).iter().find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}
+
 /// The items of a list, and none of anything else.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
@@ -65,15 +72,6 @@ pub fn merge_diff(old: &Value, new: &Value) -> Option<Value> {
     let changed = new_fields.iter().filter_map(|(key, value)| Some((key.clone(), merge_diff(&old[key], value)?)));
     let patch: Map<_, _> = removed.chain(changed).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
-}
-
-/// Whether the value can be put inside a Work or a status, and still be read back.
-pub fn fits_in_object(value: &Value) -> bool {
-    fn depth(value: &Value) -> usize {
-        let fields = value.as_object().into_iter().flat_map(Map::values);
-        1 + fields.chain(items(value)).map(depth).max().unwrap_or(0)
-    }
-    depth(value) <= MAX_DEPTH
 }
 
 /// The API server's merge patches drop null fields at any depth, even inside lists.

@@ -24,6 +24,10 @@ pub const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
 pub const BINDING_FINALIZER: Scoped<&str> =
     Scoped { namespaced: "karmada.io/binding-controller", cluster: "karmada.io/cluster-resource-binding-controller" };
 pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
+pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
+
+pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
+pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
 
 pub const WORK_ID: &str = "work.karmada.io/permanent-id";
 pub const WORK_NAME: &str = "work.karmada.io/name";
@@ -40,6 +44,7 @@ pub const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
 pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
 pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
 pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
 pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 
 pub const CLUSTER_FINALIZER: &str = "karmada.io/cluster-controller";
@@ -48,3 +53,9 @@ pub const SKIP_NAMESPACE_SYNC: &str = "namespace.karmada.io/skip-auto-propagatio
 
 /// On a copy: which hub, Cluster and Work wrote it.
 pub const STAMP: &str = "fairlead.dev/stamp";
+/// On a template of a Lazy policy: a digest of its content when the policy last took effect on it.
+pub const ACTIVATED: &str = "fairlead.dev/activated-for";
+/// On a Work: its cluster's share of the replicas, where the manifest does not plainly show it.
+pub const SHARE: &str = "fairlead.dev/replicas";
+/// On a quota or an affinity group's Lease: placements that are promised and may not be stored yet.
+pub const RESERVATIONS: &str = "fairlead.dev/reservations";

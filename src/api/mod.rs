@@ -23,12 +23,14 @@ macro_rules! choices {
     )*};
 }
 
+pub mod admission;
 pub mod binding;
 pub mod cluster;
 pub mod common;
 pub mod crd;
 pub mod interpreter;
 pub mod json;
+pub mod limits;
 pub mod marks;
 pub mod names;
 pub mod object;
@@ -38,4 +40,5 @@ pub mod placement;
 pub mod policy;
 pub mod quantity;
 pub mod resource;
+pub mod time;
 pub mod work;

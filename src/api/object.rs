@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use super::time::Seconds;
+
 pub type Labels = BTreeMap<String, String>;
 
 /// An object's name within its kind. Cluster scope is the empty namespace.
@@ -99,7 +101,13 @@ pub struct Meta {
     pub finalizers: Vec<String>,
     pub owner_references: Vec<OwnerReference>,
     pub deletion_timestamp: Option<String>,
+    /// When someone other than Fairlead last changed it, apart from its status. Worked out on reading, never stored.
+    #[serde(rename = "fairleadEditedAt", skip_serializing)]
+    pub edited_at: Seconds,
 }
+
+/// Where `Meta::edited_at` is in an object that was read.
+pub const EDITED_AT: [&str; 2] = ["metadata", "fairleadEditedAt"];
 
 impl Meta {
     pub fn named(name: Name) -> Self {

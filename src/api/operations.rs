@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{placement::ClusterAffinity, quantity::Quantity};
+use super::{object::Object, placement::ClusterAffinity, quantity::Quantity};
+
+pub type Quota = Object<QuotaSpec, QuotaStatus>;
 
 objects! {
     pub struct RebalancerSpec {

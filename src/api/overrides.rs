@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{common::AnyValue, object::Object, placement::ClusterAffinity, policy::ResourceSelector};
+use super::{common::AnyValue, limits, object::Object, placement::ClusterAffinity, policy::ResourceSelector};
 
 pub type OverridePolicy = Object<OverrideSpec>;
 
@@ -17,6 +17,7 @@ choices! {
 objects! {
     pub struct OverrideSpec {
         /// The templates to change. Unset means all that the policy can reach.
+        #[schemars(length(max = limits::SELECTORS))]
         pub resource_selectors: Vec<ResourceSelector>,
         /// The changes, each for its own clusters, applied in order.
         pub override_rules: Vec<OverrideRule>,

@@ -1,6 +1,6 @@
 //! PropagationPolicy and ClusterPropagationPolicy.
 
-use super::{common::LabelSelector, object::Object, placement::Placement};
+use super::{common::LabelSelector, limits, object::Object, placement::Placement};
 
 pub type Policy = Object<PropagationSpec>;
 
@@ -19,7 +19,7 @@ objects! {
     pub struct PropagationSpec {
         /// The templates that this policy may claim.
         #[serde_with(skip_apply)]
-        #[schemars(length(min = 1))]
+        #[schemars(length(min = 1, max = limits::SELECTORS))]
         pub resource_selectors: Vec<ResourceSelector>,
         /// Where the templates go.
         pub placement: Option<Placement>,

@@ -21,7 +21,7 @@ pub type Amounts = BTreeMap<String, i128>;
 impl Quantity {
     /// The amount in thousandths, rounded up as Kubernetes does. None if it is malformed, negative or absurd.
     pub fn millis(&self) -> Option<i128> {
-        let text = self.0.as_str().map_or_else(|| self.0.to_string(), str::to_owned);
+        let text = self.to_string();
         let text = text.strip_prefix('+').unwrap_or(&text);
         let (number, suffix) =
             text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
@@ -59,8 +59,18 @@ pub fn amounts(list: &Value) -> Amounts {
     entries.filter_map(|(name, value)| Some((name.clone(), Quantity(value.clone()).millis()?))).collect()
 }
 
+pub fn amounts_of(quantities: &BTreeMap<String, Quantity>) -> Amounts {
+    quantities.iter().filter_map(|(name, quantity)| Some((name.clone(), quantity.millis()?))).collect()
+}
+
 pub fn quantities(amounts: &Amounts) -> BTreeMap<String, Quantity> {
     amounts.iter().map(|(name, millis)| (name.clone(), Quantity::from_millis(name, *millis))).collect()
+}
+
+impl std::fmt::Display for Quantity {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.as_str().map_or_else(|| self.0.to_string(), str::to_owned).fmt(f)
+    }
 }
 
 impl JsonSchema for Quantity {

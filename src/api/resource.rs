@@ -62,6 +62,7 @@ impl<T> Scoped<T> {
 
 const POLICY: &str = "policy.karmada.io/v1alpha1";
 const CONFIG: &str = "config.karmada.io/v1alpha1";
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub static POLICIES: Scoped<Resource> = Scoped {
@@ -100,3 +101,11 @@ pub static CLUSTER_ROLE_BINDINGS: Resource = Resource::global(RBAC, "ClusterRole
 pub static CRDS: Resource =
     Resource::global("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub static API_SERVICES: Resource = Resource::global("apiregistration.k8s.io/v1", "APIService", "apiservices");
+pub static SERVICES: Resource = Resource::namespaced("v1", "Service", "services");
+pub static RESOURCE_QUOTAS: Resource = Resource::namespaced("v1", "ResourceQuota", "resourcequotas");
+pub static MUTATING_WEBHOOKS: Resource =
+    Resource::global(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub static ADMISSION_POLICIES: Resource =
+    Resource::global(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub static ADMISSION_BINDINGS: Resource =
+    Resource::global(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");

@@ -2,7 +2,7 @@
 
 use super::{
     common::{AnyObject, Condition, Health},
-    object::Object,
+    object::{Name, Object, ObjectKey},
 };
 
 pub type Work = Object<WorkSpec, WorkStatus>;
@@ -56,6 +56,13 @@ objects! {
         pub namespace: Option<String>,
         /// Its name.
         pub name: String,
+    }
+}
+
+impl ManifestIdentifier {
+    pub fn key(&self) -> ObjectKey {
+        let name = Name::new(self.namespace.clone().unwrap_or_default(), &self.name);
+        ObjectKey { group: self.group.clone().unwrap_or_default(), kind: self.kind.clone(), name }
     }
 }
 

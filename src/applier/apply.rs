@@ -9,11 +9,15 @@ use super::member::{Member, StoredCopy};
 use crate::{
     api::{
         common::Condition,
+        json,
         object::{Meta, Name, ObjectKey, type_of},
         resource::{NAMESPACES, Resource},
         work::{APPLIED, Work},
     },
-    decide::copy::{self, Owner},
+    decide::{
+        copy::{self, Owner},
+        interpret::has_finished,
+    },
     runtime::{
         client::{Client, Part},
         error::{Error, Result},
@@ -126,6 +130,9 @@ impl Site<'_> {
         let copy = match existing {
             Some(copy) => copy,
             None => {
+                if let Some(finished) = self.finished(&desired) {
+                    return Ok(Some(finished));
+                }
                 // The copy may be gone because a replica that saw the Work's deletion before we did has removed it.
                 if !is_first_try {
                     self.member.confirm(self.work).await?;
@@ -139,6 +146,19 @@ impl Site<'_> {
         self.update(copy, &desired).await.map(Some)
     }
 
+    /// What is left of a copy that ran to its end and was then removed. To make it again would run it again.
+    fn finished(&self, desired: &Value) -> Option<Value> {
+        let remembered = self.member.finished.get(&self.key).map(|copy| copy.unpack());
+        let is_ours = |copy: &Value| copy::Stamp::on(copy).is_some_and(|stamp| stamp.work == self.work.metadata.uid);
+        remembered.filter(is_ours).or_else(|| {
+            let mut reports = self.work.status.manifest_statuses.iter();
+            let report = reports.find(|report| report.identifier.key() == self.key)?.status.as_ref()?;
+            let mut copy = desired.clone();
+            json::set(&mut copy, &["status"], report.0.clone());
+            has_finished(&self.key, &report.0).then_some(copy)
+        })
+    }
+
     async fn read(&self) -> Result<Option<Value>> {
         self.client.get(&self.copies.resource, &self.key.name).await
     }
@@ -150,11 +170,14 @@ impl Site<'_> {
         }
         let owner = copy::owner(&copy, &self.work.metadata, &self.member.origin);
         self.check_right_to_write(&owner, desired).await?;
-        let update = copy::update(desired, &copy);
         let (actual, mut repairs) = (copy::our_part(&copy, desired), 0);
+        let last = self.member.settled.get(&self.key).map(|settled| *settled);
+        if owner == Owner::Current && last.is_some_and(|last| last.result == actual) {
+            return Ok(copy);
+        }
+        let update = self.member.context.interpreter.retain(desired, &copy).await?;
         if owner == Owner::Current {
-            let last = self.member.settled.get(&self.key).map(|settled| *settled);
-            if actual == copy::our_part(&update, desired) || last.is_some_and(|last| last.result == actual) {
+            if actual == copy::our_part(&update, desired) {
                 return Ok(copy);
             }
             repairs = last.filter(|last| last.at.elapsed() < CALM).map_or(0, |last| last.repairs);

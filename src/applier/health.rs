@@ -61,7 +61,7 @@ pub async fn follow(member: Arc<Member>) {
     let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);
     let mut monitor =
         Monitor { member: member.clone(), nodes, pods, catalog: None, discovery_failure: None, version: None };
-    let mut failures = 0u32;
+    let (mut failures, mut reinterpreted) = (0u32, member.context.interpreter.changes());
     loop {
         let look = monitor.look().await;
         failures = if look.is_ok() { 0 } else { failures.saturating_add(1) };
@@ -77,6 +77,7 @@ pub async fn follow(member: Arc<Member>) {
             () = sleep(if is_calm { period } else { RETRY.min(period) }) => {}
             () = member.look_again.notified() => sleep(COALESCE).await,
             _ = resyncs.changed() => member.replay(),
+            _ = reinterpreted.changed() => member.replay(),
         }
     }
 }

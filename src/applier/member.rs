@@ -17,7 +17,10 @@ use crate::{
         object::{Meta, Name, ObjectKey, type_of},
         resource::{Resource, WORKS},
     },
-    decide::copy::{self, Origin},
+    decide::{
+        copy::{self, Origin},
+        interpret,
+    },
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -59,6 +62,8 @@ pub struct Member {
     pub works: Arc<Store<Packed>>,
     pub copies: DashMap<Resource, Arc<Store<StoredCopy>>>,
     pub settled: DashMap<ObjectKey, Settled>,
+    /// Copies that finished and were deleted, perhaps before their Work could say so.
+    pub finished: Arc<DashMap<ObjectKey, Packed>>,
 }
 
 pub fn managed(resource: &Resource) -> Selection {
@@ -85,6 +90,7 @@ impl Member {
             look_again: Arc::default(),
             copies: DashMap::new(),
             settled: DashMap::new(),
+            finished: Arc::default(),
             name,
             context,
             actors,
@@ -113,20 +119,23 @@ impl Member {
 
     async fn list_everything(&self) {
         self.works.synced().await;
-        let Ok((client, catalog)) = self.reach().await else { return };
         let mut copies = BTreeMap::new();
         for work in self.works.all() {
-            for (api_version, kind) in json::items(&work.unpack()["spec"]["workload"]["manifests"]).iter().map(type_of)
-            {
-                if let Some(served) = catalog.find(api_version, kind) {
-                    copies.entry(&served.resource).or_insert_with(|| self.copies_of(client, &served.resource));
-                }
-            }
+            let stores = self.copies_for(json::items(&work.unpack()["spec"]["workload"]["manifests"])).await;
+            copies.extend(stores.into_iter().map(|store| (store.resource.clone(), store)));
             tokio::task::coop::consume_budget().await;
         }
         for store in copies.values() {
             store.synced().await;
         }
+    }
+
+    /// The stores that hold the copies of these manifests, as far as the member can be reached and serves them.
+    pub async fn copies_for(&self, manifests: impl IntoIterator<Item = &Value>) -> Vec<Arc<Store<StoredCopy>>> {
+        let Ok((client, catalog)) = self.reach().await else { return Vec::new() };
+        let served =
+            manifests.into_iter().map(type_of).filter_map(|(api_version, kind)| catalog.find(api_version, kind));
+        served.map(|served| self.copies_of(client, &served.resource)).collect()
     }
 
     /// The connection and what it serves. It fails at once while the member is out of reach.
@@ -154,7 +163,14 @@ impl Member {
                 Ok(StoredCopy { work, body: Packed::new(copy) })
             };
             let terms = |copy: &StoredCopy| copy.work.iter().map(|work| work.name.clone()).collect();
+            let (finished, kind) = (self.finished.clone(), resource.clone());
             let store = Store::new(resource, keep, terms, move |change: Change<StoredCopy>| {
+                if let (Some(gone), None) = (change.old, change.new) {
+                    let key = kind.key(change.name.clone());
+                    if gone.work.is_some() && interpret::has_finished(&key, &gone.body.unpack()["status"]) {
+                        finished.insert(key, gone.body.clone());
+                    }
+                }
                 change.both().filter_map(|copy| copy.work.clone()).for_each(|work| queue.add(work, change.lane));
             });
             start_watcher(&self.actors, client, managed(resource), store.clone());

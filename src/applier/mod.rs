@@ -22,9 +22,11 @@ use crate::{
         object::decode,
         resource::CLUSTERS,
     },
+    interpreter::Interpreter,
     runtime::{
         actors::Actors,
         client::{Client, Rate, Selection},
+        events::Recorder,
         shard::{Fence, Ownership, Shard, Shards},
         store::{Change, Store, no_terms},
         watch::start_watcher,
@@ -43,6 +45,7 @@ pub struct Settings {
     pub retries: RetryLimits,
     pub member_rate: Rate,
     pub status_period: Duration,
+    pub tells_all: bool,
 }
 
 /// What every member's actors share.
@@ -51,6 +54,8 @@ struct Context {
     hub: Client,
     hub_id: String,
     clusters: Arc<Store<Cluster>>,
+    interpreter: Arc<Interpreter>,
+    events: Arc<Recorder>,
     settings: Settings,
 }
 
@@ -62,7 +67,14 @@ struct Running {
     _stops_when_dropped: DropGuard,
 }
 
-pub fn start(actors: &Actors, hub: &Client, hub_id: String, ownership: Arc<Ownership>, settings: Settings) {
+pub fn start(
+    actors: &Actors,
+    hub: &Client,
+    hub_id: String,
+    interpreter: Arc<Interpreter>,
+    ownership: Arc<Ownership>,
+    settings: Settings,
+) {
     let changed = Arc::new(Notify::new());
     let waker = changed.clone();
     let clusters = Store::new(&CLUSTERS, decode, no_terms, move |change: Change<Cluster>| {
@@ -71,7 +83,8 @@ pub fn start(actors: &Actors, hub: &Client, hub_id: String, ownership: Arc<Owner
         }
     });
     start_watcher(actors, hub, Selection::all(&CLUSTERS), clusters.clone());
-    let context = Context { hub: hub.clone(), hub_id, clusters, settings };
+    let events = Arc::new(Recorder::new(settings.tells_all));
+    let context = Context { hub: hub.clone(), hub_id, clusters, interpreter, events, settings };
     actors.run("applier", supervise(actors.clone(), context, ownership, changed));
 }
 
@@ -87,6 +100,7 @@ fn connection_of(Cluster { metadata, spec, .. }: &Cluster) -> u64 {
 async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, clusters_changed: Arc<Notify>) {
     let (mut shards_changed, mut running) = (ownership.changes(), HashMap::<String, Running>::new());
     context.clusters.synced().await;
+    context.interpreter.synced().await;
     ownership.offer();
     loop {
         let (mut next, awaited) = (HashMap::new(), ownership.awaited());

@@ -4,17 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{member::Member, stray};
+use super::{Context, member::Member, stray};
 use crate::{
     api::{
         common::{AnyObject, Condition},
         json::merge_diff,
         marks::WORK_FINALIZER,
-        object::{Name, ObjectKey, decode, type_of},
+        object::{Name, ObjectKey, decode},
         resource::{Resource, WORKS},
         work::{APPLIED, DISPATCHING, ManifestIdentifier, ManifestStatus, Work, WorkStatus},
     },
-    decide::interpret,
+    decide::{copy::work_of, interpret::has_finished},
     runtime::{
         client::Part,
         error::{Error, Result},
@@ -30,7 +30,10 @@ const TRIES_FOR_NAMESPACE: u32 = 7;
 const RECHECK_SYNC: Duration = Duration::from_secs(1);
 
 pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
-    let Some(packed) = member.works.get(&job.key) else { return stray::remove(&member, &job.key).await };
+    let Some(packed) = member.works.get(&job.key) else {
+        member.finished.retain(|_, copy| work_of(&copy.unpack()).as_ref() != Some(&job.key));
+        return stray::remove(&member, &job.key).await;
+    };
     let mut work: Work = decode(&packed.unpack())?;
     let (hub, meta) = (&member.context.hub, &work.metadata);
     if meta.is_deleting() {
@@ -50,21 +53,37 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
     // Waiting for the member's list spares it a read for every Work in the replay.
     // And a suspended Work's status comes from that list alone.
     let needs_list = (job.lane == Lane::Replay && was_applied) || work.spec.suspend_dispatching == Some(true);
-    if needs_list && !member.has_listed_copies_of(&work).await {
+    if needs_list && !member.copies_for(work.spec.manifests()).await.iter().all(|store| store.is_synced()) {
         return Ok(Some(RECHECK_SYNC));
     }
-    let (mut statuses, mut failure) = (Vec::new(), None);
+    member.context.interpreter.synced().await;
+    let (mut statuses, mut failure, mut unread) = (Vec::new(), None, None);
     for (ordinal, manifest) in (0..).zip(work.spec.manifests()) {
+        let last_known = work.status.manifest_statuses.iter().find(|status| status.identifier.ordinal == ordinal);
         match member.apply(&work, manifest).await {
-            Ok(Some((resource, copy))) => statuses.push(status_of(ordinal, &resource, &copy)),
+            Ok(Some((resource, copy))) => {
+                let mut status = ManifestStatus {
+                    identifier: identify(ordinal, &resource, &copy),
+                    ..last_known.cloned().unwrap_or_default()
+                };
+                unread = unread.or(member.interpret(&work, &copy, &mut status).await.err());
+                statuses.push(status);
+                if let Some(remembered) = last_known.and_then(|known| known.status.as_ref())
+                    && has_finished(&ObjectKey::of(&copy), &remembered.0)
+                {
+                    member.finished.remove(&ObjectKey::of(&copy));
+                }
+            }
             Ok(None) => {}
             Err(error) => {
-                let last_known =
-                    work.status.manifest_statuses.iter().find(|status| status.identifier.ordinal == ordinal);
                 statuses.extend(last_known.cloned());
                 failure.get_or_insert((ObjectKey::of(manifest), error));
             }
         }
+    }
+    // An answer that is on its way is worth waiting for, or the Work would report Unknown and then the truth.
+    if unread.as_ref().is_some_and(Error::is_race) && was_applied {
+        return Err(Error::Stale);
     }
     let is_worth_telling = failure.as_ref().is_none_or(|(_, error)| {
         let will_pass = error.is_race() || (error.is_missing_namespace() && job.failures < TRIES_FOR_NAMESPACE);
@@ -79,13 +98,13 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
         // All its Works are woken when the member is back.
         Some((_, Error::Unreachable(_))) if member.reach().await.is_err() => Ok(None),
         Some((_, error)) => Err(error),
-        None => Ok(None),
+        None => unread.map_or(Ok(None), Err),
     }
 }
 
-fn status_of(ordinal: i64, resource: &Resource, copy: &Value) -> ManifestStatus {
+fn identify(ordinal: i64, resource: &Resource, copy: &Value) -> ManifestIdentifier {
     let Name { namespace, name } = Name::of(copy);
-    let identifier = ManifestIdentifier {
+    ManifestIdentifier {
         ordinal,
         group: Some(resource.group().to_owned()).filter(|group| !group.is_empty()),
         version: resource.version().into(),
@@ -93,20 +112,29 @@ fn status_of(ordinal: i64, resource: &Resource, copy: &Value) -> ManifestStatus 
         resource: resource.plural.to_string(),
         namespace: Some(namespace).filter(|namespace| !namespace.is_empty()),
         name,
-    };
-    ManifestStatus {
-        identifier,
-        status: interpret::reflect_status(copy).map(AnyObject),
-        health: Some(interpret::health(copy)),
     }
 }
 
 impl Member {
-    async fn has_listed_copies_of(&self, work: &Work) -> bool {
-        let Ok((client, catalog)) = self.reach().await else { return true };
-        let kinds =
-            work.spec.manifests().map(type_of).filter_map(|(api_version, kind)| catalog.find(api_version, kind));
-        kinds.into_iter().all(|served| self.copies_of(client, &served.resource).is_synced())
+    /// A status that cannot be read stays as it was, and a health that cannot be is Unknown.
+    async fn interpret(&self, work: &Work, copy: &Value, report: &mut ManifestStatus) -> Result<()> {
+        let Context { interpreter, events, hub, .. } = &self.context;
+        let (status, health) = tokio::join!(interpreter.reflect_status(copy), interpreter.health(copy));
+        let status = status.map(|status| report.status = status.map(AnyObject));
+        report.health = Some(health.clone().unwrap_or_default());
+        for (stage, error) in [("ReflectStatus", status.as_ref().err()), ("InterpretHealth", health.as_ref().err())] {
+            if let Some(error) = error.filter(|error| error.is_lasting()) {
+                events
+                    .persists(
+                        hub,
+                        Event::warning(&WORKS, &work.metadata, &format!("{stage}Failed"), &error.to_string()),
+                    )
+                    .await;
+            } else if error.is_none() {
+                events.routine(hub, &[(&WORKS, &work.metadata)], &format!("{stage}Succeed"), "the copy was read").await;
+            }
+        }
+        status.and(health.map(drop))
     }
 
     async fn report(
@@ -133,6 +161,19 @@ impl Member {
         let status = WorkStatus { conditions, manifest_statuses };
         let Some(patch) = merge_diff(&json!(work.status), &json!(status)) else { return Ok(()) };
         self.works.patch(&self.context.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
+        let dispatching =
+            |status: &WorkStatus| Condition::find(&status.conditions, DISPATCHING).map(|c| c.message.clone());
+        if let Some(message) = dispatching(&status).filter(|now| Some(now) != dispatching(&work.status).as_ref()) {
+            Recorder::happened(&self.context.hub, Event::normal(&WORKS, &work.metadata, "WorkDispatching", &message))
+                .await;
+        }
+        if status.outcome_of(work.metadata.generation).is_some_and(Condition::holds) {
+            let about = [(&WORKS, &work.metadata)];
+            self.context
+                .events
+                .routine(&self.context.hub, &about, "SyncSucceed", "the member has this generation")
+                .await;
+        }
         // An outage is the Cluster's to report, once, and not every Work's.
         if let Some(message) = message.filter(|_| failure.is_some_and(|(_, error)| !error.is_outage())) {
             Recorder::happened(&self.context.hub, Event::warning(&WORKS, &work.metadata, "SyncFailed", &message)).await;

@@ -8,16 +8,19 @@ use serde_json::{Value, json};
 use super::{kubeconfig::Hub, say};
 use crate::{
     api::{
+        admission::{self, Guard},
         crd, json,
         marks::SYSTEM,
         names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
         object::{Meta, Name},
-        resource::{CRDS, NAMESPACES, Resource},
+        resource::{ADMISSION_BINDINGS, ADMISSION_POLICIES, CRDS, NAMESPACES, POLICIES, Resource},
     },
-    runtime::{client::Client, discovery::Catalog, poll},
+    runtime::{client::Client, discovery::Catalog, error::Error, poll},
 };
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+const LEFT_ALONE: &str = "is served already, and left as it is";
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +33,7 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Returns a line about each CRD.
+/// Returns a line about each CRD and admission policy.
 pub async fn install(hub: &Hub) -> Result<Vec<String>> {
     let (hub, catalog) = hub.connect().await?;
     for name in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
@@ -49,22 +52,60 @@ pub async fn install(hub: &Hub) -> Result<Vec<String>> {
         let missing = crds.iter().find(|(resource, _)| catalog.find(&resource.api_version, &resource.kind).is_none());
         missing.map_or(Ok(()), |(resource, _)| Err(anyhow::anyhow!("the hub does not serve {}", resource.kind)))
     };
-    poll(Duration::from_secs(60), are_served).await.map(|()| lines)
+    poll(PATIENCE, are_served).await?;
+    lines.extend(guard(&hub, &catalog).await?);
+    Ok(lines)
+}
+
+/// Installs the admission policies, and waits until the hub enforces them.
+async fn guard(hub: &Client, catalog: &Catalog) -> Result<Vec<String>> {
+    if catalog.find(&ADMISSION_POLICIES.api_version, &ADMISSION_POLICIES.kind).is_none() {
+        let warning = "warning: this hub has no ValidatingAdmissionPolicies, so it refuses no invalid policy \
+            and protects nothing from deletion";
+        return Ok(vec![warning.into()]);
+    }
+    let mut lines = Vec::new();
+    for Guard { policy, binding } in admission::all() {
+        let name = Name::of(&policy);
+        let both = async {
+            Ok::<_, Error>((
+                put(hub, &ADMISSION_POLICIES, policy).await?,
+                put(hub, &ADMISSION_BINDINGS, binding).await?,
+            ))
+        };
+        let (outcome, _) = both.await.with_context(|| format!("cannot install {name}"))?;
+        lines.push(format!("{name} {outcome}"));
+    }
+    let is_enforced = async || match hub.rehearse_create(&POLICIES.cluster, admission::probe()).await {
+        Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Ok(()),
+        Err(error) => Err(error.into()),
+        Ok(_) => Err(anyhow::anyhow!("the hub does not enforce ValidatingAdmissionPolicies")),
+    };
+    poll(PATIENCE, is_enforced).await.map(|()| lines)
+}
+
+/// Creates the object, or brings its spec up to date if it is ours.
+async fn put(hub: &Client, resource: &Resource, mut object: Value) -> Result<&'static str, Error> {
+    json::set_label(&mut object, MANAGED_BY, "fairlead");
+    Ok(match hub.get(resource, &Name::of(&object)).await? {
+        None => hub.ensure(resource, object).await.map(|_| "created")?,
+        Some(mut stored) if stored["metadata"]["labels"][MANAGED_BY] == "fairlead" => {
+            let before = Meta::of(&stored);
+            json::copy(&object, &mut stored, &["spec"]);
+            let after = Meta::of(&hub.replace(resource, &before, stored).await?);
+            if after.generation == before.generation { "unchanged" } else { "updated" }
+        }
+        Some(_) => LEFT_ALONE,
+    })
 }
 
 /// What Karmada defined stays Karmada's: its CRDs have more versions, and its Cluster is no CRD at all.
-async fn define(hub: &Client, catalog: &Catalog, resource: &Resource, mut crd: Value) -> Result<&'static str> {
-    json::set_label(&mut crd, MANAGED_BY, "fairlead");
+async fn define(hub: &Client, catalog: &Catalog, resource: &Resource, crd: Value) -> Result<&'static str, Error> {
     let is_served =
         catalog.find(&resource.api_version, &resource.kind).is_some() || catalog.has_failed_in(resource.group());
-    Ok(match hub.get(&CRDS, &Name::of(&crd)).await? {
-        None if !is_served => hub.ensure(&CRDS, crd).await.map(|_| "created")?,
-        Some(mut stored) if stored["metadata"]["labels"][MANAGED_BY] == "fairlead" => {
-            let before = Meta::of(&stored);
-            json::copy(&crd, &mut stored, &["spec"]);
-            let after = Meta::of(&hub.replace(&CRDS, &before, stored).await?);
-            if after.generation == before.generation { "unchanged" } else { "updated" }
-        }
-        _ => "is served already, and left as it is",
-    })
+    if is_served && hub.get(&CRDS, &Name::of(&crd)).await?.is_none() {
+        Ok(LEFT_ALONE)
+    } else {
+        put(hub, &CRDS, crd).await
+    }
 }

@@ -1,6 +1,7 @@
 //! `fairlead run`
 
 use std::{
+    cell::LazyCell,
     net::SocketAddr,
     num::{NonZeroU16, NonZeroU32},
     sync::Arc,
@@ -19,6 +20,7 @@ use crate::{
     applier,
     decide::skip::{NamespacePattern, SkippedApis, Skips},
     engine,
+    interpreter::Interpreter,
     runtime::{
         actors::Actors,
         client::{Client, Rate},
@@ -40,6 +42,12 @@ enum Role {
     Api,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Events {
+    Notable,
+    All,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -59,6 +67,9 @@ pub struct Args {
     /// How often to look at each member
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     cluster_status_update_frequency: Duration,
+    /// Which events to record: "all" adds one for each routine stage
+    #[arg(long, default_value = "notable")]
+    events: Events,
 
     /// APIs that never propagate, such as "batch;apps/v1/DaemonSet;v1/Secret,Pod"
     #[arg(long, value_name = "APIS")]
@@ -142,6 +153,7 @@ impl Args {
                 namespaces: self.skipped_propagating_namespaces.clone(),
             },
             unjoin_grace: self.unjoin_grace_period,
+            tells_all: self.events == Events::All,
         }
     }
 
@@ -151,6 +163,7 @@ impl Args {
             retries: self.retries(),
             member_rate: Rate { per_second: self.cluster_api_qps, burst: self.cluster_api_burst },
             status_period: self.cluster_status_update_frequency,
+            tells_all: self.events == Events::All,
         }
     }
 }
@@ -177,11 +190,12 @@ pub async fn run(args: Args) -> Result<()> {
         () = &mut interrupted => return Ok(()),
     };
     membership.start(&actors, config, &hub, args.lease_duration);
+    let interpreter = LazyCell::new(|| Interpreter::watching(&actors, &hub));
     if let Some(ownership) = engine_shards {
-        engine::start(&actors, &hub, ownership, args.engine_settings());
+        engine::start(&actors, &hub, interpreter.clone(), ownership, args.engine_settings());
     }
     if let Some(ownership) = applier_shards {
-        applier::start(&actors, &hub, hub_id, ownership, args.applier_settings());
+        applier::start(&actors, &hub, hub_id, interpreter.clone(), ownership, args.applier_settings());
     }
 
     // A replica with a dead actor hands its shards over too, and stays to fail /healthz until it is restarted.

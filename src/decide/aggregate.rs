@@ -1,6 +1,6 @@
 //! A binding's status, from its Works.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, str::FromStr, sync::Arc};
 
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::api::{
     common::{AnyObject, Condition, Health},
     json, marks,
     names::cluster_of,
-    object::{Meta, Name, ObjectKey},
+    object::{Meta, Name, ObjectKey, decode},
     work::{Work, WorkSpec},
 };
 
@@ -23,16 +23,19 @@ pub struct WorkSummary {
     pub meta: Meta,
     pub template: ObjectKey,
     pub template_uid: String,
-    /// The manifest's replica count, if it is a workload that has any.
+    pub template_generation: i64,
+    /// The cluster's share, if it is a workload that has any.
     pub replicas: Option<i32>,
+    /// A Job's share, which cannot change once the member has it.
+    pub completions: Option<i32>,
     pub preserves: bool,
     spec: u64,
     has_copy: bool,
     /// None until this generation was tried, and then why it failed, if it did.
     outcome: Option<Result<(), String>>,
     is_suspended: bool,
-    status: Option<AnyObject>,
-    health: Health,
+    pub status: Option<AnyObject>,
+    pub health: Health,
 }
 
 fn fingerprint(spec: &WorkSpec) -> u64 {
@@ -40,15 +43,22 @@ fn fingerprint(spec: &WorkSpec) -> u64 {
     json::fingerprint(&(flags, spec.manifests().map(json::without_nulls).collect::<Vec<_>>()))
 }
 
+fn count<T: FromStr>(text: Option<&str>) -> Option<T> {
+    text?.parse().ok()
+}
+
 impl WorkSummary {
     pub fn of(work: Work) -> Self {
         let manifest = work.spec.manifests().next().unwrap_or(&json!(null));
         let outcome = work.status.outcome_of(work.metadata.generation);
         let copy = work.status.manifest_statuses.first();
+        let built_in = interpret::replica_count(manifest).ok().flatten();
         Self {
             template: ObjectKey::of(manifest),
             template_uid: json::annotation(manifest, marks::TEMPLATE_UID).unwrap_or_default().into(),
-            replicas: interpret::replica_count(manifest).ok().flatten().filter(|count| *count > 0),
+            template_generation: count(json::annotation(manifest, marks::TEMPLATE_GENERATION)).unwrap_or(0),
+            replicas: count(work.metadata.annotation(marks::SHARE)).or(built_in).filter(|count| *count > 0),
+            completions: decode(&manifest["spec"]["completions"]).ok(),
             preserves: work.spec.preserve_resources_on_deletion == Some(true),
             spec: fingerprint(&work.spec),
             has_copy: copy.is_some(),
@@ -77,6 +87,10 @@ impl WorkSummary {
         !self.meta.is_deleting() && (self.has_copy || !self.is_suspended)
     }
 
+    pub fn is_applied(&self) -> bool {
+        self.outcome == Some(Ok(()))
+    }
+
     pub fn has_spec(&self, spec: &WorkSpec) -> bool {
         self.spec == fingerprint(spec)
     }
@@ -88,12 +102,19 @@ pub struct Aggregate {
     pub awaits_answers: bool,
 }
 
+/// The last word of a copy that has run to its end.
+pub fn finished_copy<'a>(binding: &'a Binding, cluster: &str) -> Option<&'a CopyStatus> {
+    let copy = binding.status.aggregated_status.iter().find(|copy| copy.cluster_name == cluster)?;
+    interpret::has_finished(&binding.template(), &copy.status.as_ref()?.0).then_some(copy)
+}
+
 /// `held_back` has, by cluster, why the Work there could not be brought up to date.
 pub fn aggregate(
     binding: &Binding,
     scheduling: &Scheduling,
     works: &[Arc<WorkSummary>],
     held_back: &HashMap<String, String>,
+    is_in_touch: impl Fn(&str) -> bool,
     now: &str,
 ) -> Aggregate {
     let mut status = binding.status.clone();
@@ -117,20 +138,27 @@ pub fn aggregate(
         works.iter().filter(|work| !work.meta.is_deleting()).map(|work| (work.cluster(), work)).collect();
     let mut awaits_answers = false;
     status.aggregated_status.clear();
-    for target in &binding.spec.clusters {
-        let work = works.get(target.name.as_str());
-        let held_back = held_back.get(&target.name).map(|reason| Err(reason.clone()));
-        let outcome = held_back.or_else(|| work?.outcome.clone());
+    for cluster in binding.spec.destinations() {
+        let work = works.get(cluster);
+        if let Some(finished) = work.is_none().then(|| finished_copy(binding, cluster)).flatten() {
+            status.aggregated_status.push(finished.clone());
+            continue;
+        }
+        let outcome = held_back.get(cluster).map(|reason| Err(reason.clone())).or_else(|| work?.outcome.clone());
         awaits_answers |= outcome.is_none() && !work.is_some_and(|work| work.is_suspended);
-        status.aggregated_status.push(CopyStatus {
-            cluster_name: target.name.clone(),
+        let mut copy = CopyStatus {
+            cluster_name: cluster.into(),
             status: work.and_then(|work| work.status.clone()),
             applied: (outcome == Some(Ok(()))).then_some(true),
             applied_message: outcome.and_then(Result::err),
             health: Some(work.map_or(Health::Unknown, |work| work.health)),
-        });
+        };
+        if !is_in_touch(cluster) {
+            copy.health = Some(Health::Unknown);
+            copy.status.iter_mut().for_each(|status| interpret::out_of_touch(&mut status.0));
+        }
+        status.aggregated_status.push(copy);
     }
-    status.aggregated_status.sort_by(|a, b| a.cluster_name.cmp(&b.cluster_name));
 
     let total = status.aggregated_status.len();
     let applied = status.aggregated_status.iter().filter(|copy| copy.applied.is_some()).count();
@@ -167,13 +195,13 @@ mod tests {
             (work("elsewhere", true, 2), false, true, None),
         ] {
             let works = [work("a", true, 2), second];
-            let result = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), "then");
+            let result = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), |_| true, "then");
             assert_eq!(Condition::find(&result.status.conditions, FULLY_APPLIED).unwrap().holds(), fully_applied);
             assert_eq!(result.awaits_answers, awaits_answers);
             assert_eq!(result.status.aggregated_status[1].applied_message.as_deref(), message);
 
             binding.status = result.status;
-            let again = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), "later");
+            let again = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), |_| true, "later");
             assert_eq!(again.status, binding.status, "a second pass changes nothing");
         }
     }

@@ -3,56 +3,68 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{claim, interpret};
+use super::interpret;
 use crate::api::{
-    binding::{Binding, BindingSuspension, TemplateReference},
+    binding::{Binding, BindingSpec, BindingSuspension, Component, ReplicaRequirements, TemplateReference},
     json,
     marks::{BINDING_FINALIZER, BINDING_ID},
     object::{Meta, OwnerReference, type_of},
     policy::{Policy, Suspension},
 };
 
-/// Starts from `current`, so that whatever others wrote on the binding is kept.
-pub fn bind(current: &Binding, template: &Value, policy: &Policy) -> Result<Binding, String> {
-    let (name, template_meta) = (current.metadata.key(), Meta::of(template));
-    let (api_version, kind) = type_of(template);
+/// What a template runs. One that has neither replicas nor components is not a workload.
+#[derive(Default)]
+pub struct Workload {
+    pub replicas: Option<i32>,
+    pub requirements: Option<ReplicaRequirements>,
+    pub components: Vec<Component>,
+}
 
-    let mut metadata =
-        claim::marked(&current.metadata, Some(&policy.metadata)).with_finalizer(BINDING_FINALIZER.of(&name));
-    metadata.labels.entry((*BINDING_ID.of(&name)).into()).or_insert_with(|| derived_id(&template_meta.uid));
+impl Workload {
+    pub fn built_in(template: &Value) -> Result<Self, String> {
+        let (replicas, requirements) = interpret::replicas(template)?.unzip();
+        Ok(Self { replicas, requirements: requirements.flatten(), components: Vec::new() })
+    }
+}
+
+/// The binding, tied to this template. It starts from `current`, so that whatever others wrote is kept.
+pub fn tie(current: &Binding, template: &Value) -> Binding {
+    let (name, template_meta, mut binding) = (current.metadata.key(), Meta::of(template), current.clone());
+    let (api_version, kind) = type_of(template);
+    binding.metadata = binding.metadata.with_finalizer(BINDING_FINALIZER.of(&name));
+    binding.metadata.labels.entry((*BINDING_ID.of(&name)).into()).or_insert_with(|| derived_id(&template_meta.uid));
     // An owner that was there and is gone was taken off by `kubectl delete --cascade=orphan`.
     if current.template_uid() != template_meta.uid {
-        metadata.owner_references.retain(|owner| !owner.controller);
-        metadata.owner_references.push(OwnerReference::controller(api_version, kind, &template_meta));
+        binding.metadata.owner_references.retain(|owner| !owner.controller);
+        binding.metadata.owner_references.push(OwnerReference::controller(api_version, kind, &template_meta));
     }
-
-    let mut spec = current.spec.clone();
-    spec.resource = TemplateReference {
+    binding.spec.resource = TemplateReference {
         api_version: api_version.into(),
         kind: kind.into(),
         namespace: name.is_namespaced().then_some(name.namespace),
         name: template_meta.name,
         uid: Some(template_meta.uid),
-        resource_version: spec.resource.resource_version,
+        resource_version: binding.spec.resource.resource_version,
     };
-    (spec.replicas, spec.replica_requirements) = match interpret::replicas(template)? {
-        Some((count, requirements)) => (Some(count).filter(|count| *count > 0), requirements),
-        None => (None, None),
-    };
+    binding
+}
+
+pub fn describe_workload(spec: &mut BindingSpec, workload: Workload) {
+    spec.replicas = workload.replicas.filter(|count| *count > 0);
+    (spec.replica_requirements, spec.components) = (workload.requirements, workload.components);
+}
+
+/// Puts what the policy says into effect.
+pub fn follow(Binding { spec, .. }: &mut Binding, policy: &Policy) {
     spec.placement = Some(policy.spec.placement.clone().unwrap_or_default().defaulted());
     spec.propagate_deps = policy.spec.propagate_deps.filter(|follows| *follows);
     spec.scheduler_name = Some(policy.spec.scheduler_name.clone());
     spec.failover = policy.spec.failover.clone();
     spec.conflict_resolution = policy.spec.conflict_resolution;
     spec.preserve_resources_on_deletion = policy.spec.preserve_resources_on_deletion;
-    let scheduling = spec.suspension.and_then(|suspension| suspension.scheduling);
+    let scheduling = spec.suspension.as_ref().and_then(|suspension| suspension.scheduling);
     let dispatch: Suspension = policy.spec.suspension.clone().unwrap_or_default();
     spec.suspension = Some(BindingSuspension { dispatch, scheduling }).filter(|s| *s != BindingSuspension::default());
-    // Following every version of the template would cost a write for each of its status updates.
-    if spec != current.spec {
-        spec.resource.resource_version = Some(template_meta.resource_version);
-    }
-    Ok(Binding { metadata, spec, status: current.status.clone() })
 }
 
 /// A permanent id that every replica, and every retry, arrives at alike.
@@ -61,7 +73,11 @@ pub fn derived_id(seed: &str) -> String {
 }
 
 /// The merge patch from one binding to the other, apart from status.
-pub fn changes(current: &Binding, wanted: &Binding) -> Option<Value> {
+pub fn changes(current: &Binding, wanted: &mut Binding, template: &Meta) -> Option<Value> {
+    // Following every version of the template would cost a write for each of its status updates.
+    if current.spec != wanted.spec {
+        wanted.spec.resource.resource_version = Some(template.resource_version.clone());
+    }
     let mut patch = current.metadata.patch_to(&wanted.metadata);
     if current.spec != wanted.spec
         && let Some(spec) = json::merge_diff(&json!(current.spec), &json!(wanted.spec))
@@ -84,23 +100,30 @@ mod tests {
         typed(json!({"metadata": {"namespace": "shop", "name": "p"}, "spec": spec}))
     }
 
+    fn bind(current: &Binding, template: &Value) -> Binding {
+        let mut binding = tie(current, template);
+        describe_workload(&mut binding.spec, Workload::built_in(template).unwrap());
+        follow(&mut binding, &policy());
+        binding
+    }
+
     #[test]
     fn a_new_binding_carries_the_placement_and_binding_again_changes_nothing() {
         let empty = Binding { metadata: Meta::named(Name::new("shop", "web-deployment")), ..Binding::default() };
-        let first = bind(&empty, &deployment(json!({})), &policy()).unwrap();
+        let first = bind(&empty, &deployment(json!({})));
         let divided = json!({"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"});
         assert_eq!(json!(first.spec.placement), json!({"replicaScheduling": divided}));
         assert_eq!(first.spec.replicas, Some(6));
         assert!(first.metadata.is_owned_by("u1"));
         let touched = deployment(json!({"metadata": {"resourceVersion": "8"}}));
-        assert_eq!(changes(&first, &bind(&first, &touched, &policy()).unwrap()), None);
+        assert_eq!(changes(&first, &mut bind(&first, &touched), &Meta::of(&touched)), None);
     }
 
     #[test]
     fn what_others_wrote_is_kept() {
         let spec = json!({"suspension": {"scheduling": true, "dispatching": true}, "requiredBy": [{"name": "x"}]});
         let current = binding(json!({"metadata": {"labels": {"queue": "q"}}, "spec": spec}));
-        let bound = bind(&current, &deployment(json!({})), &policy()).unwrap();
+        let bound = bind(&current, &deployment(json!({})));
         assert_eq!(bound.metadata.label("queue"), Some("q"));
         assert_eq!(json!(bound.spec.suspension), json!({"scheduling": true}));
         assert_eq!(bound.spec.required_by, current.spec.required_by);

@@ -3,14 +3,41 @@
 use serde_json::Value;
 
 use crate::api::{
+    binding::{BindingSpec, TargetCluster},
     json::items,
-    quantity::{Amounts, amounts},
+    quantity::{Amounts, amounts, amounts_of},
 };
 
 pub fn add(total: &mut Amounts, more: &Amounts, times: i128) {
     for (resource, amount) in more {
-        *total.entry(resource.clone()).or_default() += amount * times;
+        let sum = total.entry(resource.clone()).or_default();
+        *sum = sum.saturating_add(amount.saturating_mul(times));
     }
+}
+
+/// What one replica requests, or the whole of a workload that is made of components.
+pub fn unit_requests(spec: &BindingSpec) -> Amounts {
+    let mut unit =
+        spec.replica_requirements.as_ref().map(|needs| amounts_of(&needs.pod.resource_request)).unwrap_or_default();
+    for part in spec.components.iter().filter(|_| spec.replicas.is_none()) {
+        part.replica_requirements
+            .iter()
+            .for_each(|needs| add(&mut unit, &amounts_of(&needs.resource_request), part.replicas.into()));
+    }
+    unit
+}
+
+/// How many of those a cluster was given.
+pub fn units(spec: &BindingSpec, target: &TargetCluster) -> i32 {
+    target.replicas.unwrap_or((!spec.components.is_empty()).into()).max(0)
+}
+
+/// What a workload requests across the fleet.
+pub fn usage(spec: &BindingSpec) -> Amounts {
+    let mut total = Amounts::new();
+    add(&mut total, &unit_requests(spec), spec.clusters.iter().map(|target| i128::from(units(spec, target))).sum());
+    total.retain(|_, amount| *amount > 0);
+    total
 }
 
 fn raise(floor: &mut Amounts, other: Amounts) {

@@ -7,9 +7,9 @@ use super::{
     validate::Checked,
 };
 use crate::api::{
-    marks::{POLICY_FINALIZER, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE},
+    marks::{ACTIVATED, POLICY_FINALIZER, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE},
     object::{Labels, Meta, Name, ObjectKey},
-    policy::Policy,
+    policy::{Policy, Preemption},
 };
 
 #[derive(Debug, PartialEq)]
@@ -23,6 +23,8 @@ pub enum Claim<'a> {
         policy: &'a Policy,
         /// The version in which the policy selects the template, and so in which it is copied.
         api_version: &'a str,
+        /// It takes the template from a holder that still wants it.
+        preempts: bool,
     },
 }
 
@@ -39,19 +41,32 @@ pub fn choose<'a>(
     if living.clone().any(|policy| policy.fault.is_some() && holds(&policy.object)) {
         return Claim::Frozen;
     }
-    let bids = living.filter(|policy| policy.fault.is_none()).filter_map(|checked| {
-        let (policy, name) = (&checked.object, checked.object.metadata.key());
-        let selectors = policy.spec.resource_selectors.iter();
-        let matches = selectors.filter_map(|s| Some((closeness(s, &name, template, labels)?, s.api_version.as_str())));
-        let best: (Closeness, _) = matches.filter(|(_, version)| is_served(version)).min_by_key(|m| Reverse(m.0))?;
-        let rank = (holds(policy), name.is_namespaced(), policy.spec.priority, best.0, Reverse(name));
-        Some((rank, policy, best.1))
-    });
-    match bids.max_by(|a, b| a.0.cmp(&b.0)) {
+    let bids: Vec<_> = living
+        .filter(|policy| policy.fault.is_none())
+        .filter_map(|checked| {
+            let (policy, name) = (&checked.object, checked.object.metadata.key());
+            let selectors = policy.spec.resource_selectors.iter();
+            let matches =
+                selectors.filter_map(|s| Some((closeness(s, &name, template, labels)?, s.api_version.as_str())));
+            let best: (Closeness, _) =
+                matches.filter(|(_, version)| is_served(version)).min_by_key(|m| Reverse(m.0))?;
+            Some(((name.is_namespaced(), policy.spec.priority, best.0, Reverse(name)), policy, best.1))
+        })
+        .collect();
+    let held = bids.iter().find(|(_, policy, _)| holds(policy));
+    let contenders = bids.iter().filter(|(_, policy, _)| held.is_none_or(|(_, holder, _)| preempts(policy, holder)));
+    match contenders.max_by(|a, b| a.0.cmp(&b.0)).or(held) {
         None => Claim::Nobody,
         Some((_, policy, _)) if stamped(&policy.metadata) != policy.metadata => Claim::Pending,
-        Some((_, policy, api_version)) => Claim::Owner { policy, api_version },
+        Some((_, policy, api_version)) => {
+            Claim::Owner { policy, api_version, preempts: held.is_some() && !holds(policy) }
+        }
     }
+}
+
+fn preempts(challenger: &Policy, holder: &Policy) -> bool {
+    let standing = |policy: &Policy| (policy.metadata.key().is_namespaced(), policy.spec.priority);
+    challenger.spec.preemption == Preemption::Always && standing(challenger) > standing(holder)
 }
 
 /// A policy's metadata with its id and finalizer. The id is the uid, so it survives `kubectl replace`.
@@ -83,7 +98,7 @@ pub fn is_claim_annotation(key: &str) -> bool {
 pub fn marked(object: &Meta, owner: Option<&Meta>) -> Meta {
     let mut meta = object.clone();
     meta.labels.retain(|key, _| !POLICY_ID.both().contains(&&key.as_str()));
-    meta.annotations.retain(|key, _| !is_claim_annotation(key));
+    meta.annotations.retain(|key, _| !is_claim_annotation(key) && key != ACTIVATED);
     if let Some(owner) = owner {
         let name = owner.key();
         meta.labels.insert((*POLICY_ID.of(&name)).into(), id_of(owner).unwrap_or_default().into());
@@ -154,6 +169,27 @@ mod tests {
             (deleted, "rival"),
         ] {
             assert_eq!(outcome(Some("held"), &[held.clone(), rival.clone()]), expected, "{held:?}");
+        }
+    }
+
+    #[test]
+    fn preemption_needs_a_narrower_scope_or_a_higher_priority() {
+        let eager = |namespace, name, priority| {
+            let mut policy = policy(namespace, name, priority, json!({"name": "web"}));
+            policy.spec.preemption = Preemption::Always;
+            policy
+        };
+        for (held_in, rivals, expected) in [
+            ("shop", vec![eager("shop", "a", 6)], "a"),
+            ("shop", vec![eager("shop", "a", 5)], "held"),
+            ("shop", vec![eager("", "a", 9)], "held"),
+            ("", vec![eager("", "a", 6)], "a"),
+            ("", vec![eager("shop", "a", 0), eager("", "b", 9)], "a"),
+            ("shop", vec![eager("shop", "a", 6), eager("shop", "b", 7), policy("shop", "c", 8, json!({}))], "b"),
+        ] {
+            let policies = [vec![policy(held_in, "held", 5, json!({}))], rivals].concat();
+            assert_eq!(outcome(Some("held"), &policies), expected);
+            assert_eq!(outcome(Some(expected), &policies), expected, "and then it stays");
         }
     }
 

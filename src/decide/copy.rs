@@ -71,6 +71,20 @@ pub fn desired(manifest: &Value, Work { metadata: work, spec, .. }: &Work, origi
     object
 }
 
+const OUR_LABELS: [&str; 4] = [marks::MANAGED, marks::WORK_ID, marks::BINDING_ID.namespaced, marks::BINDING_ID.cluster];
+const OUR_ANNOTATIONS: [&str; 11] = [
+    marks::STAMP,
+    marks::WORK_NAME,
+    marks::WORK_NAMESPACE,
+    marks::BINDING_NAME.namespaced,
+    marks::BINDING_NAME.cluster,
+    marks::BINDING_NAMESPACE,
+    marks::CONFLICT_RESOLUTION,
+    marks::MANAGED_LABELS,
+    marks::MANAGED_ANNOTATIONS,
+    marks::TEMPLATE_UID,
+    marks::TEMPLATE_GENERATION,
+];
 const RECORDS: [(&str, &str); 2] = [("labels", marks::MANAGED_LABELS), ("annotations", marks::MANAGED_ANNOTATIONS)];
 
 #[derive(Debug, PartialEq)]
@@ -114,8 +128,8 @@ pub fn may_overwrite(manifest: &Value, work: &Meta) -> bool {
     resolution == Some("overwrite")
 }
 
-/// The desired object, with all that the member owns of its copy.
-pub fn update(desired: &Value, copy: &Value) -> Value {
+/// The desired object, with the finalizers, owners, labels and annotations that the member gave its copy.
+pub fn with_members_metadata(desired: &Value, copy: &Value) -> Value {
     let mut update = desired.clone();
     for field in ["finalizers", "ownerReferences"] {
         json::copy(copy, &mut update, &["metadata", field]);
@@ -128,7 +142,13 @@ pub fn update(desired: &Value, copy: &Value) -> Value {
             }
         }
     }
-    interpret::retain(&mut update, copy);
+    update
+}
+
+/// Puts back the marks that say whose the copy is, which a script may have dropped or taken from an older one.
+pub fn with_marks_of(desired: &Value, mut update: Value) -> Value {
+    OUR_LABELS.iter().for_each(|key| json::copy(desired, &mut update, &["metadata", "labels", key]));
+    OUR_ANNOTATIONS.iter().for_each(|key| json::copy(desired, &mut update, &["metadata", "annotations", key]));
     update
 }
 
@@ -146,24 +166,8 @@ pub fn our_part(object: &Value, desired: &Value) -> u64 {
 /// A copy's metadata without the marks that make it ours.
 pub fn released(copy: &Meta) -> Meta {
     let mut meta = super::claim::marked(copy, None);
-    for label in [marks::MANAGED, marks::WORK_ID, marks::BINDING_ID.namespaced, marks::BINDING_ID.cluster] {
-        meta.labels.remove(label);
-    }
-    for annotation in [
-        marks::STAMP,
-        marks::WORK_NAME,
-        marks::WORK_NAMESPACE,
-        marks::BINDING_NAME.namespaced,
-        marks::BINDING_NAME.cluster,
-        marks::BINDING_NAMESPACE,
-        marks::CONFLICT_RESOLUTION,
-        marks::MANAGED_LABELS,
-        marks::MANAGED_ANNOTATIONS,
-        marks::TEMPLATE_UID,
-        marks::TEMPLATE_GENERATION,
-    ] {
-        meta.annotations.remove(annotation);
-    }
+    meta.labels.retain(|key, _| !OUR_LABELS.contains(&key.as_str()));
+    meta.annotations.retain(|key, _| !OUR_ANNOTATIONS.contains(&key.as_str()));
     meta
 }
 
@@ -228,7 +232,7 @@ mod tests {
 
         let wanted = labelled(json!({"stays": "2"}));
         assert_ne!(our_part(&copy, &wanted), our_part(&wanted, &wanted));
-        let updated = update(&wanted, &copy);
+        let updated = with_members_metadata(&wanted, &copy);
         assert_eq!(updated["metadata"]["labels"], json!({"stays": "2", "local": "1", "karmada.io/managed": "true"}));
         assert_eq!(updated["metadata"]["finalizers"], json!(["f"]));
     }

@@ -1,14 +1,19 @@
 //! Every decision, as a pure function. Nothing here has a client, a clock or a source of chance.
 
+pub mod activation;
 pub mod aggregate;
 pub mod bind;
 pub mod capacity;
 pub mod claim;
 pub mod copy;
+pub mod dependency;
+pub mod edges;
 #[cfg(test)]
-mod fixtures;
+pub mod fixtures;
 pub mod interpret;
+pub mod quota;
 pub mod render;
+pub mod reservation;
 pub mod schedule;
 pub mod selector;
 pub mod skip;

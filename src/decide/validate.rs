@@ -130,11 +130,7 @@ pub fn unsupported_in_placement(placement: &Placement) -> Vec<&'static str> {
 pub fn unsupported_in_policy(Policy { spec, .. }: &Policy) -> Vec<&'static str> {
     let mut fields = spec.placement.as_ref().map(unsupported_in_placement).unwrap_or_default();
     fields.extend(used([
-        ("spec.activationPreference", spec.activation_preference.is_some()),
-        ("spec.dependentOverrides", !spec.dependent_overrides.is_empty()),
         ("spec.failover", spec.failover.is_some()),
-        ("spec.preemption", spec.preemption == Preemption::Always),
-        ("spec.propagateDeps", spec.propagate_deps == Some(true)),
         ("spec.schedulePriority", spec.schedule_priority.is_some()),
     ]));
     fields

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Engine, held::shard_of_name};
+use super::{Engine, held::shard_of_name, ripple::Ripple};
 use crate::{
     api::{
         cluster::Cluster,
@@ -50,7 +50,13 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) ->
             engine.admit(&hub, &cluster).await.map(|()| None)
         }
         (Some(hub), Some(cluster)) if cluster.metadata.has_finalizer(CLUSTER_FINALIZER) => {
-            engine.dismiss(&hub, &cluster).await
+            let outcome = engine.dismiss(&hub, &cluster).await;
+            if let Some(error) = outcome.as_ref().err().filter(|error| error.is_lasting()) {
+                let event =
+                    Event::warning(&CLUSTERS, &cluster.metadata, "RemoveExecutionSpaceFailed", &error.to_string());
+                engine.events.persists(&hub, event).await;
+            }
+            outcome
         }
         _ => {
             engine.departures.remove(&name.name);
@@ -73,7 +79,10 @@ impl Engine {
                 }
                 return Err(error);
             }
-            self.wakers.scopes.add(Name::default(), Lane::Replay);
+            self.events
+                .routine(hub, &[(&CLUSTERS, meta)], "CreateExecutionSpaceSucceed", &format!("{space} holds its Works"))
+                .await;
+            self.wakers.ripples.add(Ripple::Scope(String::new()), Lane::Replay);
         }
         self.warn_unsupported(hub, &CLUSTERS, meta, &validate::unsupported_in_cluster(cluster)).await;
         Ok(())
@@ -109,6 +118,9 @@ impl Engine {
             return Ok(Some(RECHECK_DEPARTURE));
         }
         self.stores.clusters.set_metadata(hub, meta, &meta.clone().without_finalizer(CLUSTER_FINALIZER)).await?;
+        self.events
+            .routine(hub, &[(&CLUSTERS, meta)], "RemoveExecutionSpaceSucceed", &format!("{space} is gone"))
+            .await;
         self.departures.remove(&meta.name);
         Ok(None)
     }

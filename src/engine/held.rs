@@ -1,14 +1,16 @@
 //! How templates and bindings are held: whole for this replica's shards, and in outline for the others.
 
+use std::sync::{Arc, LazyLock};
+
 use serde_json::Value;
 
 use crate::{
     api::{
         binding::Binding,
         names::{binding_names, plain_binding_name},
-        object::{Meta, Name, ObjectKey, decode, type_of},
+        object::{Meta, Name, ObjectKey, decode, split_api_version, type_of},
     },
-    decide::{claim, selector::terms},
+    decide::{claim, dependency, edges::Edges, selector::terms},
     runtime::{
         client::Client,
         error::{Error, Result},
@@ -42,12 +44,37 @@ pub fn template_term(template: &ObjectKey) -> String {
     format!("template {template}")
 }
 
+pub fn needs_term(group: &str, kind: &str, term: &str) -> String {
+    format!("needs {kind}.{group} {term}")
+}
+
+pub fn parent_term(binding: &str) -> String {
+    format!("follows {binding}")
+}
+
+pub fn waiting_term(reason: &str) -> String {
+    format!("waiting {reason}")
+}
+
+pub fn awaits_term(kind: &str, name: &str) -> String {
+    format!("awaits {kind} {name}")
+}
+
+pub fn works_term(binding: &Name) -> String {
+    format!("binding {binding}")
+}
+
+pub fn quota_term(quota: &Name) -> String {
+    format!("quota {quota}")
+}
+
 pub struct Held {
     /// Without annotations other than the claim's, since they can be large.
     pub meta: Meta,
     /// The template that this is, or that this binds.
     pub template: ObjectKey,
     pub api_version: String,
+    edges: Option<Arc<Edges>>,
     body: Option<Packed>,
 }
 
@@ -56,7 +83,7 @@ impl Held {
         let mut meta = Meta::of(object);
         meta.annotations.retain(|key, _| claim::is_claim_annotation(key));
         let body = whole.contains(shard_of_template(&template)).then(|| Packed::new(object));
-        Self { meta, template, api_version: api_version.into(), body }
+        Self { meta, template, api_version: api_version.into(), edges: None, body }
     }
 
     pub fn template(object: &Value, whole: Shards) -> Self {
@@ -65,7 +92,14 @@ impl Held {
 
     pub fn binding(object: &Value, whole: Shards) -> Result<Self, String> {
         let binding: Binding = decode(object)?;
-        Ok(Self::new(object, binding.template(), &binding.spec.resource.api_version, whole))
+        let edges = Some(Arc::new(Edges::of(&binding)));
+        Ok(Self { edges, ..Self::new(object, binding.template(), &binding.spec.resource.api_version, whole) })
+    }
+
+    /// A template has none.
+    pub fn edges(&self) -> &Edges {
+        static NONE: LazyLock<Edges> = LazyLock::new(Edges::default);
+        self.edges.as_deref().unwrap_or(&NONE)
     }
 
     pub fn template_terms(&self) -> Vec<String> {
@@ -81,15 +115,24 @@ impl Held {
         }
         let mut terms = vec![template_term(&self.template), kind_term(&self.api_version, &self.template.kind)];
         terms.extend(claim::holder_of(&self.meta).as_ref().map(claim_term));
+        let edges = self.edges();
+        for needed in edges.dependencies.iter().map(dependency::selector) {
+            let group = split_api_version(&needed.api_version).0;
+            terms.extend(terms::of_selector(&needed).iter().map(|term| needs_term(group, &needed.kind, term)));
+            terms.push(kind_term(&needed.api_version, &needed.kind));
+        }
+        terms.extend(edges.parents.iter().map(|parent| parent_term(parent)));
+        terms.extend(edges.waiting.as_deref().map(waiting_term));
         terms
     }
 
     pub fn outline_unless_in(&self, shards: Shards) -> Option<Self> {
-        let Self { meta, template, api_version, body } = self;
+        let Self { meta, template, api_version, edges, body } = self;
         (body.is_some() && !shards.contains(shard_of_template(template))).then(|| Self {
             meta: meta.clone(),
             template: template.clone(),
             api_version: api_version.clone(),
+            edges: edges.clone(),
             body: None,
         })
     }

@@ -6,12 +6,12 @@ use super::{Engine, held::shard_of_template};
 use crate::{
     api::{
         object::{Meta, ObjectKey},
-        resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, QUOTAS, REBALANCERS, Resource, TAINT_POLICIES},
+        resource::{REBALANCERS, Resource, TAINT_POLICIES},
     },
     runtime::{client::Client, error::Result, events::Event, queue::Job, workers::Revisit},
 };
 
-pub static KINDS: [&Resource; 5] = [&CUSTOMIZATIONS, &INTERPRETER_WEBHOOKS, &QUOTAS, &REBALANCERS, &TAINT_POLICIES];
+pub static KINDS: [&Resource; 2] = [&REBALANCERS, &TAINT_POLICIES];
 
 pub async fn warn(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> Result<Revisit> {
     if let Some(hub) = engine.writer(shard_of_template(&key))

@@ -1,13 +1,20 @@
 //! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
 
+mod binding;
 mod cluster;
+mod customization;
+mod dependency;
 mod held;
 mod inert;
 mod kinds;
 mod namespace;
+mod notices;
 mod pass;
 mod policy;
+mod quota;
 mod removal;
+mod reserve;
+mod ripple;
 mod status;
 mod stores;
 mod template;
@@ -28,7 +35,8 @@ use crate::{
         object::{Name, ObjectKey},
         resource::Scoped,
     },
-    decide::skip::Skips,
+    decide::{quota::owner_of, skip::Skips},
+    interpreter::Interpreter,
     runtime::{
         actors::Actors,
         client::Client,
@@ -55,6 +63,7 @@ pub struct Settings {
     pub retries: RetryLimits,
     pub skips: Skips,
     pub unjoin_grace: Duration,
+    pub tells_all: bool,
 }
 
 struct Engine {
@@ -64,7 +73,10 @@ struct Engine {
     wakers: Wakers,
     stores: Stores,
     kinds: Kinds,
+    interpreter: Arc<Interpreter>,
     events: Recorder,
+    metrics: Arc<Metrics>,
+    turns: reserve::Turns,
     /// Since when each binding's status has been waiting to be written.
     unreported: DashMap<ObjectKey, Instant>,
     departures: DashMap<String, cluster::Departure>,
@@ -72,7 +84,13 @@ struct Engine {
     releases: DashMap<Name, (String, u32)>,
 }
 
-pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings: Settings) {
+pub fn start(
+    actors: &Actors,
+    hub: &Client,
+    interpreter: Arc<Interpreter>,
+    ownership: Arc<Ownership>,
+    settings: Settings,
+) {
     let syncs = settings.policy_syncs;
     let wakers = Wakers {
         templates: Workers::new("template", settings.template_syncs, shard_of_template),
@@ -81,7 +99,9 @@ pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings:
             cluster: Workers::new("cluster-propagation-policy", syncs.cluster, shard_of_name),
         },
         clusters: Workers::new("cluster", CHORE_SYNCS, shard_of_name),
-        scopes: Workers::new("scope", 1, shard_of_name),
+        quotas: Workers::new("quota", CHORE_SYNCS, shard_of_name),
+        customizations: Workers::new("customization", 1, shard_of_name),
+        ripples: Workers::new("ripple", CHORE_SYNCS, ripple::any_shard),
         inert: Workers::new("unsupported", 1, shard_of_template),
         kinds: Arc::default(),
         kept_whole: Arc::new(Shards::ALL.into()),
@@ -90,7 +110,10 @@ pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings:
         stores: Stores::watching(actors, hub, &wakers),
         kinds: Kinds::default(),
         hub: hub.clone(),
-        events: Recorder::default(),
+        interpreter,
+        events: Recorder::new(settings.tells_all),
+        metrics: actors.metrics.clone(),
+        turns: Default::default(),
         unreported: DashMap::new(),
         departures: DashMap::new(),
         releases: DashMap::new(),
@@ -103,12 +126,12 @@ pub fn start(actors: &Actors, hub: &Client, ownership: Arc<Ownership>, settings:
     engine.serve(actors, &engine.wakers.policies.cluster, policy::reconcile);
     engine.serve(actors, &engine.wakers.clusters, cluster::reconcile);
     engine.serve(actors, &engine.wakers.inert, inert::warn);
-    engine.serve(actors, &engine.wakers.scopes, |engine, job| async move {
-        engine.wake_placed(&job.key.namespace, job.lane);
-        Ok(None)
-    });
+    engine.serve(actors, &engine.wakers.quotas, quota::reconcile);
+    engine.serve(actors, &engine.wakers.customizations, customization::check);
+    engine.serve(actors, &engine.wakers.ripples, ripple::spread);
+    actors.run("interpreters", ripple::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
-    actors.run("decision engine", engine.follow_shards(actors.metrics.clone()));
+    actors.run("decision engine", engine.follow_shards());
 }
 
 impl Engine {
@@ -123,6 +146,7 @@ impl Engine {
             let engine = engine.clone();
             async move {
                 engine.stores.synced().await;
+                engine.interpreter.synced().await;
                 pass(engine, job).await
             }
         });
@@ -133,9 +157,10 @@ impl Engine {
         self.ownership.fence(shard).map(|fence| self.hub.fenced(fence))
     }
 
-    async fn follow_shards(self: Arc<Self>, metrics: Arc<Metrics>) {
+    async fn follow_shards(self: Arc<Self>) {
         let (mut changes, mut resyncs) = (self.ownership.changes(), self.hub.resyncs());
         self.stores.synced().await;
+        self.interpreter.synced().await;
         let _ = tokio::time::timeout(WAIT_FOR_KINDS, self.kinds.synced()).await;
         self.ownership.prepare(Shards::ALL);
         self.ownership.offer();
@@ -149,7 +174,7 @@ impl Engine {
             if !shards.is_empty() {
                 self.replay(shards);
             }
-            metrics.set_shards_held(ROLE, self.ownership.held().len());
+            self.metrics.set_shards_held(ROLE, self.ownership.held().len());
         }
     }
 
@@ -183,14 +208,13 @@ impl Engine {
         }
         self.stores.clusters.names().into_iter().for_each(|name| clusters.add(name, Lane::Replay));
         self.stores.inert_keys().into_iter().for_each(|key| inert.add(key, Lane::Replay));
-    }
-
-    /// Wakes what is placed from a namespace, or from anywhere if it is empty.
-    fn wake_placed(&self, namespace: &str, lane: Lane) {
-        let mut placed = self.stores.bindings.namespaced.within(namespace);
-        if namespace.is_empty() {
-            placed.extend(self.stores.namespaces.all().into_iter().chain(self.stores.bindings.cluster.all()));
-        }
-        placed.iter().for_each(|item| self.wakers.templates.add(item.template.clone(), lane));
+        let assigned = works.iter().filter_map(|work| owner_of(&work.meta));
+        self.stores
+            .quotas
+            .names()
+            .into_iter()
+            .chain(assigned)
+            .for_each(|name| self.wakers.quotas.add(name, Lane::Replay));
+        self.wake_customizations();
     }
 }

@@ -1,8 +1,9 @@
 //! Namespaces go to every member without a policy, so that what is in them has somewhere to land.
 
-use super::pass::{AT_ONCE, Pass, Template};
+use super::pass::{Pass, Template};
 use crate::{
     api::binding::Binding,
+    decide::claim,
     runtime::{error::Result, workers::Revisit},
 };
 
@@ -25,16 +26,17 @@ impl Pass<'_> {
         };
         // It was a policy's until its opt-out was lifted. The binding goes, and its Works are adopted below.
         if let Some(binding) = binding {
-            if binding.metadata.is_deleting() {
-                return self.let_go(binding).await.map(Some);
-            }
-            self.confirm().await?;
-            return self.bindings().delete(&self.hub, &binding.metadata).await.map(|()| Some(AT_ONCE));
+            let next =
+                if binding.metadata.is_deleting() { self.let_go(binding).await } else { self.tear_down(binding).await };
+            return next.map(Some);
         }
         if !held.meta.is_deleting() {
             let mut namespace = Template::new(store.clone(), held.whole(store, &self.hub).await?);
-            self.mark(&mut namespace, None).await?;
-            if let Some(error) = self.sync_works(&namespace, None).await?.error {
+            let unclaimed = claim::marked(&namespace.meta, None);
+            self.mark(&mut namespace, unclaimed).await?;
+            let clusters = self.engine.stores.clusters.names();
+            let everywhere = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
+            if let Some(error) = self.sync_works(&namespace, None, everywhere).await?.error {
                 return Err(error);
             }
         }

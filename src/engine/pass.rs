@@ -15,7 +15,7 @@ use crate::{
         object::{Meta, Name, ObjectKey, decode},
     },
     decide::aggregate::WorkSummary,
-    runtime::{client::Client, error::Result, events::Event, store::Store, workers::Revisit},
+    runtime::{client::Client, error::Result, store::Store, workers::Revisit},
 };
 
 /// Our own writes wake nothing, so a pass that has only cleared the way asks for the next one.
@@ -32,10 +32,6 @@ pub struct Template {
 impl Template {
     pub fn new(store: Arc<Store<Held>>, body: Value) -> Self {
         Self { store, meta: Meta::of(&body), body }
-    }
-
-    pub fn warning(&self, reason: &str, message: &str) -> Event {
-        Event::warning(&self.store.resource, &self.meta, reason, message)
     }
 }
 

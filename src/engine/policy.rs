@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Engine,
-    held::{claim_term, shard_of_name},
+    held::{Held, claim_term, shard_of_name},
 };
 use crate::{
     api::{
         marks::{POLICY_FINALIZER, POLICY_ID},
         names::is_label_value,
         object::{Meta, Name, ObjectKey, split_api_version},
-        policy::Policy,
+        policy::{Policy, ResourceSelector},
         resource::{BINDINGS, POLICIES},
     },
     decide::{
@@ -45,7 +45,8 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
     // Waking them at every look would cut short the backoff of a template that cannot be released.
     let looks = engine.count_look(&name, policy.as_ref().map(|policy| &policy.object.metadata));
     if looks <= 1 {
-        let selected = policy.iter().flat_map(|policy| engine.selected_by(&policy.object));
+        let selected = policy.iter().flat_map(|policy| &policy.object.spec.resource_selectors);
+        let selected = selected.flat_map(|selector| engine.selected(selector, &name)).map(|held| held.template.clone());
         claimed.into_iter().chain(selected).for_each(|template| engine.wakers.templates.add(template, lane));
     }
 
@@ -80,19 +81,12 @@ impl Engine {
         stores.flat_map(|store| store.find(&term)).map(|held| held.template.clone()).collect()
     }
 
-    fn selected_by(&self, policy: &Policy) -> Vec<ObjectKey> {
-        let (name, mut found) = (policy.metadata.key(), Vec::new());
-        for selector in &policy.spec.resource_selectors {
-            let namespace = selector.namespace().unwrap_or(&name.namespace);
-            for store in self.kinds.versions_of(split_api_version(&selector.api_version).0, &selector.kind) {
-                let near =
-                    terms::of_selector(selector).into_iter().flat_map(|term| store.find_within(&term, namespace));
-                let matching =
-                    near.filter(|held| closeness(selector, &name, &held.template, &held.meta.labels).is_some());
-                found.extend(matching.map(|held| held.template.clone()));
-            }
-        }
-        found
+    /// The templates that a selector picks, in a policy or a binding called `from`.
+    pub(super) fn selected(&self, selector: &ResourceSelector, from: &Name) -> Vec<Arc<Held>> {
+        let (namespace, terms) = (selector.namespace().unwrap_or(&from.namespace), terms::of_selector(selector));
+        let stores = self.kinds.versions_of(split_api_version(&selector.api_version).0, &selector.kind);
+        let near = stores.iter().flat_map(|store| terms.iter().flat_map(|term| store.find_within(term, namespace)));
+        near.filter(|held| closeness(selector, from, &held.template, &held.meta.labels).is_some()).collect()
     }
 
     async fn has_live_claims(&self, policy: &Policy) -> Result<bool> {

@@ -15,7 +15,7 @@ use crate::{
         marks::{APPLIED_PLACEMENT, BINDING_FINALIZER},
         object::Meta,
     },
-    decide::aggregate::WorkSummary,
+    decide::aggregate::{WorkSummary, finished_copy},
     runtime::{client::Part, error::Result, workers::Revisit},
 };
 
@@ -59,13 +59,19 @@ impl Pass<'_> {
     pub(super) async fn remove_surplus(&mut self, binding: &Binding) -> Result<()> {
         let (spec, mut works) = (&binding.spec, self.works());
         let served: HashSet<_> = works.iter().filter(|work| work.delivers()).map(|work| work.cluster()).collect();
-        let was_scheduled = !spec.clusters.is_empty() || binding.metadata.annotation(APPLIED_PLACEMENT).is_some();
-        if !was_scheduled || !spec.clusters.iter().all(|target| served.contains(target.name.as_str())) {
+        let is_decided = !spec.clusters.is_empty()
+            || binding.metadata.annotation(APPLIED_PLACEMENT).is_some()
+            || (spec.placement.is_none() && !spec.required_by.is_empty());
+        let (destinations, is_served) =
+            (spec.destinations(), |name: &&str| served.contains(name) || finished_copy(binding, name).is_some());
+        if !is_decided || !destinations.iter().all(is_served) {
             return Ok(());
         }
         // A namespace's Works from when it was synced are not the binding's to remove.
         works.retain(|work| {
-            work.binding().is_some() && !spec.targets(work.cluster()) && !spec.suspends_dispatch_to(work.cluster())
+            work.binding().is_some()
+                && !destinations.contains(work.cluster())
+                && !spec.suspends_dispatch_to(work.cluster())
         });
         self.delete_works(works, Some(binding)).await
     }

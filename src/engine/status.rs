@@ -6,21 +6,25 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
+    binding::Bound,
+    notices::About,
     pass::{Pass, Template},
     works::HeldBack,
 };
 use crate::{
     api::{
-        binding::{Binding, BindingStatus, SCHEDULED},
+        binding::{BindingStatus, CopyStatus, SCHEDULED},
         common::{Condition, Health},
         json::merge_diff,
+        object::Name,
+        time,
     },
-    decide::{
-        aggregate::{Aggregate, aggregate},
-        interpret,
-        schedule::Scheduling,
+    decide::aggregate::{Aggregate, aggregate},
+    runtime::{
+        client::Part,
+        error::{Error, Result},
+        workers::Revisit,
     },
-    runtime::{client::Part, error::Result, timestamp, workers::Revisit},
 };
 
 /// How long a status is held back for clusters that have not answered yet, and for a rollout's next step.
@@ -31,11 +35,13 @@ impl Pass<'_> {
     pub(super) async fn report(
         &mut self,
         template: Option<&Template>,
-        binding: &Binding,
-        scheduling: &Scheduling,
+        bound: &Bound,
         held_back: &HeldBack,
     ) -> Result<Revisit> {
-        let summary = aggregate(binding, scheduling, &self.works(), &held_back.reasons, &timestamp());
+        let (binding, now) = (&bound.binding, time::format(self.hub.now()));
+        let is_in_touch =
+            |name: &str| self.engine.stores.clusters.get(&Name::global(name)).is_some_and(|c| !c.is_lost());
+        let summary = aggregate(binding, &bound.scheduling, &self.works(), &held_back.reasons, is_in_touch, &now);
         if let Some(patch) = merge_diff(&json!(binding.status), &json!(summary.status)) {
             let since = *self.engine.unreported.entry(self.key.clone()).or_insert_with(Instant::now);
             let wait = patience(&binding.status, &summary).saturating_sub(since.elapsed());
@@ -45,21 +51,44 @@ impl Pass<'_> {
             self.bindings().patch(&self.hub, &binding.metadata, Part::Status, json!({"status": patch})).await?;
             if let Some(template) = template {
                 for (reason, message) in new_failures(&binding.status, &summary.status) {
-                    self.engine.events.persists(&self.hub, template.warning(reason, &message)).await;
+                    self.warn(About(template, Some(binding).filter(|_| reason != "SyncFailed")), reason, &message)
+                        .await;
                 }
+                let copies = summary.status.aggregated_status.iter();
+                for applied in copies.filter(|copy| copy.applied.is_some()) {
+                    self.tell_routine(template.alone(), "SyncSucceed", &format!("{} has it", applied.cluster_name))
+                        .await;
+                }
+                self.tell_routine(About(template, Some(binding)), "AggregateStatusSucceed", "its status is up to date")
+                    .await;
             }
         }
         self.engine.unreported.remove(self.key);
-
         if let Some(template) = template
-            && let Some(status) = interpret::aggregate_status(&template.body, &summary.status.aggregated_status)
-            && let Some(patch) = merge_diff(&template.body["status"], &status)
-            && let Err(error) =
-                template.store.patch(&self.hub, &template.meta, Part::Status, json!({"status": patch})).await
+            && let Err(error) = self.sum_up(template, &summary.status.aggregated_status, &now).await
         {
-            return Err(self.explain(template, "AggregateStatusFailed", error).await);
+            return Err(self.explain(About(template, Some(binding)), "AggregateStatusFailed", error).await);
         }
         Ok(None)
+    }
+
+    async fn sum_up(&mut self, template: &Template, copies: &[CopyStatus], now: &str) -> Result<()> {
+        let status = self.engine.interpreter.aggregate_status(&template.body, copies, now).await?;
+        let Some(patch) = status.and_then(|status| merge_diff(&template.body["status"], &status)) else {
+            return Ok(());
+        };
+        match template.store.patch(&self.hub, &template.meta, Part::Status, json!({"status": patch})).await {
+            // The server said that it is not there, and then that it is, unchanged.
+            Err(Error::Stale)
+                if template
+                    .store
+                    .get(&self.key.name)
+                    .is_some_and(|held| held.meta.resource_version == template.meta.resource_version) =>
+            {
+                Err(Error::Invalid(format!("{} has no status subresource on the hub", self.key.kind)))
+            }
+            reply => reply.map(drop),
+        }
     }
 }
 

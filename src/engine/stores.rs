@@ -7,20 +7,26 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{
-    held::{Held, kind_term, template_term},
+    held::{Held, awaits_term, kind_term, quota_term, template_term, works_term},
     inert,
+    ripple::Ripple,
 };
 use crate::{
     api::{
         cluster::Cluster,
+        json::items,
         names::cluster_of,
         object::{Labels, Meta, Name, ObjectKey, decode, split_api_version},
+        operations::Quota,
         overrides::OverridePolicy,
         policy::Policy,
-        resource::{BINDINGS, CLUSTERS, NAMESPACES, OVERRIDES, POLICIES, Resource, Scoped, WORKS},
+        resource::{
+            BINDINGS, CLUSTERS, MUTATING_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, QUOTAS, Resource, Scoped, WORKS,
+        },
     },
     decide::{
         aggregate::WorkSummary,
+        quota,
         selector::terms,
         validate::{self, Checked},
     },
@@ -40,8 +46,9 @@ pub struct Wakers {
     pub templates: Workers<ObjectKey>,
     pub policies: Scoped<Workers<Name>>,
     pub clusters: Workers<Name>,
-    /// Namespaces in which everything placed needs another look. The empty one stands for all.
-    pub scopes: Workers<Name>,
+    pub quotas: Workers<Name>,
+    pub customizations: Workers<Name>,
+    pub ripples: Workers<Ripple>,
     pub inert: Workers<ObjectKey>,
     /// The set of kinds that policies and bindings name may have changed.
     pub kinds: Arc<Notify>,
@@ -55,19 +62,30 @@ pub struct Stores {
     pub works: Arc<Store<WorkSummary>>,
     pub clusters: Arc<Store<Cluster>>,
     pub namespaces: Arc<Store<Held>>,
+    pub quotas: Arc<Store<Quota>>,
+    /// For each configuration, the plurals of the bindings that its webhooks see created.
+    mutators: Arc<Store<Vec<String>>>,
     pub inert: Vec<Arc<Store<Meta>>>,
 }
 
 impl Stores {
     pub fn watching(actors: &Actors, hub: &Client, wakers: &Wakers) -> Self {
         let watcher = Starter { actors, hub };
+        let quotas = watcher.start(quotas(wakers.clone()));
         Self {
             policies: POLICIES.map(|resource| watcher.start(policies(resource, wakers.clone()))),
             overrides: OVERRIDES.map(|resource| watcher.start(overrides(resource, wakers.clone()))),
-            bindings: BINDINGS.map(|resource| watcher.start(bindings(resource, wakers.clone()))),
+            bindings: BINDINGS.map(|resource| watcher.start(bindings(resource, wakers.clone(), quotas.clone()))),
             works: watcher.start(works(wakers.clone())),
             clusters: watcher.start(clusters(wakers.clone())),
             namespaces: watcher.start(templates(&NAMESPACES, wakers.clone(), Lane::Replay)),
+            quotas,
+            mutators: watcher.start(Store::new(
+                &MUTATING_WEBHOOKS,
+                |all| Ok(bindings_mutated_by(all)),
+                Vec::clone,
+                |_| {},
+            )),
             inert: inert::KINDS.iter().map(|resource| watcher.start(inert_objects(resource, wakers.clone()))).collect(),
         }
     }
@@ -82,6 +100,20 @@ impl Stores {
         self.works.synced().await;
         self.clusters.synced().await;
         self.namespaces.synced().await;
+        self.quotas.synced().await;
+        self.mutators.synced().await;
+    }
+
+    pub fn is_mutated_on_creation(&self, bindings: &Store<Held>) -> bool {
+        !self.mutators.find(&bindings.resource.plural).is_empty()
+    }
+
+    /// An object that the policy names, and cannot take effect without.
+    pub fn awaited_by(&self, policy: &Policy) -> Option<String> {
+        let store = self.overrides.of(&policy.metadata.key());
+        let mut names = policy.spec.dependent_overrides.iter();
+        let missing = names.find(|name| store.get(&Name::new(&policy.metadata.namespace, *name)).is_none())?;
+        Some(format!("{} {missing}", store.resource.kind))
     }
 
     /// Every policy that may match, through the index, and the holder whether it does or not.
@@ -142,6 +174,8 @@ fn policies(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<Policy>>> 
             found.extend(terms::of_selector(selector).iter().map(|term| selector_term(group, &selector.kind, term)));
             found.push(kind_term(&selector.api_version, &selector.kind));
         }
+        let overrides = OVERRIDES.of(&policy.object.metadata.key());
+        found.extend(policy.object.spec.dependent_overrides.iter().map(|name| awaits_term(&overrides.kind, name)));
         found
     };
     Store::new(
@@ -156,13 +190,17 @@ fn policies(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<Policy>>> 
 }
 
 fn overrides(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<OverridePolicy>>> {
+    let kind = resource.kind.to_string();
     Store::new(
         resource,
         |object| decode(object).map(validate::override_policy),
         no_terms,
         move |change| {
             if change.alters(|policy| &policy.object.spec) {
-                wakers.scopes.add(Name::new(&change.name.namespace, ""), change.lane);
+                wakers.ripples.add(Ripple::Scope(change.name.namespace.clone()), change.lane);
+            }
+            if change.alters(|_| ()) {
+                wakers.ripples.add(Ripple::Awaited { kind: kind.clone(), name: change.name.clone() }, change.lane);
             }
         },
     )
@@ -179,43 +217,91 @@ pub fn templates(resource: &Resource, wakers: Wakers, listed: Lane) -> Arc<Store
             && let Some(cluster) = cluster_of(&change.name.name)
         {
             wakers.clusters.add(Name::global(cluster), change.lane);
-            wakers.scopes.add(Name::default(), Lane::Replay);
+            wakers.ripples.add(Ripple::Scope(String::new()), Lane::Replay);
         }
     })
 }
 
-fn bindings(resource: &Resource, wakers: Wakers) -> Arc<Store<Held>> {
+fn bindings(resource: &Resource, wakers: Wakers, quotas: Arc<Store<Quota>>) -> Arc<Store<Held>> {
     let whole = wakers.kept_whole.clone();
     let keep = move |object: &Value| Held::binding(object, *whole.lock());
-    Store::new(resource, keep, Held::binding_terms, move |change: Change<Held>| {
-        if change.alters(|binding| (&binding.api_version, &binding.template.kind)) {
+    Store::echoing(resource, keep, Held::binding_terms, move |change: Change<Held>| {
+        if change.alters(|binding| (&binding.api_version, &binding.template.kind, &binding.edges().dependencies)) {
             wakers.kinds.notify_one();
         }
-        change.both().for_each(|binding| wakers.templates.add(binding.template.clone(), change.lane));
+        // A ripple finds a binding by these, and may have passed while they were being written.
+        let is_findable_anew =
+            change.both().any(|binding| !binding.edges().parents.is_empty() || binding.edges().waiting.is_some())
+                && change.alters(|binding| (&binding.edges().parents, &binding.edges().waiting));
+        if !change.is_own_write || is_findable_anew {
+            change.both().for_each(|binding| wakers.templates.add(binding.template.clone(), change.lane));
+        }
+        let leads = change.both().any(|binding| !binding.edges().dependencies.is_empty());
+        if leads && change.alters(|binding| (binding.edges(), binding.meta.is_deleting())) {
+            wakers.ripples.add(Ripple::Dependencies(change.name.clone()), change.lane);
+        }
+        if change.name.is_namespaced() && change.alters(|binding| binding.meta.generation) {
+            quotas
+                .within(&change.name.namespace)
+                .iter()
+                .for_each(|quota| wakers.quotas.add(quota.metadata.key(), change.lane));
+        }
     })
 }
 
 fn works(wakers: Wakers) -> Arc<Store<WorkSummary>> {
-    let terms = |work: &WorkSummary| vec![template_term(&work.template)];
-    Store::new(
-        &WORKS,
-        |object| decode(object).map(WorkSummary::of),
-        terms,
-        move |change| {
-            change.both().for_each(|work| wakers.templates.add(work.template.clone(), change.lane));
-        },
-    )
+    let terms = |work: &WorkSummary| {
+        let owners = work
+            .binding()
+            .as_ref()
+            .map(works_term)
+            .into_iter()
+            .chain(quota::owner_of(&work.meta).as_ref().map(quota_term));
+        owners.chain([template_term(&work.template)]).collect()
+    };
+    let keep = |object: &Value| decode(object).map(WorkSummary::of);
+    Store::new(&WORKS, keep, terms, move |change| {
+        for work in change.both() {
+            wakers.templates.add(work.template.clone(), change.lane);
+            quota::owner_of(&work.meta).into_iter().for_each(|quota| wakers.quotas.add(quota, change.lane));
+            if let Some(parent) = work.binding().filter(|parent| change.new.is_none() && parent.is_namespaced()) {
+                wakers.ripples.add(Ripple::Dependencies(parent), change.lane);
+            }
+        }
+    })
+}
+
+fn quotas(wakers: Wakers) -> Arc<Store<Quota>> {
+    Store::echoing(&QUOTAS, decode, no_terms, move |change: Change<Quota>| {
+        wakers.quotas.add(change.name.clone(), change.lane);
+        if change.alters(|quota| (&quota.spec.overall, &quota.status.overall_used, quota.metadata.is_deleting())) {
+            wakers.ripples.add(Ripple::Quota(change.name.namespace.clone()), change.lane);
+        }
+    })
+}
+
+fn bindings_mutated_by(configuration: &Value) -> Vec<String> {
+    let covers =
+        |list: &Value, wanted: &str| items(list).iter().any(|item| item == wanted || item == "*" || item == "*/*");
+    let is_mutated = |resource: &&Resource| {
+        items(&configuration["webhooks"]).iter().flat_map(|webhook| items(&webhook["rules"])).any(|rule| {
+            covers(&rule["operations"], "CREATE")
+                && covers(&rule["apiGroups"], resource.group())
+                && covers(&rule["resources"], &resource.plural)
+        })
+    };
+    BINDINGS.both().into_iter().filter(is_mutated).map(|resource| resource.plural.to_string()).collect()
 }
 
 fn clusters(wakers: Wakers) -> Arc<Store<Cluster>> {
     Store::new(&CLUSTERS, decode, no_terms, move |change: Change<Cluster>| {
         if change.alters(|c| (&c.spec, &c.metadata.labels, &c.metadata.finalizers, c.metadata.is_deleting())) {
             wakers.clusters.add(change.name.clone(), change.lane);
-        } else if !change.alters(|cluster| &cluster.status.api_enablements) {
+        } else if !change.alters(|cluster| (&cluster.status.api_enablements, cluster.is_lost())) {
             return;
         }
         // Bulk work: a user's new object should not wait behind it.
-        wakers.scopes.add(Name::default(), Lane::Replay);
+        wakers.ripples.add(Ripple::Scope(String::new()), Lane::Replay);
     })
 }
 

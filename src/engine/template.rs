@@ -1,26 +1,26 @@
 //! A template's pass: claim it, bind and schedule it, then bring its Works and its status up to date.
 
-use std::{sync::Arc, time::Duration};
-
-use serde_json::json;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Engine,
+    binding::Bound,
     held::{Held, shard_of_template},
     kinds::Sight,
+    notices::About,
     pass::{AT_ONCE, Pass, Template},
     works::HeldBack,
 };
 use crate::{
     api::{
         binding::Binding,
-        names::binding_names,
+        marks::ACTIVATED,
         object::{Meta, Name, ObjectKey, decode},
         policy::Policy,
         resource::POLICIES,
     },
     decide::{
-        bind,
+        activation,
         claim::{self, Claim},
         schedule::{self, Scheduling},
         skip,
@@ -28,7 +28,6 @@ use crate::{
     runtime::{
         client::Part,
         error::{Error, Result},
-        events::{Event, Recorder},
         queue::Job,
         store::Store,
         workers::Revisit,
@@ -57,7 +56,10 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> 
             pass.relies_on(&store, &key.name, None);
             pass.tear_down(&binding).await
         }
-        (_, Some(binding)) => pass.release(None, Some(binding)).await,
+        (_, Some(mut binding)) => {
+            pass.release(None, Some(&mut binding)).await?;
+            pass.stand_by(None, Some(binding)).await
+        }
     }
 }
 
@@ -66,7 +68,7 @@ impl Pass<'_> {
         &mut self,
         store: Arc<Store<Held>>,
         held: &Held,
-        binding: Option<Binding>,
+        mut binding: Option<Binding>,
     ) -> Result<Revisit> {
         let (engine, key, meta) = (self.engine, self.key, &held.meta);
         self.relies_on(&store, &key.name, Some(meta));
@@ -91,7 +93,8 @@ impl Pass<'_> {
 
         let home = engine.stores.namespaces.get(&Name::global(&key.name.namespace));
         let is_going = meta.is_deleting() || home.is_some_and(|namespace| namespace.meta.is_deleting());
-        let will_rebind = claim != Claim::Nobody && !is_going;
+        let parents = if is_going { Vec::new() } else { self.parents(meta) };
+        let will_rebind = (claim != Claim::Nobody || !parents.is_empty()) && !is_going;
         if let Some(deleted) = binding.as_ref().filter(|binding| binding.metadata.is_deleting()) {
             // The next binding adopts the Works, so deleting one by hand restarts nothing.
             return if will_rebind { self.let_go(deleted).await } else { self.tear_down(deleted).await };
@@ -99,30 +102,44 @@ impl Pass<'_> {
         if binding.is_none() && self.sweep(will_rebind.then_some(&meta.uid)).await? {
             return Ok(AT_ONCE);
         }
-        if claim == Claim::Nobody && holder.is_none() && binding.is_none() {
+        if !will_rebind && holder.is_none() && binding.is_none() {
             return Ok(None);
         }
 
         let mut template = Template::new(store.clone(), held.whole(&store, &self.hub).await?);
         match claim {
-            Claim::Pending => Ok(Some(RECHECK_PENDING)),
-            Claim::Owner { policy, api_version } if will_rebind && !skip::is_service_account_token(&template.body) => {
-                if store.resource.api_version != api_version {
-                    template = self.in_version(&template, api_version).await?;
+            Claim::Pending => return Ok(Some(RECHECK_PENDING)),
+            Claim::Owner { policy, api_version, preempts }
+                if !is_going && !skip::is_service_account_token(&template.body) =>
+            {
+                if let Some(missing) = engine.stores.awaited_by(policy) {
+                    let message = format!("{} is waiting for {missing}", describe(policy));
+                    self.warn(template.alone(), "ApplyPolicyFailed", &message).await;
+                } else {
+                    if store.resource.api_version != api_version {
+                        template = self.in_version(&template, api_version).await?;
+                    }
+                    let name = policy.metadata.key();
+                    if holder.is_none() && binding.is_none() && self.works().is_empty() {
+                        self.trust();
+                    } else if holder.as_ref() != Some(&name) {
+                        self.relies_on(engine.stores.policies.of(&name), &name, Some(&policy.metadata));
+                    }
+                    return self.propagate(template, policy, holder.filter(|_| preempts), &parents, binding).await;
                 }
-                let name = policy.metadata.key();
-                if holder.is_none() && binding.is_none() && self.works().is_empty() {
-                    self.trust();
-                } else if holder.as_ref() != Some(&name) {
-                    self.relies_on(engine.stores.policies.of(&name), &name, Some(&policy.metadata));
-                }
-                self.propagate(template, policy, binding).await
             }
-            Claim::Owner { policy, .. } if holder == Some(policy.metadata.key()) => {
-                self.report_frozen(Some(&template), binding.as_ref()).await
-            }
-            Claim::Frozen => self.report_frozen(Some(&template), binding.as_ref()).await,
-            Claim::Owner { .. } | Claim::Nobody => self.release(Some(template), binding).await,
+            Claim::Owner { policy, .. } if holder == Some(policy.metadata.key()) => {}
+            Claim::Frozen => {}
+            Claim::Owner { .. } | Claim::Nobody => self.release(Some(&mut template), binding.as_mut()).await?,
+        }
+        // Made for its parents alone, a claimed template's binding would disown the Works that its policy placed.
+        let is_lost = binding.is_none() && claim::holder_of(&template.meta).is_some();
+        let has_parents =
+            !parents.is_empty() || binding.as_ref().is_some_and(|binding| !binding.spec.required_by.is_empty());
+        if has_parents && !is_going && !is_lost {
+            self.follow_parents(&template, &parents, binding).await
+        } else {
+            self.stand_by(Some(&template), binding).await
         }
     }
 
@@ -136,121 +153,141 @@ impl Pass<'_> {
     }
 
     /// Takes the claim's marks off. The copies stay as they are until another policy claims the template.
-    async fn release(&mut self, mut template: Option<Template>, mut binding: Option<Binding>) -> Result<Revisit> {
+    async fn release(&mut self, template: Option<&mut Template>, binding: Option<&mut Binding>) -> Result<()> {
         // The template goes first: as long as it has marks, its binding keeps its kind watched.
-        if let Some(template) = &mut template
-            && self.mark(template, None).await?
+        if let Some(template) = template
+            && self.mark(template, claim::marked(&template.meta, None)).await?
         {
             let message = "no policy selects it any more, so its copies stay as they are";
-            let event = Event::normal(&template.store.resource, &template.meta, "PolicyReleased", message);
-            Recorder::happened(&self.hub, event).await;
+            self.tell(template.alone(), "PolicyReleased", message).await;
         }
-        if let Some(binding) = &mut binding
+        if let Some(binding) = binding
             && let Some(patch) = binding.metadata.patch_to(&claim::marked(&binding.metadata, None))
         {
             self.confirm().await?;
             *binding = decode(&self.bindings().patch(&self.hub, &binding.metadata, Part::Main, patch).await?)?;
         }
-        self.report_frozen(template.as_ref(), binding.as_ref()).await
+        Ok(())
     }
 
     /// Says whether the marks had to change.
-    pub(super) async fn mark(&mut self, template: &mut Template, owner: Option<&Meta>) -> Result<bool> {
-        let Some(patch) = template.meta.patch_to(&claim::marked(&template.meta, owner)) else { return Ok(false) };
+    pub(super) async fn mark(&mut self, template: &mut Template, wanted: Meta) -> Result<bool> {
+        let Some(patch) = template.meta.patch_to(&wanted) else { return Ok(false) };
         self.confirm().await?;
-        let reply = template.store.patch(&self.hub, &template.meta, Part::Main, patch).await?;
-        *template = Template::new(template.store.clone(), reply);
+        match template.store.patch(&self.hub, &template.meta, Part::Main, patch).await {
+            Ok(reply) => *template = Template::new(template.store.clone(), reply),
+            Err(error) => return Err(self.explain(template.alone(), "ApplyPolicyFailed", error).await),
+        }
         Ok(true)
     }
 
-    async fn report_frozen(&mut self, template: Option<&Template>, binding: Option<&Binding>) -> Result<Revisit> {
+    /// Decides nothing new. It finishes a removal that the binding already records, and keeps the status true.
+    async fn stand_by(&mut self, template: Option<&Template>, binding: Option<Binding>) -> Result<Revisit> {
         let Some(binding) = binding else { return Ok(None) };
-        self.report(template, binding, &Scheduling::NotOurs, &HeldBack::default()).await
+        self.remove_surplus(&binding).await?;
+        self.report(template, &Bound::unscheduled(binding), &HeldBack::default()).await
+    }
+
+    async fn follow_parents(
+        &mut self,
+        template: &Template,
+        parents: &[Arc<Held>],
+        current: Option<Binding>,
+    ) -> Result<Revisit> {
+        let bound = match (self.bind_to_parents(template, parents, current.clone()).await, current) {
+            (Ok(Some(binding)), _) => {
+                Bound { is_workload: binding.spec.replicas.is_some(), ..Bound::unscheduled(binding) }
+            }
+            (Ok(None), Some(unneeded)) => return self.tear_down(&unneeded).await,
+            (Ok(None), None) => return Ok(None),
+            (Err(error), _) => {
+                if error.is_lasting() {
+                    self.warn_parents(parents, &error.to_string()).await;
+                }
+                return Err(error);
+            }
+        };
+        // Where it was placed by a policy that is not acting now, it stays as it is.
+        let spec = &bound.binding.spec;
+        let required: BTreeSet<_> =
+            spec.required_by.iter().flat_map(|parent| &parent.clusters).map(|c| c.name.as_str()).collect();
+        let held_back = self.sync_works(template, Some(&bound), required).await?;
+        let revisit = self.report(Some(template), &bound, &held_back).await?;
+        held_back.error.map_or(Ok(revisit), Err)
     }
 
     async fn propagate(
         &mut self,
         mut template: Template,
         policy: &Policy,
+        preempted: Option<Name>,
+        parents: &[Arc<Held>],
         current: Option<Binding>,
     ) -> Result<Revisit> {
-        let owner = policy.metadata.key();
         let was_held =
-            current.as_ref().is_some_and(|current| claim::holder_of(&current.metadata).as_ref() == Some(&owner));
+            current.as_ref().and_then(|current| claim::holder_of(&current.metadata)) == Some(policy.metadata.key());
         let before = current.as_ref().map(|current| current.spec.clusters.clone());
+        let activation = activation::of(&template.body, policy, current.as_ref());
         // The binding comes before the claim, so that marks never exist without something that leads back to them.
         let claimed = async {
-            let bound = self.bind(&template, policy, current).await?;
-            self.mark(&mut template, Some(&policy.metadata)).await?;
-            Ok(bound)
+            let bound = self.bind(&template, (policy, activation.is_due), parents, current).await?;
+            let mut marks = claim::marked(&template.meta, Some(&policy.metadata));
+            marks.annotations.extend(activation.content.map(|digest| (ACTIVATED.into(), digest)));
+            self.mark(&mut template, marks).await.map(|_| bound)
         };
-        let (binding, scheduling) = match claimed.await {
-            Ok(bound) => bound,
-            Err(error) => return Err(self.explain(&template, "ApplyPolicyFailed", error).await),
-        };
-        let held_back = self.sync_works(&template, Some(&binding)).await?;
-
-        let has_moved = scheduling == Scheduling::Placed && before.as_ref() != Some(&binding.spec.clusters);
-        let placed = has_moved.then(|| format!("placed on {}", schedule::describe(&binding.spec.clusters)));
-        let claimed = (!was_held).then(|| format!("claimed by {} {}", POLICIES.of(&owner).kind, owner.name));
-        let message = claimed.into_iter().chain(placed).collect::<Vec<_>>().join("; ");
-        if !message.is_empty() {
-            let reason = if was_held { "ScheduleBindingSucceed" } else { "ApplyPolicySucceed" };
-            let event = Event::normal(&template.store.resource, &template.meta, reason, &message);
-            Recorder::happened(&self.hub, event).await;
+        let claimed = claimed.await;
+        if let Some(loser) = preempted {
+            self.tell_of_preemption(&template, policy, &loser, claimed.as_ref().err()).await;
         }
-        let revisit = self.report(Some(&template), &binding, &scheduling, &held_back).await?;
+        let bound = claimed?;
+        let (binding, destinations) = (&bound.binding, bound.binding.spec.destinations());
+        let held_back = self
+            .sync_works(&template, Some(&bound), if bound.is_held { BTreeSet::new() } else { destinations })
+            .await?;
+
+        let has_moved = bound.scheduling == Scheduling::Placed && before.as_ref() != Some(&binding.spec.clusters);
+        let placed = has_moved.then(|| format!("placed on {}", schedule::describe(&binding.spec.clusters)));
+        let lazily = if activation.is_due { "" } else { ", which takes effect when the template next changes" };
+        let claimed = (!was_held).then(|| format!("claimed by {}{lazily}", describe(policy)));
+        let message = claimed.into_iter().chain(placed.clone()).collect::<Vec<_>>().join("; ");
+        if !message.is_empty() {
+            self.tell(
+                template.alone(),
+                if was_held { "ScheduleBindingSucceed" } else { "ApplyPolicySucceed" },
+                &message,
+            )
+            .await;
+        }
+        if let Some(placed) = placed {
+            self.tell_routine(About(&template, Some(binding)), "ScheduleBindingSucceed", &placed).await;
+        }
+        let revisit = self.report(Some(&template), &bound, &held_back).await?;
         held_back.error.map_or(Ok(revisit), Err)
     }
 
-    async fn bind(
+    async fn tell_of_preemption(
         &mut self,
         template: &Template,
-        policy: &Policy,
-        current: Option<Binding>,
-    ) -> Result<(Binding, Scheduling)> {
-        let is_new = current.is_none();
-        let current = match current {
-            Some(current) => current,
-            None => Binding { metadata: Meta::named(self.free_binding_name()?), ..Binding::default() },
-        };
-        let clusters = self.engine.stores.clusters.all();
-        let mut wanted = bind::bind(&current, &template.body, policy)?;
-        if is_new {
-            schedule::recover(&mut wanted, &self.works(), &clusters);
-        }
-        let before = wanted.spec.clusters.clone();
-        let scheduling = schedule::schedule(&mut wanted, &clusters);
-        let Some(patch) = bind::changes(&current, &wanted) else { return Ok((current, scheduling)) };
-        for dropped in before.iter().filter(|target| !wanted.spec.targets(&target.name)) {
-            let seen = clusters.iter().map(|cluster| &cluster.metadata).find(|cluster| cluster.name == dropped.name);
-            self.relies_on(&self.engine.stores.clusters, &Name::global(&dropped.name), seen);
-        }
-        self.confirm().await?;
-        let stored = if is_new {
-            self.bindings().create(&self.hub, json!(wanted)).await?
-        } else {
-            self.bindings().patch(&self.hub, &current.metadata, Part::Main, patch).await?
-        };
-        Ok((decode(&stored)?, scheduling))
-    }
-
-    fn free_binding_name(&self) -> Result<Name> {
-        for name in binding_names(self.key) {
-            match self.bindings().get(&name) {
-                None => return Ok(name),
-                Some(held) if held.template == *self.key => return Err(Error::Stale),
-                Some(_) => {}
+        winner: &Policy,
+        loser: &Name,
+        failure: Option<&Error>,
+    ) {
+        let (winner, loser) = (describe(winner), format!("{} {}", POLICIES.of(loser).kind, loser.name));
+        match failure {
+            None => {
+                self.engine.metrics.count_preemption("success");
+                self.tell(template.alone(), "PreemptPolicySucceed", &format!("{winner} took it from {loser}")).await;
             }
+            Some(error) if error.is_lasting() => {
+                self.engine.metrics.count_preemption("error");
+                let message = format!("{winner} cannot take it from {loser}: {error}");
+                self.warn(template.alone(), "PreemptPolicyFailed", &message).await;
+            }
+            Some(_) => {}
         }
-        Err(Error::Invalid("every name that its binding could have is taken".into()))
     }
+}
 
-    /// Tells the template's owner of a failure that will not pass by itself.
-    pub(super) async fn explain(&mut self, template: &Template, reason: &str, error: Error) -> Error {
-        if !error.is_race() && !error.is_outage() && !error.is_missing_namespace() {
-            self.engine.events.persists(&self.hub, template.warning(reason, &error.to_string())).await;
-        }
-        error
-    }
+fn describe(policy: &Policy) -> String {
+    format!("{} {}", POLICIES.of(&policy.metadata.key()).kind, policy.metadata.name)
 }

@@ -1,31 +1,41 @@
 //! Brings a template's Works in line with its binding.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::pass::{FAN_OUT, Pass, Template};
+use super::{
+    binding::Bound,
+    notices::About,
+    pass::{FAN_OUT, Pass, Template},
+};
 use crate::{
     api::{
-        binding::Binding,
         cluster::Cluster,
         json,
         names::{execution_namespace, work_names},
         object::{Meta, Name},
+        overrides::OverridePolicy,
+        resource::OVERRIDES,
         work::Work,
     },
     decide::{
-        aggregate::WorkSummary,
+        aggregate::{WorkSummary, finished_copy},
+        interpret,
         render::{
             Renderer, Unrenderable,
             overrides::{self, Overrides},
         },
+        validate::Checked,
     },
     runtime::{
-        client::{Client, Part},
+        client::Part,
         error::{Error, Result},
-        store::Store,
     },
 };
 
@@ -37,88 +47,155 @@ pub struct HeldBack {
     pub error: Option<Error>,
 }
 
-enum Write {
+pub enum Write {
     Create(Value),
     Patch(Arc<WorkSummary>, Value),
 }
 
+impl Write {
+    pub fn towards(wanted: &Work, current: Option<&Arc<WorkSummary>>) -> Option<Self> {
+        let Some(current) = current else { return Some(Self::Create(json!(wanted))) };
+        let mut patch = current.meta.patch_to(&wanted.metadata);
+        if !current.has_spec(&wanted.spec) {
+            let spec = json!({
+                "workload": wanted.spec.workload,
+                "suspendDispatching": wanted.spec.suspend_dispatching,
+                "preserveResourcesOnDeletion": wanted.spec.preserve_resources_on_deletion,
+            });
+            json::set(patch.get_or_insert_default(), &["spec"], spec);
+        }
+        Some(Self::Patch(current.clone(), patch?))
+    }
+}
+
 impl Pass<'_> {
-    /// Without a binding, as for a synced namespace, every cluster gets a Work.
-    pub(super) async fn sync_works(&mut self, template: &Template, binding: Option<&Binding>) -> Result<HeldBack> {
-        let stores = &self.engine.stores;
-        let clusters = match binding {
-            Some(binding) => {
-                binding.spec.clusters.iter().filter_map(|t| stores.clusters.get(&Name::global(&t.name))).collect()
-            }
-            None => stores.clusters.all(),
-        };
-        let is_open = |cluster: &&Arc<Cluster>| {
-            let space = stores.namespaces.get(&Name::global(execution_namespace(&cluster.metadata.name)));
-            !cluster.metadata.is_deleting() && space.is_some_and(|space| !space.meta.is_deleting())
-        };
-        let (existing, policies) = (self.works(), stores.overrides_for(self.key));
+    /// Creates or updates the Works for `clusters`, and removes those that the binding has no use for.
+    /// A synced namespace has no binding.
+    pub(super) async fn sync_works(
+        &mut self,
+        template: &Template,
+        bound: Option<&Bound>,
+        clusters: BTreeSet<&str>,
+    ) -> Result<HeldBack> {
+        let (binding, existing, policies) =
+            (bound.map(|b| &b.binding), self.works(), self.engine.stores.overrides_for(self.key));
+        let (about, overrides) = (About(template, binding), Overrides::select(&template.body, policies.clone()));
         let by_cluster: HashMap<_, _> = existing.iter().map(|work| (work.cluster(), work)).collect();
-        let overrides = Overrides::select(&template.body, policies.clone());
-        let renderer = Renderer::new(&template.body, binding, &overrides);
+        let targets = bound.iter().filter(|bound| bound.is_workload).flat_map(|bound| &bound.binding.spec.clusters);
+        let shares: HashMap<_, _> =
+            targets.map(|target| (target.name.as_str(), target.replicas.unwrap_or(0))).collect();
+        let renderer =
+            Renderer::new(&template.meta, binding, &overrides).dividing_completions(&template.body, &existing);
+        let has_finished = |cluster: &str| {
+            interpret::has_finished(self.key, &template.body["status"])
+                || binding.is_some_and(|b| finished_copy(b, cluster).is_some())
+        };
+        // One that is being deleted has to finish first, and wakes us when it has.
+        let is_due =
+            |name: &&str| by_cluster.get(name).map_or_else(|| !has_finished(name), |work| !work.meta.is_deleting());
+        let clusters: Vec<_> = clusters.into_iter().filter(is_due).filter_map(|name| self.open_cluster(name)).collect();
 
-        let (mut held_back, mut writes) = (HeldBack::default(), Vec::new());
-        for cluster in clusters.iter().filter(is_open) {
-            let name = &cluster.metadata.name;
-            let current = by_cluster.get(name.as_str()).copied();
-            // One that is being deleted has to finish first, and wakes us when it has.
-            if current.is_some_and(|work| work.meta.is_deleting()) {
-                continue;
-            }
-            let meta =
-                current.map_or_else(|| self.free_work_name(name).map(Meta::named), |work| Ok(work.meta.clone()))?;
-            let rendered = overrides::require_sound(&meta, &self.key.name.namespace, &policies);
-            match (rendered.map_err(Unrenderable::by_override).and_then(|()| renderer.render(cluster, &meta)), current)
+        let (mut held_back, mut writes, mut overridden) = (HeldBack::default(), Vec::new(), BTreeSet::new());
+        for cluster in clusters {
+            let name = cluster.metadata.name.as_str();
+            let (current, share) = (by_cluster.get(name).copied(), shares.get(name).copied());
+            let meta = self.work_metadata(name, current)?;
+            let revised = match share {
+                Some(share) => self.engine.interpreter.revise(&template.body, share).await.map(Cow::Owned),
+                None => Ok(Cow::Borrowed(&template.body)),
+            };
+            // A share that one cluster gives up must not be taken from it unless the others can be given theirs.
+            let revised = match revised {
+                Ok(revised) => revised,
+                Err(error) => {
+                    self.hold_back(&mut held_back, about, name.into(), error).await;
+                    return Ok(held_back);
+                }
+            };
+            let sound = overrides::require_sound(&meta, &self.key.name.namespace, &policies);
+            match sound
+                .map_err(Unrenderable::by_override)
+                .and_then(|()| renderer.render(&revised, share, &cluster, &meta))
             {
-                (Ok(wanted), None) => writes.push((name.clone(), Write::Create(json!(wanted)))),
-                (Ok(wanted), Some(current)) => {
-                    let Some(patch) = changes(current, &wanted) else { continue };
-                    let [old, new] =
-                        [&meta, &wanted.metadata].map(|m| overrides::recorded(m, &self.key.name.namespace));
-                    if old != new {
-                        self.relies_on(&stores.clusters, &cluster.metadata.key(), Some(&cluster.metadata));
-                        for (name, _) in old.iter().chain(&new) {
-                            let seen = policies.iter().map(|p| &p.object.metadata).find(|policy| policy.key() == *name);
-                            self.relies_on(stores.overrides.of(name), name, seen);
-                        }
-                    }
-                    writes.push((name.clone(), Write::Patch(current.clone(), patch)));
+                Ok(wanted) => {
+                    overridden.extend(self.note_overrides(&cluster, &meta, &wanted.metadata, &policies));
+                    writes.extend(Write::towards(&wanted, current).map(|write| (name.to_owned(), write)));
                 }
-                (Err(Unrenderable { reason, message: fault }), _) => {
-                    self.explain(template, reason, Error::Invalid(fault.clone())).await;
-                    held_back.reasons.insert(name.clone(), fault);
+                Err(Unrenderable { reason, message }) => {
+                    self.warn(if reason == "SyncWorkFailed" { about } else { template.alone() }, reason, &message)
+                        .await;
+                    held_back.reasons.insert(name.into(), message);
                 }
             }
         }
 
-        if !writes.is_empty() {
-            self.confirm().await?;
+        let has_writes = !writes.is_empty();
+        for (cluster, error) in self.send(writes).await? {
+            self.hold_back(&mut held_back, about, cluster, error).await;
         }
-        let sends: Vec<_> =
-            writes.into_iter().map(|(cluster, write)| send(&stores.works, &self.hub, cluster, write)).collect();
-        let results: Vec<_> = stream::iter(sends).buffer_unordered(FAN_OUT).collect().await;
-        for (cluster, error) in results.into_iter().filter_map(Result::err) {
-            let error = if self.key.is("", "Secret") { error.redacted() } else { error };
-            if !error.is_race() && !error.is_outage() {
-                held_back.reasons.insert(cluster, error.to_string());
+        if held_back.error.is_none() {
+            for policy in overridden {
+                let message = format!("{} {} applies to it", OVERRIDES.of(&policy).kind, policy.name);
+                self.tell(template.alone(), "ApplyOverridePolicySucceed", &message).await;
             }
-            held_back.error = Some(self.explain(template, "SyncWorkFailed", error).await);
-        }
-
-        if let Some(binding) = binding.filter(|_| held_back.error.is_none()) {
-            self.remove_surplus(binding).await?;
+            if has_writes {
+                self.tell_routine(about, "SyncWorkSucceed", "its Works are up to date").await;
+            }
+            if let Some(binding) = binding
+                && let Err(error) = self.remove_surplus(binding).await
+            {
+                return Err(self.explain(about, "CleanupWorkFailed", error).await);
+            }
         }
         Ok(held_back)
     }
 
-    fn free_work_name(&self, cluster: &str) -> Result<Name> {
+    async fn hold_back(&mut self, held_back: &mut HeldBack, about: About<'_>, cluster: String, error: Error) {
+        let error = if self.key.is("", "Secret") { error.redacted() } else { error };
+        if !error.is_race() && !error.is_outage() {
+            held_back.reasons.insert(cluster, error.to_string());
+        }
+        held_back.error = Some(self.explain(about, "SyncWorkFailed", error).await);
+    }
+
+    /// Returns the overrides that are new to a Work. A change to those of one that exists is confirmed live.
+    fn note_overrides(
+        &mut self,
+        cluster: &Cluster,
+        old: &Meta,
+        new: &Meta,
+        policies: &[Arc<Checked<OverridePolicy>>],
+    ) -> Vec<Name> {
+        let stores = &self.engine.stores;
+        let [before, after] = [old, new].map(|work| overrides::recorded(work, &self.key.name.namespace));
+        if before != after && !old.uid.is_empty() {
+            self.relies_on(&stores.clusters, &cluster.metadata.key(), Some(&cluster.metadata));
+            for (name, _) in before.iter().chain(&after) {
+                let seen = policies.iter().map(|policy| &policy.object.metadata).find(|policy| policy.key() == *name);
+                self.relies_on(stores.overrides.of(name), name, seen);
+            }
+        }
+        after.into_iter().filter(|entry| !before.contains(entry)).map(|(name, _)| name).collect()
+    }
+
+    /// The cluster, if it can be given Works.
+    pub(super) fn open_cluster(&self, name: &str) -> Option<Arc<Cluster>> {
+        let stores = &self.engine.stores;
+        let space = stores.namespaces.get(&Name::global(execution_namespace(name)))?;
+        stores
+            .clusters
+            .get(&Name::global(name))
+            .filter(|cluster| !cluster.metadata.is_deleting() && !space.meta.is_deleting())
+    }
+
+    /// That of the Work, or a free name for a new one.
+    pub(super) fn work_metadata(&self, cluster: &str, current: Option<&Arc<WorkSummary>>) -> Result<Meta> {
+        if let Some(work) = current {
+            return Ok(work.meta.clone());
+        }
         for name in work_names(self.key, cluster) {
             match self.engine.stores.works.get(&name) {
-                None => return Ok(name),
+                None => return Ok(Meta::named(name)),
                 // It arrived after the pass took its snapshot.
                 Some(_) if self.works().iter().any(|ours| ours.meta.key() == name) => return Err(Error::Stale),
                 Some(_) => {}
@@ -126,25 +203,21 @@ impl Pass<'_> {
         }
         Err(Error::Invalid(format!("every name that its Work for {cluster} could have is taken")))
     }
-}
 
-fn changes(current: &WorkSummary, wanted: &Work) -> Option<Value> {
-    let mut patch = current.meta.patch_to(&wanted.metadata);
-    if !current.has_spec(&wanted.spec) {
-        let spec = json!({
-            "workload": wanted.spec.workload,
-            "suspendDispatching": wanted.spec.suspend_dispatching,
-            "preserveResourcesOnDeletion": wanted.spec.preserve_resources_on_deletion,
-        });
-        json::set(patch.get_or_insert_default(), &["spec"], spec);
+    /// Returns the clusters whose write failed.
+    pub(super) async fn send(&mut self, writes: Vec<(String, Write)>) -> Result<Vec<(String, Error)>> {
+        if !writes.is_empty() {
+            self.confirm().await?;
+        }
+        let (works, hub) = (&self.engine.stores.works, &self.hub);
+        let send = |(cluster, write)| async move {
+            let reply = match write {
+                Write::Create(work) => works.create(hub, work).await,
+                Write::Patch(current, patch) => works.patch(hub, &current.meta, Part::Main, patch).await,
+            };
+            reply.err().map(|error| (cluster, error))
+        };
+        let sends: Vec<_> = writes.into_iter().map(send).collect();
+        Ok(stream::iter(sends).buffer_unordered(FAN_OUT).collect::<Vec<_>>().await.into_iter().flatten().collect())
     }
-    patch
-}
-
-async fn send(works: &Store<WorkSummary>, hub: &Client, cluster: String, write: Write) -> Result<(), (String, Error)> {
-    let reply = match write {
-        Write::Create(work) => works.create(hub, work).await,
-        Write::Patch(current, patch) => works.patch(hub, &current.meta, Part::Main, patch).await,
-    };
-    reply.map(drop).map_err(|error| (cluster, error))
 }

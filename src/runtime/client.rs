@@ -2,11 +2,19 @@
 //!
 //! Replies are decoded here and not by kube, which logs the body of any that it cannot read.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
 
 use dashmap::DashMap;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, Response, header};
+use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -22,14 +30,16 @@ use super::{
 };
 use crate::api::{
     json,
-    object::{Meta, Name},
+    object::{EDITED_AT, Meta, Name},
     resource::{Resource, SECRETS},
+    time::Seconds,
 };
 
 const JSON: &str = "application/json";
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const TRIES_WHEN_THROTTLED: u32 = 5;
 const LONGEST_RETRY_AFTER: u64 = 60;
+const LARGEST_OUTSIDE_REPLY: usize = 8 << 20;
 const PAGE_SIZE: &str = "500";
 
 #[derive(Clone, Copy, Debug)]
@@ -159,6 +169,8 @@ struct Connection {
     deadline: Duration,
     throttled_until: DashMap<String, Instant>,
     resyncs: watch::Sender<()>,
+    /// How many seconds the server's clock is ahead of ours.
+    skew: AtomicI64,
 }
 
 #[derive(Clone)]
@@ -181,8 +193,8 @@ impl Client {
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
         let kube = kube::Client::try_from(config).map_err(|error| Error::Invalid(describe(&error)))?;
         let limiter = rate.map(Rate::limiter);
-        let connection =
-            Connection { kube, limiter, deadline, throttled_until: DashMap::new(), resyncs: watch::Sender::new(()) };
+        let (throttled_until, resyncs, skew) = Default::default();
+        let connection = Connection { kube, limiter, deadline, throttled_until, resyncs, skew };
         Ok(Self { connection: Arc::new(connection), fence: None })
     }
 
@@ -203,6 +215,31 @@ impl Client {
 
     pub fn resyncs(&self) -> watch::Receiver<()> {
         self.connection.resyncs.subscribe()
+    }
+
+    /// The time on the server's clock, so that replicas agree on stored times whatever their own clocks say.
+    pub fn now(&self) -> Seconds {
+        jiff::Timestamp::now().as_second() + self.connection.skew.load(Ordering::Relaxed)
+    }
+
+    fn note_date(&self, date: &header::HeaderValue) {
+        let Ok(theirs) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) else { return };
+        let drift = theirs.as_second() - self.now();
+        // The header has whole seconds, and is a little old when it arrives.
+        if drift.abs() > 2 {
+            self.connection.skew.store(theirs.as_second() - jiff::Timestamp::now().as_second(), Ordering::Relaxed);
+        }
+    }
+
+    /// For a server that is not an API server, and whose reply may be of any size.
+    pub async fn post_path(&self, path: &str, body: &Value) -> Result<Value> {
+        let request = Request { method: Method::POST, ..Request::get(path, JSON) }.sending(body);
+        let read = |body| async {
+            let whole = Limited::new(body, LARGEST_OUTSIDE_REPLY).collect().await;
+            whole.map(|whole| whole.to_bytes()).map_err(|error| Error::Unreachable(describe(&*error)))
+        };
+        serde_json::from_slice(&self.exchange(&request, read).await?)
+            .map_err(|_| Error::Invalid("the reply is not JSON".into()))
     }
 
     pub async fn get_path(&self, path: &str, accept: &str) -> Result<Value> {
@@ -256,10 +293,13 @@ impl Client {
         self.exchange(&selection.request(&parameters, "PartialObjectMetadata"), |body| async { Ok(body) }).await
     }
 
-    pub async fn create(&self, resource: &Resource, mut object: Value) -> Result<Value> {
-        set_type(&mut object, resource);
-        let collection = Name::new(Name::of(&object).namespace, "");
-        self.call(Request::to(Method::POST, resource, &collection).sending(&object)).await
+    pub async fn create(&self, resource: &Resource, object: Value) -> Result<Value> {
+        self.call(creation(resource, object)).await
+    }
+
+    /// What `create` would store.
+    pub async fn rehearse_create(&self, resource: &Resource, object: Value) -> Result<Value> {
+        self.call(creation(resource, object).suffixed("?dryRun=All")).await
     }
 
     pub async fn create_subresource(&self, resource: &Resource, name: &Name, part: &str, body: &Value) -> Result<()> {
@@ -368,6 +408,7 @@ impl Client {
             .map_err(|error| Error::Invalid(describe(&error)))?;
         let response =
             self.connection.kube.send(outgoing).await.map_err(|error| Error::Unreachable(describe(&error)))?;
+        response.headers().get(header::DATE).into_iter().for_each(|date| self.note_date(date));
         if response.status().is_success() {
             return Ok(response);
         }
@@ -411,11 +452,17 @@ fn preconditions(seen: &Meta) -> Result<Value> {
     Ok(json!({"uid": seen.uid, "resourceVersion": seen.resource_version}))
 }
 
+fn creation(resource: &Resource, mut object: Value) -> Request {
+    set_type(&mut object, resource);
+    Request::to(Method::POST, resource, &Name::new(Name::of(&object).namespace, "")).sending(&object)
+}
+
 fn update(method: Method, resource: &Resource, seen: &Meta, mut body: Value) -> Result<Request> {
     let preconditions = preconditions(seen)?;
     for field in ["uid", "resourceVersion"] {
         json::set(&mut body, &["metadata", field], preconditions[field].clone());
     }
+    json::remove(&mut body, &EDITED_AT);
     set_type(&mut body, resource);
     Ok(Request::to(method, resource, &seen.key()).sending(&body))
 }

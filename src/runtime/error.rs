@@ -78,6 +78,11 @@ impl Error {
         matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(401 | 429 | 502..=504))
     }
 
+    /// Whether it is worth telling the object's owner, since it will not pass by itself.
+    pub fn is_lasting(&self) -> bool {
+        !self.is_race() && !self.is_outage() && !self.is_missing_namespace()
+    }
+
     /// Drops the server's own words, which may quote the object that it refused.
     pub fn redacted(mut self) -> Self {
         if let Self::Refused(refusal) = &mut self {

@@ -55,12 +55,23 @@ impl Event {
 }
 
 /// Events are a courtesy: one that cannot be written fails no pass.
-#[derive(Default)]
 pub struct Recorder {
+    tells_all: bool,
     recorded: Mutex<HashSet<u64>>,
 }
 
 impl Recorder {
+    pub fn new(tells_all: bool) -> Self {
+        Self { tells_all, recorded: Mutex::default() }
+    }
+
+    /// For a stage that went as it nearly always does, which is worth a write only to those who asked for it.
+    pub async fn routine(&self, client: &Client, about: &[(&Resource, &Meta)], reason: &str, message: &str) {
+        for (resource, meta) in about.iter().filter(|_| self.tells_all) {
+            self.persists(client, Event::normal(resource, meta, reason, message)).await;
+        }
+    }
+
     /// For something that has just happened.
     pub async fn happened(client: &Client, event: Event) {
         match client.create(&EVENTS, event.body).await {

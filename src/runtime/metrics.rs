@@ -12,6 +12,7 @@ pub struct Metrics {
     passes: Family<Labels<2>, Counter>,
     depths: Family<Labels<1>, Gauge>,
     shards: Family<Labels<1>, Gauge>,
+    preemptions: Family<Labels<1>, Counter>,
 }
 
 impl Default for Metrics {
@@ -25,13 +26,19 @@ impl Default for Metrics {
             depths.clone(),
         );
         registry.register("shards_held", "Shards that this replica serves, by role", shards.clone());
-        Self { registry, passes, depths, shards }
+        let preemptions = Family::default();
+        registry.register("policy_preemptions", "Claims taken from another policy, by result", preemptions.clone());
+        Self { registry, passes, depths, shards, preemptions }
     }
 }
 
 impl Metrics {
     pub fn count_pass(&self, queue: &'static str, result: &'static str) {
         self.passes.get_or_create(&[("queue", queue), ("result", result)]).inc();
+    }
+
+    pub fn count_preemption(&self, result: &'static str) {
+        self.preemptions.get_or_create(&[("result", result)]).inc();
     }
 
     pub fn queue_depth(&self, queue: &'static str) -> Gauge {

@@ -10,6 +10,10 @@ impl Packed {
         Self(serde_json::to_vec(object).unwrap_or_default().into())
     }
 
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn unpack(&self) -> Value {
         serde_json::from_slice(&self.0).unwrap_or_default()
     }

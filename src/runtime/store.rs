@@ -31,6 +31,7 @@ pub struct Change<'a, T> {
     pub old: Option<&'a T>,
     pub new: Option<&'a T>,
     pub lane: Lane,
+    pub is_own_write: bool,
 }
 
 impl<'a, T> Change<'a, T> {
@@ -94,6 +95,20 @@ impl<T: Send + Sync + 'static> Store<T> {
         terms: fn(&T) -> Vec<String>,
         notify: impl Fn(Change<T>) + Send + Sync + 'static,
     ) -> Arc<Self> {
+        Self::echoing(resource, keep, terms, move |change| {
+            if !change.is_own_write {
+                notify(change);
+            }
+        })
+    }
+
+    /// Like `new`, but `notify` hears of our own writes too, for objects that matter to other keys than their writer.
+    pub fn echoing(
+        resource: &Resource,
+        keep: impl Fn(&Value) -> Result<T, String> + Send + Sync + 'static,
+        terms: fn(&T) -> Vec<String>,
+        notify: impl Fn(Change<T>) + Send + Sync + 'static,
+    ) -> Arc<Self> {
         let state = RwLock::new(State { entries: BTreeMap::new(), index: BTreeMap::new(), reached: 0, list: 0 });
         let (keep, notify) = (Box::new(keep), Box::new(notify));
         Arc::new(Self { resource: resource.clone(), keep, terms, notify, state, synced: watch::Sender::new(false) })
@@ -106,6 +121,11 @@ impl<T: Send + Sync + 'static> Store<T> {
     pub async fn synced(&self) {
         // The sender is our own field, so the wait cannot fail.
         let _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// The revision up to which the watch has delivered every change.
+    pub fn progress(&self) -> u64 {
+        self.state.read().reached
     }
 
     pub fn get(&self, name: &Name) -> Option<Arc<T>> {
@@ -298,13 +318,9 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     fn announce(&self, name: &Name, old: Option<Arc<T>>, new: Option<&T>, source: Source) {
-        let lane = match source {
-            Source::Watch(lane) => lane,
-            Source::Read => Lane::Live,
-            Source::OwnWrite => return,
-        };
+        let lane = if let Source::Watch(lane) = source { lane } else { Lane::Live };
         if old.is_some() || new.is_some() {
-            (self.notify)(Change { name, old: old.as_deref(), new, lane });
+            (self.notify)(Change { name, old: old.as_deref(), new, lane, is_own_write: source == Source::OwnWrite });
         }
     }
 

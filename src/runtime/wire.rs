@@ -3,7 +3,11 @@
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use crate::api::{json, object::Meta};
+use crate::api::{
+    json,
+    object::{EDITED_AT, Meta},
+    time::{self, Seconds},
+};
 
 const UNREADABLE: &str = "fairlead.dev/unreadable";
 
@@ -41,9 +45,22 @@ pub fn object(raw: &RawValue) -> Value {
         let outline: Outline = serde_json::from_str(raw.get()).unwrap_or_default();
         json!({"metadata": outline.metadata, UNREADABLE: true})
     });
+    if let Some(edited_at) = last_edit(&object["metadata"]) {
+        json::set(&mut object, &EDITED_AT, edited_at);
+    }
     // Often half of an object, and the server keeps it when an update leaves it out.
-    json::remove(&mut object, &["metadata", "managedFields"]);
+    // A Service's is the only record of which ports its author chose.
+    if !object["spec"]["clusterIP"].is_string() {
+        json::remove(&mut object, &["metadata", "managedFields"]);
+    }
     object
+}
+
+fn last_edit(metadata: &Value) -> Option<Seconds> {
+    let managers = json::items(&metadata["managedFields"]).iter();
+    let edits = managers.filter(|entry| entry["manager"] != "fairlead" && entry["subresource"] != "status");
+    let times = edits.map(|entry| &entry["time"]).chain([&metadata["creationTimestamp"]]);
+    time::parse(times.filter_map(Value::as_str).max()?)
 }
 
 pub fn require_readable(object: &Value) -> Result<(), String> {

@@ -199,7 +199,7 @@ fn service_account_tokens_stay_on_the_hub() {
 #[test]
 fn a_policy_reaches_nothing_outside_its_namespace_and_a_faulty_one_freezes() {
     let (space, other) = (shared().space(), shared().space());
-    space.create(policy("p", "Deployment", &[1]));
+    space.create(policy("p", "Deployment", &[1]).with(unchecked()));
     space.create(deployment("web", 2));
     other.create(deployment("web", 2));
     space.expect_replicas("web", json!([2, null, null]));
@@ -238,7 +238,7 @@ fn a_kind_is_picked_up_when_its_definition_arrives_on_the_hub_and_in_each_member
     space.create(policy("p", "Gizmo", &[1, 2]));
     space.catch_up();
     for api in [&*space, space.member(1)] {
-        api.create(gizmo_definition());
+        api.create(definition("Gizmo"));
         api.expect(
             "CustomResourceDefinition/gizmos.test.example",
             "/status/conditions/type=Established/status",
@@ -248,7 +248,7 @@ fn a_kind_is_picked_up_when_its_definition_arrives_on_the_hub_and_in_each_member
     space.create(object("Gizmo", "g").with(spec(json!({"big": 9_007_199_254_740_993_u64, "empty": {}}))));
     let whole = json!({"big": 9_007_199_254_740_993_u64, "empty": {}});
     space.expect_copies("Gizmo/g", "/spec", json!([whole, null, null]));
-    space.member(2).create(gizmo_definition());
+    space.member(2).create(definition("Gizmo"));
     space.expect_copies("Gizmo/g", "/spec", json!([whole, whole, null]));
 }
 
@@ -256,9 +256,7 @@ fn a_kind_is_picked_up_when_its_definition_arrives_on_the_hub_and_in_each_member
 fn what_has_no_effect_yet_gets_a_warning() {
     let space = shared().space();
     space.create(policy("p", "Deployment", &[1]).with(spec(json!({"failover": {"cluster": {}}}))));
-    space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": 1}}))));
     space.expect_event("PropagationPolicy/p", "NotSupported: Fairlead does not act on spec.failover yet");
-    space.expect_event("FederatedResourceQuota/q", "NotSupported");
 }
 
 #[test]

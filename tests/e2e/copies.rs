@@ -242,6 +242,7 @@ fn a_binding_that_is_made_again_keeps_the_division_and_a_faulty_policy_keeps_the
     space.patch("Cluster/member1", labelled(&space.namespace, "yes"));
     space.create(
         policy("p", "Deployment", &[])
+            .with(unchecked())
             .with(weighted(&[]))
             .with(spec(json!({"placement": {"clusterAffinity": affinity}}))),
     );

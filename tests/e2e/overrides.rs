@@ -60,6 +60,7 @@ fn an_override_whose_selector_breaks_is_frozen_and_not_taken_off() {
     let space = shared().space();
     space.create(
         object("OverridePolicy", "o")
+            .with(unchecked())
             .with(selecting(&[selector("Deployment")]))
             .with(rule("member1", image("Tag", "2"))),
     );

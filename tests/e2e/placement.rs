@@ -115,7 +115,7 @@ fn members_status_is_summed_onto_the_template() {
     report(2, 4, 1);
     let generation = space.read("Deployment/web", "/metadata/generation");
     let sums = json!({"replicas": 6, "updatedReplicas": 6, "readyReplicas": 3, "availableReplicas": 3, "unavailableReplicas": 3});
-    space.expect("Deployment/web", "/status", sums.with(json!({"observedGeneration": generation})));
+    space.expect("Deployment/web", "/status", sums);
     for (member, health) in [("member1", "Healthy"), ("member2", "Unhealthy")] {
         assert_eq!(space.read(BINDING, &format!("/status/aggregatedStatus/clusterName={member}/health")), health);
     }
@@ -123,4 +123,7 @@ fn members_status_is_summed_onto_the_template() {
     space.patch("PropagationPolicy/p", placed_on(&[1]));
     space.expect_replicas("web", json!([6, null, null]));
     space.expect("Deployment/web", "/status/readyReplicas", 2);
+    assert_eq!(space.read("Deployment/web", "/status/observedGeneration"), Value::Null);
+    report(1, 6, 6);
+    space.expect("Deployment/web", "/status/observedGeneration", generation);
 }

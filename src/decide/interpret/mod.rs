@@ -1,15 +1,21 @@
 //! What Fairlead knows about particular kinds. Any other kind is copied whole, and has no replicas.
 
-mod deployment;
+pub mod dependencies;
+mod job;
 mod ownership;
+mod rollout;
+mod service;
+mod status;
 
 use serde_json::Value;
 
-pub use self::ownership::{prune, retain};
+pub use self::{
+    ownership::{is_hub_annotation, prune, retain},
+    status::{aggregate_status, has_finished, health, out_of_touch, reflect_status},
+};
 use super::capacity::pod_requests;
 use crate::api::{
-    binding::{CopyStatus, NodeClaim, PodRequirements, ReplicaRequirements},
-    common::Health,
+    binding::{NodeClaim, PodRequirements, ReplicaRequirements},
     json,
     object::{Name, decode, split_api_version, type_of},
     quantity::quantities,
@@ -50,49 +56,28 @@ pub fn replica_count(object: &Value) -> Result<Option<i32>, String> {
 pub fn replicas(object: &Value) -> Result<Option<(i32, Option<ReplicaRequirements>)>, String> {
     let Some(count) = replica_count(object)? else { return Ok(None) };
     let pod = pod_spec_pointer(object).and_then(|pointer| object.pointer(pointer)).unwrap_or(&Value::Null);
+    let namespace = Some(Name::of(object).namespace);
+    let needs = Some(pod_requirements(pod)?).filter(|needs| *needs != PodRequirements::default());
+    Ok(Some((count, needs.map(|pod| ReplicaRequirements { pod, namespace }))))
+}
+
+pub fn pod_requirements(pod: &Value) -> Result<PodRequirements, String> {
     let node_claim = NodeClaim {
         hard_node_affinity: decode(&pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"])?,
         node_selector: decode::<Option<_>>(&pod["nodeSelector"])?.unwrap_or_default(),
         tolerations: decode::<Option<_>>(&pod["tolerations"])?.unwrap_or_default(),
     };
-    let needs = PodRequirements {
+    Ok(PodRequirements {
         node_claim: Some(node_claim).filter(|claim| *claim != NodeClaim::default()),
         resource_request: quantities(&pod_requests(pod)),
         priority_class_name: decode(&pod["priorityClassName"])?,
-    };
-    let namespace = Some(Name::of(object).namespace);
-    let requirements = (needs != PodRequirements::default()).then_some(ReplicaRequirements { pod: needs, namespace });
-    Ok(Some((count, requirements)))
+    })
 }
 
 pub fn revise_replicas(object: &mut Value, replicas: i32) {
     if let Some(field) = replica_field(object) {
         json::set(object, &field, replicas);
     }
-}
-
-/// The part of a copy's status that goes to the hub.
-pub fn reflect_status(copy: &Value) -> Option<Value> {
-    match group_and_kind(copy) {
-        ("apps", "Deployment") => Some(deployment::reflect(copy)),
-        _ => Some(json::without_nulls(&copy["status"]))
-            .filter(|status| status.is_object() && json::fits_in_object(status)),
-    }
-}
-
-pub fn health(copy: &Value) -> Health {
-    match group_and_kind(copy) {
-        ("apps", "Deployment") if deployment::has_rolled_out(copy) => Health::Healthy,
-        ("apps", "Deployment") => Health::Unhealthy,
-        // What has no status has nothing to wait for.
-        _ if copy["status"].is_null() => Health::Healthy,
-        _ => Health::Unknown,
-    }
-}
-
-/// The template's status, from that of the copy in each cluster that should have one. None leaves it as it is.
-pub fn aggregate_status(template: &Value, copies: &[CopyStatus]) -> Option<Value> {
-    (group_and_kind(template) == ("apps", "Deployment")).then(|| deployment::aggregate(template, copies))
 }
 
 #[cfg(test)]

@@ -2,19 +2,25 @@
 
 use serde_json::Value;
 
-use super::group_and_kind;
+use super::{group_and_kind, service};
 use crate::api::{
     json::{self, items, items_mut},
-    marks::RETAIN_REPLICAS,
+    marks::{ACTIVATED, RETAIN_REPLICAS},
 };
+use crate::decide::skip::is_service_account_token;
 
 const JOB_LABELS: [&str; 4] =
     ["controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name"];
-const HUB_ANNOTATIONS: [&str; 3] = [
+const HUB_ANNOTATIONS: [&str; 4] = [
+    ACTIVATED,
     "deployment.kubernetes.io/revision",
     "deployment.kubernetes.io/revision-history",
     "volume.kubernetes.io/selected-node",
 ];
+
+pub fn is_hub_annotation(key: &str) -> bool {
+    HUB_ANNOTATIONS.contains(&key)
+}
 
 /// A template without what the hub filled in.
 pub fn prune(template: &Value) -> Value {
@@ -26,9 +32,15 @@ pub fn prune(template: &Value) -> Value {
     let mut remove = |path: &[&str]| drop(json::remove(&mut object, path));
     HUB_ANNOTATIONS.iter().for_each(|key| remove(&["metadata", "annotations", key]));
     match group_and_kind(template) {
-        ("", "Service") if template["spec"]["clusterIP"] != "None" => {
-            ["clusterIP", "clusterIPs"].iter().for_each(|field| remove(&["spec", field]));
+        ("", "Service") => service::prune(template, &mut object),
+        ("", "Secret") if is_service_account_token(template) => {
+            remove(&["data"]);
+            remove(&["metadata", "annotations", "kubernetes.io/service-account.uid"]);
         }
+        ("", "PersistentVolume") => {
+            ["uid", "resourceVersion"].iter().for_each(|field| remove(&["spec", "claimRef", field]));
+        }
+        ("", "Pod") => prune_token_volume(&mut object),
         ("batch", "Job") => {
             // A member that cleaned up a finished Job would be sent it again, and run it again.
             remove(&["spec", "ttlSecondsAfterFinished"]);
@@ -50,6 +62,19 @@ pub fn prune(template: &Value) -> Value {
     object
 }
 
+/// A hub with the ServiceAccount admission plugin adds this volume to every Pod, and so will the member.
+fn prune_token_volume(pod: &mut Value) {
+    let prune = |list: Option<&mut Value>| {
+        if let Some(Value::Array(list)) = list {
+            list.retain(|item| !item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-")));
+        }
+    };
+    prune(pod.pointer_mut("/spec/volumes"));
+    for list in ["/spec/containers", "/spec/initContainers"] {
+        items_mut(pod, list).iter_mut().for_each(|container| prune(container.get_mut("volumeMounts")));
+    }
+}
+
 fn is_generated_secret(account: &Value, secret: &Value) -> bool {
     let prefix = format!("{}-token-", account["metadata"]["name"].as_str().unwrap_or_default());
     secret["name"].as_str().is_some_and(|name| name.starts_with(&prefix))
@@ -58,11 +83,11 @@ fn is_generated_secret(account: &Value, secret: &Value) -> bool {
 /// Carries what the member owns from its copy into the update.
 pub fn retain(update: &mut Value, copy: &Value) {
     let keeps_replicas = update["metadata"]["labels"][RETAIN_REPLICAS] == "true";
-    let is_external_name = update["spec"]["type"] == "ExternalName";
     let mut keep_spec = |fields: &[&str]| fields.iter().for_each(|field| json::copy(copy, update, &["spec", field]));
     match group_and_kind(copy) {
         ("apps", "Deployment" | "StatefulSet") if keeps_replicas => keep_spec(&["replicas"]),
-        ("", "Service") if !is_external_name => keep_spec(&["clusterIP", "clusterIPs", "healthCheckNodePort"]),
+        ("", "Service") => service::retain(update, copy),
+        ("", "Secret") if is_service_account_token(copy) => json::copy(copy, update, &["data"]),
         ("", "PersistentVolume") => keep_spec(&["claimRef"]),
         ("", "PersistentVolumeClaim") => {
             keep_spec(&["volumeName"]);

@@ -4,16 +4,23 @@ mod image;
 pub mod overrides;
 mod patch;
 
+use std::{collections::HashMap, sync::Arc};
+
 use serde_json::Value;
 
 use self::overrides::Overrides;
-use super::{bind::derived_id, interpret, schedule::divide};
+use super::{
+    aggregate::{WorkSummary, finished_copy},
+    bind::derived_id,
+    interpret,
+    schedule::divide,
+};
 use crate::api::{
     binding::Binding,
     cluster::Cluster,
     common::AnyObject,
-    json, marks,
-    object::{Meta, ObjectKey, OwnerReference},
+    json, limits, marks,
+    object::{Meta, ObjectKey, OwnerReference, decode},
     policy::ConflictResolution,
     work::{Work, WorkSpec, Workload},
 };
@@ -34,42 +41,69 @@ impl Unrenderable {
 
 /// What is the same for every cluster, worked out once.
 pub struct Renderer<'a> {
-    template: Meta,
-    pruned: Value,
+    template: &'a Meta,
     binding: Option<&'a Binding>,
-    /// A divided Job's completions, in the order of the binding's clusters.
-    completions: Option<Vec<i32>>,
+    /// A divided Job's completions, by cluster.
+    completions: HashMap<&'a str, i32>,
     overrides: &'a Overrides,
 }
 
 impl<'a> Renderer<'a> {
     /// A namespace that is synced to every member has no binding.
-    pub fn new(template: &Value, binding: Option<&'a Binding>, overrides: &'a Overrides) -> Self {
-        let completions = binding.and_then(|binding| divide_completions(template, binding));
-        Self { template: Meta::of(template), pruned: interpret::prune(template), binding, completions, overrides }
+    pub fn new(template: &'a Meta, binding: Option<&'a Binding>, overrides: &'a Overrides) -> Self {
+        Self { template, binding, completions: HashMap::new(), overrides }
+    }
+
+    /// A cluster keeps the completions that it was given, since a member lets nobody change them.
+    pub fn dividing_completions(mut self, template: &Value, works: &[Arc<WorkSummary>]) -> Self {
+        let is_divided = |binding: &&Binding| binding.spec.placement.as_ref().is_some_and(|p| p.division().is_some());
+        let binding = self.binding.filter(is_divided).filter(|_| ObjectKey::of(template).is("batch", "Job"));
+        let (Some(binding), Ok(total)) = (binding, decode::<i32>(&template["spec"]["completions"])) else {
+            return self;
+        };
+        let given = |cluster: &str| {
+            let finished =
+                finished_copy(binding, cluster).and_then(|copy| decode(&copy.status.as_ref()?.0["succeeded"]).ok());
+            works.iter().find(|work| work.cluster() == cluster).map_or(finished, |work| work.completions)
+        };
+        let targets = &binding.spec.clusters;
+        self.completions = targets.iter().filter_map(|t| Some((t.name.as_str(), given(&t.name)?))).collect();
+        let mut rest = self.completions.values().fold(total, |rest, share| rest.saturating_sub(*share));
+        if rest < 0 || (rest > 0 && self.completions.len() == targets.len()) {
+            (rest, self.completions) = (total, HashMap::new());
+        }
+        let new: Vec<_> = targets.iter().filter(|target| !self.completions.contains_key(&*target.name)).collect();
+        let weights: Vec<i64> = new.iter().map(|target| target.replicas.unwrap_or(0).into()).collect();
+        let shares = divide::by_weight(rest, &weights, binding.template_uid());
+        self.completions.extend(new.iter().map(|target| target.name.as_str()).zip(shares));
+        self
     }
 
     /// The Work, without a name. `current` is its metadata so far, of which what others added is kept.
-    pub fn render(&self, cluster: &Cluster, current: &Meta) -> Result<Work, Unrenderable> {
-        let cluster_name = &cluster.metadata.name;
-        let mut manifest = self.pruned.clone();
-        let targets = self.binding.map_or(&[][..], |binding| &binding.spec.clusters);
-        if let Some(index) = targets.iter().position(|target| target.name == *cluster_name) {
-            interpret::revise_replicas(&mut manifest, targets[index].replicas.unwrap_or(0));
-            if let Some(completions) = &self.completions {
-                json::set(&mut manifest, &["spec", "completions"], completions[index]);
-            }
+    /// `revised` is the template with the cluster's `share` of the replicas, if it has one.
+    pub fn render(
+        &self,
+        revised: &Value,
+        share: Option<i32>,
+        cluster: &Cluster,
+        current: &Meta,
+    ) -> Result<Work, Unrenderable> {
+        let (cluster_name, mut manifest) = (&cluster.metadata.name, interpret::prune(revised));
+        if let Some(completions) = self.completions.get(cluster_name.as_str()) {
+            json::set(&mut manifest, &["spec", "completions"], *completions);
         }
         let applied = self.overrides.apply(&mut manifest, cluster).map_err(Unrenderable::by_override)?;
-        if !json::fits_in_object(&manifest) {
-            let message = format!("it is nested more than {} levels deep", json::MAX_DEPTH);
-            return Err(Unrenderable { reason: "SyncWorkFailed", message });
-        }
+        limits::require_fit(&manifest, limits::MANIFEST)
+            .map_err(|message| Unrenderable { reason: "SyncWorkFailed", message })?;
 
         let mut metadata = current.clone().with_finalizer(marks::WORK_FINALIZER);
         let id = || derived_id(&format!("{} {cluster_name}", self.template.uid));
         metadata.labels.entry(marks::WORK_ID.into()).or_insert_with(id);
         overrides::record(&applied, &mut metadata);
+        metadata.annotations.remove(marks::SHARE);
+        if let Some(share) = share.filter(|share| interpret::replica_count(&manifest) != Ok(Some(*share))) {
+            metadata.annotations.insert(marks::SHARE.into(), share.to_string());
+        }
         // The marks come after the overrides, which therefore cannot forge them.
         json::set_annotation(&mut manifest, marks::TEMPLATE_UID, &self.template.uid);
         if self.template.generation > 0 {
@@ -86,7 +120,7 @@ impl<'a> Renderer<'a> {
                 metadata.labels.remove(marks::BINDING_ID.cluster);
                 metadata.annotations.remove(marks::BINDING_NAME.cluster);
                 metadata.annotations.remove(marks::CONFLICT_RESOLUTION);
-                metadata.owner_references = vec![OwnerReference::controller("v1", "Namespace", &self.template)];
+                metadata.owner_references = vec![OwnerReference::controller("v1", "Namespace", self.template)];
             }
         }
         spec.workload = Some(Workload { manifests: vec![AnyObject(manifest)] });
@@ -117,13 +151,6 @@ fn mark_binding(binding: &Binding, work: &mut Meta, manifest: &mut Value) {
     }
 }
 
-fn divide_completions(template: &Value, binding: &Binding) -> Option<Vec<i32>> {
-    binding.spec.placement.as_ref()?.division().filter(|_| ObjectKey::of(template).is("batch", "Job"))?;
-    let completions = template["spec"]["completions"].as_i64()?.try_into().ok()?;
-    let weights: Vec<i64> = binding.spec.clusters.iter().map(|target| target.replicas.unwrap_or(0).into()).collect();
-    Some(divide::by_weight(completions, &weights, binding.template_uid()))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -131,9 +158,16 @@ mod tests {
     use super::*;
     use crate::decide::fixtures::{binding, cluster, deployment};
 
+    fn rendered_beside(works: &[Arc<WorkSummary>], template: &Value, spec: Value) -> Work {
+        let (binding, none, meta) = (binding(json!({"spec": spec})), Overrides::default(), Meta::of(template));
+        let (share, mut revised) = (binding.spec.clusters.first().and_then(|target| target.replicas), template.clone());
+        share.inspect(|share| interpret::revise_replicas(&mut revised, *share));
+        let renderer = Renderer::new(&meta, Some(&binding), &none).dividing_completions(template, works);
+        renderer.render(&revised, share, &cluster("a", json!({})), &Meta::default()).unwrap()
+    }
+
     fn rendered(template: &Value, spec: Value) -> Work {
-        let (binding, none) = (binding(json!({"spec": spec})), Overrides::default());
-        Renderer::new(template, Some(&binding), &none).render(&cluster("a", json!({})), &Meta::default()).unwrap()
+        rendered_beside(&[], template, spec)
     }
 
     fn manifest(work: &Work) -> &Value {
@@ -160,6 +194,14 @@ mod tests {
             assert_eq!(manifest(&work)["spec"]["parallelism"], 1);
             assert_eq!(manifest(&work)["spec"]["completions"], completions);
         }
+        let mut running = WorkSummary::default();
+        (running.meta.namespace, running.completions) = ("karmada-es-b".into(), Some(4));
+        let work = rendered_beside(
+            &[Arc::new(running)],
+            &job,
+            json!({"clusters": clusters, "placement": {"replicaScheduling": {}}}),
+        );
+        assert_eq!(manifest(&work)["spec"]["completions"], 5, "what the other cluster does not have");
     }
 
     #[test]

@@ -14,41 +14,67 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use super::eventually;
 
 /// Kind, apiVersion, plural, and whether it is namespaced.
-const KINDS: [(&str, &str, &str, bool); 26] = [
+const KINDS: &[(&str, &str, &str, bool)] = &[
     ("APIService", "apiregistration.k8s.io/v1", "apiservices", false),
     ("Cluster", "cluster.karmada.io/v1alpha1", "clusters", false),
     ("ClusterOverridePolicy", "policy.karmada.io/v1alpha1", "clusteroverridepolicies", false),
     ("ClusterPropagationPolicy", "policy.karmada.io/v1alpha1", "clusterpropagationpolicies", false),
     ("ClusterResourceBinding", "work.karmada.io/v1alpha2", "clusterresourcebindings", false),
     ("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles", false),
+    ("ClusterScore", "fairlead.dev/v1alpha1", "clusterscores", false),
+    ("ClusterTaintPolicy", "policy.karmada.io/v1alpha1", "clustertaintpolicies", false),
     ("ConfigMap", "v1", "configmaps", true),
+    ("CronJob", "batch/v1", "cronjobs", true),
     ("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", false),
+    ("DaemonSet", "apps/v1", "daemonsets", true),
     ("Deployment", "apps/v1", "deployments", true),
     ("Event", "v1", "events", true),
     ("FederatedResourceQuota", "policy.karmada.io/v1alpha1", "federatedresourcequotas", true),
-    ("Gizmo", "test.example/v1", "gizmos", true),
     ("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers", true),
+    ("Ingress", "networking.k8s.io/v1", "ingresses", true),
     ("Job", "batch/v1", "jobs", true),
     ("Lease", "coordination.k8s.io/v1", "leases", true),
+    ("MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", false),
     ("Namespace", "v1", "namespaces", false),
     ("Node", "v1", "nodes", false),
     ("OverridePolicy", "policy.karmada.io/v1alpha1", "overridepolicies", true),
+    ("PersistentVolume", "v1", "persistentvolumes", false),
+    ("PersistentVolumeClaim", "v1", "persistentvolumeclaims", true),
     ("Pod", "v1", "pods", true),
+    ("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", true),
+    ("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", false),
     ("PropagationPolicy", "policy.karmada.io/v1alpha1", "propagationpolicies", true),
+    ("ReplicaSet", "apps/v1", "replicasets", true),
     ("ResourceBinding", "work.karmada.io/v1alpha2", "resourcebindings", true),
+    ("ResourceInterpreterCustomization", "config.karmada.io/v1alpha1", "resourceinterpretercustomizations", false),
+    (
+        "ResourceInterpreterWebhookConfiguration",
+        "config.karmada.io/v1alpha1",
+        "resourceinterpreterwebhookconfigurations",
+        false,
+    ),
+    ("ResourceQuota", "v1", "resourcequotas", true),
+    ("SchedulingProfile", "fairlead.dev/v1alpha1", "schedulingprofiles", false),
     ("Secret", "v1", "secrets", true),
     ("Service", "v1", "services", true),
     ("ServiceAccount", "v1", "serviceaccounts", true),
+    ("StatefulSet", "apps/v1", "statefulsets", true),
     ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io/v1", "validatingadmissionpolicies", false),
+    ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings", false),
     ("Work", "work.karmada.io/v1alpha1", "works", true),
+    ("WorkloadRebalancer", "apps.karmada.io/v1alpha1", "workloadrebalancers", false),
 ];
 
-fn kind_named(kind: &str) -> (&'static str, &'static str, &'static str, bool) {
-    *KINDS.iter().find(|known| known.0 == kind).unwrap_or_else(|| panic!("add {kind} to KINDS"))
+/// Any other kind is one of the tests' own.
+fn kind_named(kind: &str) -> (&'static str, String, bool) {
+    match KINDS.iter().find(|known| known.0 == kind) {
+        Some((_, api_version, plural, namespaced)) => (api_version, (*plural).into(), *namespaced),
+        None => ("test.example/v1", format!("{}s", kind.to_lowercase()), true),
+    }
 }
 
 pub fn api_version(kind: &str) -> &'static str {
-    kind_named(kind).1
+    kind_named(kind).0
 }
 
 /// One server, and a namespace in it. Objects are written "Kind/name".
@@ -81,9 +107,9 @@ impl Api {
         Self { namespace: namespace.into(), ..self.clone() }
     }
 
-    fn path(&self, object: &str) -> String {
+    pub fn path(&self, object: &str) -> String {
         let (kind, name) = object.split_once('/').unwrap_or((object, ""));
-        let (_, api_version, plural, namespaced) = kind_named(kind);
+        let (api_version, plural, namespaced) = kind_named(kind);
         let root = if api_version == "v1" { "api" } else { "apis" };
         let scope = if namespaced && !self.namespace.is_empty() {
             format!("/namespaces/{}", self.namespace)
@@ -141,6 +167,10 @@ impl Api {
         self.must("PUT", &self.path(&format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap())), &object)
     }
 
+    pub fn try_patch(&self, object: &str, patch: Value) -> (u16, Value) {
+        self.call("PATCH", &self.path(object), &patch)
+    }
+
     #[track_caller]
     pub fn patch(&self, object: &str, patch: Value) -> Value {
         self.must("PATCH", &self.path(object), &patch)
@@ -189,6 +219,14 @@ impl Api {
     pub fn uid(&self, object: &str) -> Value {
         self.expect(object, "/kind", object.split('/').next());
         self.read(object, "/metadata/uid")
+    }
+
+    /// Does something, and waits until the object is another of the same name.
+    #[track_caller]
+    pub fn await_replacement(&self, object: &str, cause: impl FnOnce()) {
+        let before = self.uid(object);
+        cause();
+        eventually(&format!("a new {object}"), true, || self.uid(object) != before);
     }
 
     #[track_caller]

@@ -2,6 +2,7 @@ pub mod api;
 pub mod checker;
 pub mod objects;
 pub mod proxy;
+pub mod webhook;
 pub mod world;
 
 use std::{

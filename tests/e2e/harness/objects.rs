@@ -76,12 +76,29 @@ pub fn spec(fields: Value) -> Value {
     json!({"spec": fields})
 }
 
-pub fn gizmo_definition() -> Value {
+pub fn requesting(cpu: &str) -> Value {
+    let container = json!({"name": "app", "image": "registry.example/app:1", "resources": {"requests": {"cpu": cpu}}});
+    spec(json!({"template": {"spec": {"containers": [container]}}}))
+}
+
+/// Exempts a policy from admission, as if it had been stored before the rules were.
+pub fn unchecked() -> Value {
+    labelled("unchecked", "true")
+}
+
+pub fn customization(name: &str, kind: &str, scripts: &[(&str, &str)]) -> Value {
+    let scripts: Value = scripts.iter().map(|(field, script)| (*field, json!({"luaScript": script}))).collect();
+    let target = json!({"apiVersion": "test.example/v1", "kind": kind});
+    object("ResourceInterpreterCustomization", name).with(spec(json!({"target": target, "customizations": scripts})))
+}
+
+pub fn definition(kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    object("CustomResourceDefinition", "gizmos.test.example").with(spec(json!({
+    object("CustomResourceDefinition", &format!("{plural}.test.example")).with(spec(json!({
         "group": "test.example",
         "scope": "Namespaced",
-        "names": {"kind": "Gizmo", "plural": "gizmos"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
     })))
 }

@@ -21,7 +21,7 @@ use super::{
     RUNTIME,
     api::Api,
     eventually,
-    objects::{With, config_map, data, labelled, object, policy},
+    objects::{With, config_map, data, definition, labelled, object, policy},
 };
 
 pub const FAIRLEAD: &str = env!("CARGO_BIN_EXE_fairlead");
@@ -45,6 +45,11 @@ pub struct World {
 pub fn shared() -> &'static World {
     static WORLD: LazyLock<World> = LazyLock::new(|| {
         let world = World::joined(3);
+        let checked = json!({"matchExpressions": [{"key": "unchecked", "operator": "DoesNotExist"}]});
+        for guard in ["propagation-policies", "override-policies"] {
+            let binding = format!("ValidatingAdmissionPolicyBinding/{guard}.fairlead.dev");
+            world.hub.patch(&binding, json!({"spec": {"matchResources": {"objectSelector": checked}}}));
+        }
         for name in ["a", "b"] {
             world.start(name, &["--cluster-status-update-frequency=1s", "--rate-limiter-max-delay=2s"]);
         }
@@ -93,6 +98,14 @@ impl World {
         for member in &self.members {
             self.hub.expect(&format!("Cluster/{}", member.name), "/status/conditions/type=Ready/status", "True");
             self.hub.expect(&format!("Cluster/{}", member.name), "/status/nodeSummary/totalNum", 0);
+        }
+    }
+
+    /// Defines a custom kind in every cluster.
+    pub fn define(&self, kind: &str) {
+        for server in std::iter::once(&self.hub).chain(&self.members) {
+            server.create(definition(kind));
+            eventually("the new kind's list", 200, || server.call("GET", &server.path(kind), &Value::Null).0);
         }
     }
 

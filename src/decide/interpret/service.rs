@@ -1,0 +1,67 @@
+//! A Service's addresses and ports, which each cluster allocates for itself unless the author chose them.
+
+use serde_json::Value;
+
+use crate::api::json::{self, items, items_mut};
+
+const ALLOCATED: [&str; 3] = ["healthCheckNodePort", "ipFamilies", "ipFamilyPolicy"];
+
+pub fn prune(template: &Value, pruned: &mut Value) {
+    if template["spec"]["clusterIP"] != "None" {
+        ["clusterIP", "clusterIPs"].iter().for_each(|field| drop(json::remove(pruned, &["spec", field])));
+    }
+    // The server records no manager for what it allocated. Without any record, all is taken for the author's.
+    let managers = items(&template["metadata"]["managedFields"]);
+    if managers.is_empty() {
+        return;
+    }
+    let is_managed = |path: &[&str]| managers.iter().any(|m| !json::get(&m["fieldsV1"]["f:spec"], path).is_null());
+    // Applying the value that a field already has makes no manager of the applier.
+    let applied = json::annotation(template, "kubectl.kubernetes.io/last-applied-configuration");
+    let applied: Value = applied.and_then(|text| text.parse().ok()).unwrap_or_default();
+    for field in ALLOCATED {
+        if !is_managed(&[&format!("f:{field}")]) && applied["spec"][field].is_null() {
+            json::remove(pruned, &["spec", field]);
+        }
+    }
+    for port in items_mut(pruned, "/spec/ports") {
+        let key = format!(r#"k:{{"port":{},"protocol":{}}}"#, port["port"], port["protocol"]);
+        let was_applied = items(&applied["spec"]["ports"]).iter().any(|given| given["nodePort"] == port["nodePort"]);
+        if !is_managed(&["f:ports", &key, "f:nodePort"]) && !was_applied {
+            json::remove(port, &["nodePort"]);
+        }
+    }
+}
+
+pub fn retain(update: &mut Value, copy: &Value) {
+    if update["spec"]["type"] == "ExternalName" {
+        return;
+    }
+    ["clusterIP", "clusterIPs"].iter().for_each(|field| json::copy(copy, update, &["spec", field]));
+    // The member keeps the rest by itself where an update leaves it out, and drops it when the type no longer has it.
+    if ["type", "externalTrafficPolicy"].iter().all(|field| update["spec"][field] == copy["spec"][field]) {
+        json::copy(copy, update, &["spec", "healthCheckNodePort"]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::decide::{fixtures::merged, interpret::prune};
+
+    #[test]
+    fn only_the_ports_that_the_author_chose_travel() {
+        let port = |port: i32| json!({"port": port, "protocol": "TCP", "nodePort": 30000 + port});
+        let spec = json!({"ipFamilies": ["IPv4"], "ports": [port(1), port(2), port(3)]});
+        let service = json!({"apiVersion": "v1", "kind": "Service", "spec": spec});
+        assert_eq!(prune(&service)["spec"], spec);
+
+        let fields = json!({"f:spec": {"f:ports": {r#"k:{"port":1,"protocol":"TCP"}"#: {"f:nodePort": {}}}}});
+        let applied = json!({"spec": {"ports": [port(3)]}}).to_string();
+        let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": applied});
+        let stored = json!({"metadata": {"managedFields": [{"fieldsV1": fields}], "annotations": annotations}});
+        let expected = json!({"ports": [port(1), {"port": 2, "protocol": "TCP"}, port(3)]});
+        assert_eq!(prune(&merged(service, stored))["spec"], expected);
+    }
+}

@@ -1,0 +1,173 @@
+//! Makes a template's binding say what its policy and its parents call for, in one write.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{
+    held::Held,
+    notices::About,
+    pass::{Pass, Template},
+};
+use crate::{
+    api::{
+        binding::Binding,
+        names::binding_names,
+        object::{Meta, Name, decode},
+        policy::Policy,
+    },
+    decide::{
+        bind, claim, interpret, quota,
+        schedule::{self, Scheduling},
+    },
+    runtime::{
+        client::Part,
+        error::{Error, Result},
+        events::Event,
+    },
+};
+
+pub struct Bound {
+    pub binding: Binding,
+    pub scheduling: Scheduling,
+    /// The template's replicas go into its copies.
+    pub is_workload: bool,
+    /// The template asks for more than it was granted, so its Works stay as they are.
+    pub is_held: bool,
+}
+
+impl Bound {
+    /// For a binding that no policy is acting on.
+    pub fn unscheduled(binding: Binding) -> Self {
+        Self { binding, scheduling: Scheduling::NotOurs, is_workload: false, is_held: false }
+    }
+}
+
+impl Pass<'_> {
+    /// Unless the policy `is_due`, the binding keeps what the policy said before.
+    pub(super) async fn bind(
+        &mut self,
+        template: &Template,
+        (policy, is_due): (&Policy, bool),
+        parents: &[Arc<Held>],
+        current: Option<Binding>,
+    ) -> Result<Bound> {
+        let workload = match self.engine.interpreter.workload(&template.body).await {
+            Ok(workload) => workload,
+            Err(error) => return Err(self.explain(template.alone(), "GetReplicasFailed", error).await),
+        };
+        let is_workload = workload.replicas.is_some();
+        let mut current = self.or_blank(current)?;
+        let mut wanted = bind::tie(&current, &template.body);
+        wanted.metadata = claim::marked(&wanted.metadata, Some(&policy.metadata));
+        bind::describe_workload(&mut wanted.spec, workload);
+        if is_due {
+            bind::follow(&mut wanted, policy);
+        }
+        self.list_dependencies(template, &mut wanted).await?;
+        self.attach(&mut wanted, parents);
+        if is_workload && wanted.spec.replicas != current.spec.replicas {
+            let message = format!("it has {} replicas", wanted.spec.replicas.unwrap_or(0));
+            self.tell_routine(template.alone(), "GetReplicasSucceed", &message).await;
+        }
+        if current.metadata.uid.is_empty() {
+            schedule::recover(&mut wanted, &self.works(), &self.engine.stores.clusters.all());
+            // A queueing system's webhook suspends a binding as it is created, so it must see it unscheduled.
+            if self.engine.stores.is_mutated_on_creation(self.bindings()) {
+                current = self.store(template, &current, wanted).await?;
+                wanted = current.clone();
+            }
+        }
+        let mut bound = self.place(template, &current, wanted).await?;
+        bound.binding = self.store(template, &current, bound.binding).await?;
+        Ok(Bound { is_workload, ..bound })
+    }
+
+    async fn place(&mut self, template: &Template, current: &Binding, unplaced: Binding) -> Result<Bound> {
+        if interpret::has_finished(self.key, &template.body["status"]) {
+            return Ok(Bound::unscheduled(unplaced));
+        }
+        let (clusters, mut placed) = (self.engine.stores.clusters.all(), unplaced.clone());
+        let scheduling = schedule::schedule(&mut placed, &clusters);
+        let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
+        if let Some(message) = self.reserve_quota(granted, &placed).await? {
+            let (needs, parts) = (granted.spec.replica_requirements.clone(), granted.spec.components.clone());
+            let mut binding = unplaced;
+            let is_held = !binding.spec.clusters.is_empty()
+                && (&needs, &parts) != (&binding.spec.replica_requirements, &binding.spec.components);
+            if is_held {
+                (binding.spec.replica_requirements, binding.spec.components) = (needs, parts);
+            }
+            let scheduling = Scheduling::Failed { reason: quota::EXCEEDED, message };
+            return Ok(Bound { scheduling, is_held, ..Bound::unscheduled(binding) });
+        }
+        for dropped in unplaced.spec.clusters.iter().filter(|target| !placed.spec.targets(&target.name)) {
+            let seen = clusters.iter().map(|cluster| &cluster.metadata).find(|cluster| cluster.name == dropped.name);
+            self.relies_on(&self.engine.stores.clusters, &Name::global(&dropped.name), seen);
+        }
+        Ok(Bound { scheduling, ..Bound::unscheduled(placed) })
+    }
+
+    /// For a template that no policy is acting on. None if all that it had was parents, and now it has none.
+    pub(super) async fn bind_to_parents(
+        &mut self,
+        template: &Template,
+        parents: &[Arc<Held>],
+        current: Option<Binding>,
+    ) -> Result<Option<Binding>> {
+        let current = self.or_blank(current)?;
+        let mut wanted = bind::tie(&current, &template.body);
+        let disagree = self.attach(&mut wanted, parents);
+        if wanted.spec.destinations().is_empty()
+            && wanted.spec.placement.is_none()
+            && claim::holder_of(&wanted.metadata).is_none()
+        {
+            return Ok(None);
+        }
+        let binding = self.store(template, &current, wanted).await?;
+        if disagree {
+            let message = "the workloads that need it differ on conflictResolution or preserveResourcesOnDeletion; \
+                Overwrite and true prevail";
+            let event =
+                Event::warning(&self.bindings().resource, &binding.metadata, "DependencyPolicyConflict", message);
+            self.engine.events.persists(&self.hub, event).await;
+        }
+        Ok(Some(binding))
+    }
+
+    /// Creates the binding if `current` is blank, and writes nothing if nothing has changed.
+    pub(super) async fn store(
+        &mut self,
+        template: &Template,
+        current: &Binding,
+        mut wanted: Binding,
+    ) -> Result<Binding> {
+        let Some(patch) = bind::changes(current, &mut wanted, &template.meta) else { return Ok(wanted) };
+        self.confirm().await?;
+        let reply = if current.metadata.uid.is_empty() {
+            self.bindings().create(&self.hub, json!(wanted)).await
+        } else {
+            self.bindings().patch(&self.hub, &current.metadata, Part::Main, patch).await
+        };
+        let stored = match reply {
+            Ok(stored) => decode(&stored)?,
+            Err(error) => return Err(self.explain(About(template, None), "ApplyPolicyFailed", error).await),
+        };
+        self.tell_of_dependencies(template, current, &stored).await;
+        Ok(stored)
+    }
+
+    fn or_blank(&self, current: Option<Binding>) -> Result<Binding> {
+        if let Some(current) = current {
+            return Ok(current);
+        }
+        for name in binding_names(self.key) {
+            match self.bindings().get(&name) {
+                None => return Ok(Binding { metadata: Meta::named(name), ..Binding::default() }),
+                Some(held) if held.template == *self.key => return Err(Error::Stale),
+                Some(_) => {}
+            }
+        }
+        Err(Error::Invalid("every name that its binding could have is taken".into()))
+    }
+}

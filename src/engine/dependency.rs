@@ -1,0 +1,136 @@
+//! The two ends of a dependency. A workload's pass lists what it needs, and the pass of each of those does the following.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    held::{Held, needs_term, works_term},
+    notices::About,
+    pass::{Pass, Template},
+};
+use crate::{
+    api::{
+        binding::Binding,
+        marks::DEPENDENCIES,
+        names::execution_namespace,
+        object::{Meta, Name},
+    },
+    decide::{
+        dependency,
+        selector::{closeness, terms},
+    },
+    runtime::{
+        error::Result,
+        events::{Event, Recorder},
+    },
+};
+
+impl Pass<'_> {
+    pub(super) async fn list_dependencies(&mut self, template: &Template, binding: &mut Binding) -> Result<()> {
+        if binding.spec.propagate_deps != Some(true) || !self.key.name.is_namespaced() {
+            binding.metadata.annotations.remove(DEPENDENCIES);
+            return Ok(());
+        }
+        let runs_older = self.works().iter().any(|work| {
+            !work.meta.is_deleting() && (!work.is_applied() || work.template_generation < template.meta.generation)
+        });
+        let found = self.engine.interpreter.dependencies(&template.body).await;
+        match found.and_then(|found| Ok(dependency::record(binding, found, runs_older)?)) {
+            Ok(foreign) => {
+                if let Some(first) = foreign.first() {
+                    let (kind, namespace) = (&first.kind, first.namespace.as_deref().unwrap_or_default());
+                    let message =
+                        format!("a {kind} in namespace {namespace} is out of its reach, and does not follow it");
+                    self.warn(template.alone(), "GetDependenciesFailed", &message).await;
+                }
+                Ok(())
+            }
+            Err(error) => Err(self.explain(template.alone(), "GetDependenciesFailed", error).await),
+        }
+    }
+
+    /// The bindings that list this template as a dependency.
+    pub(super) fn parents(&self, template: &Meta) -> Vec<Arc<Held>> {
+        let (key, mut found) = (self.key, BTreeMap::new());
+        if !key.name.is_namespaced() || self.engine.settings.skips.object(key) {
+            return Vec::new();
+        }
+        for term in terms::of_object(&template.name, &template.labels) {
+            let near = self.bindings().find_within(&needs_term(&key.group, &key.kind, &term), &key.name.namespace);
+            found.extend(near.into_iter().map(|parent| (parent.meta.name.clone(), parent)));
+        }
+        let names_it = |parent: &Arc<Held>| {
+            let mut selectors = parent.edges().dependencies.iter().map(dependency::selector);
+            selectors.any(|selector| closeness(&selector, &key.name, key, &template.labels).is_some())
+        };
+        found
+            .into_values()
+            .filter(|parent| !parent.meta.is_deleting() && parent.template != *key && names_it(parent))
+            .collect()
+    }
+
+    /// Brings `requiredBy` up to date, and says whether the parents disagree. What it drops is confirmed live first.
+    pub(super) fn attach(&mut self, binding: &mut Binding, parents: &[Arc<Held>]) -> bool {
+        if parents.is_empty() && binding.spec.required_by.is_empty() {
+            return false;
+        }
+        let (bindings, works, namespace) = (self.bindings(), &self.engine.stores.works, &self.key.name.namespace);
+        let named: Vec<_> = parents.iter().map(|parent| (parent.meta.name.as_str(), parent.edges())).collect();
+        let before = binding.spec.required_by.clone();
+        let seen: BTreeMap<_, _> =
+            before.iter().map(|old| (&*old.name, bindings.get(&Name::new(namespace, &old.name)))).collect();
+        let lingers = |parent: &str, cluster: &str| {
+            let is_live =
+                seen.get(parent).is_some_and(|held| held.as_ref().is_some_and(|held| !held.meta.is_deleting()));
+            let has_let_go = is_live && named.iter().all(|(name, _)| *name != parent);
+            !has_let_go
+                && !works
+                    .find_within(&works_term(&Name::new(namespace, parent)), &execution_namespace(cluster))
+                    .is_empty()
+        };
+        let disagree = dependency::attach(binding, &named, lingers);
+        for old in &before {
+            let new = binding.spec.required_by.iter().find(|new| new.name == old.name);
+            let keeps = |cluster: &String| new.is_some_and(|new| new.clusters.iter().any(|kept| kept.name == *cluster));
+            if !old.clusters.iter().all(|cluster| keeps(&cluster.name)) {
+                // The version that `named` came from, if it is there: the store may have moved on since.
+                let parent = parents.iter().find(|parent| parent.meta.name == old.name).or(seen[&*old.name].as_ref());
+                self.relies_on(bindings, &Name::new(namespace, &old.name), parent.map(|parent| &parent.meta));
+            }
+        }
+        disagree
+    }
+
+    pub(super) async fn tell_of_dependencies(&mut self, template: &Template, before: &Binding, after: &Binding) {
+        let listed = dependency::recorded(after);
+        if !listed.is_empty() && listed != dependency::recorded(before) {
+            let names = listed.iter().map(|one| format!("{} {}", one.kind, one.name.as_deref().unwrap_or("by label")));
+            let message = format!("it needs {}", names.collect::<Vec<_>>().join(", "));
+            self.tell(About(template, None), "GetDependenciesSucceed", &message).await;
+        }
+        for entry in after.spec.required_by.iter().filter(|entry| !before.spec.required_by.contains(entry)) {
+            let Some(parent) = self.bindings().get(&Name::new(&self.key.name.namespace, &entry.name)) else { continue };
+            let message = format!("{} {} follows it", self.key.kind, self.key.name.name);
+            let event = Event::normal(
+                &self.bindings().resource,
+                &parent.meta,
+                "SyncScheduleResultToDependenciesSucceed",
+                &message,
+            );
+            Recorder::happened(&self.hub, event).await;
+        }
+    }
+
+    /// The parents' owners may never look at a dependency's own events.
+    pub(super) async fn warn_parents(&mut self, parents: &[Arc<Held>], cause: &str) {
+        let message = format!("{} {} cannot follow it: {cause}", self.key.kind, self.key.name.name);
+        for parent in parents {
+            let event = Event::warning(
+                &self.bindings().resource,
+                &parent.meta,
+                "SyncScheduleResultToDependenciesFailed",
+                &message,
+            );
+            self.engine.events.persists(&self.hub, event).await;
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What is known about a kind, from the first source that has an answer: a Lua script, a webhook, or built-in code.
+
+mod answers;
+mod lua;
+mod question;
+mod sources;
+mod webhook;
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub use self::sources::faults_of;
+use self::{
+    answers::Answers,
+    question::{Operation, Question},
+    sources::{Source, Sources},
+};
+use crate::{
+    api::{
+        binding::CopyStatus,
+        common::Health,
+        interpreter::{Customization, Dependency},
+        json, limits,
+        object::{ObjectKey, decode, type_of},
+    },
+    decide::{
+        bind::Workload,
+        copy,
+        interpret::{self, dependencies},
+    },
+    runtime::{
+        actors::Actors,
+        client::Client,
+        error::{Error, Result},
+        store::Store,
+    },
+};
+
+/// Every method fails with `Stale` if its answer is slow in coming, and has it ready on a later call.
+pub struct Interpreter {
+    sources: Sources,
+    answers: Answers,
+}
+
+impl Interpreter {
+    pub fn watching(actors: &Actors, hub: &Client) -> Arc<Self> {
+        Arc::new(Self { sources: Sources::watching(actors, hub), answers: Answers::new(hub.clone()) })
+    }
+
+    pub async fn synced(&self) {
+        self.sources.synced().await;
+    }
+
+    /// Rings when a script or a webhook is added, changed or removed.
+    pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.sources.changes.subscribe()
+    }
+
+    pub fn customizations(&self) -> &Store<Customization> {
+        &self.sources.scripts
+    }
+
+    pub async fn workload(&self, template: &Value) -> Result<Workload> {
+        if let Some((count, requirements)) = self.ask::<(u32, _)>(Operation::Replicas, template, || Value::Null).await?
+        {
+            let count = count.try_into().map_err(|_| format!("{count} is too many replicas"))?;
+            return Ok(Workload { replicas: Some(count), requirements, components: Vec::new() });
+        }
+        let components: Option<Option<_>> = self.ask(Operation::Components, template, || Value::Null).await?;
+        Ok(match components.flatten() {
+            Some(components) => Workload { components, ..Workload::default() },
+            None => Workload::built_in(template)?,
+        })
+    }
+
+    pub async fn revise(&self, template: &Value, replicas: i32) -> Result<Value> {
+        Ok(self.ask_for_edit(Operation::Revise, template, || replicas.into()).await?.unwrap_or_else(|| {
+            let mut revised = template.clone();
+            interpret::revise_replicas(&mut revised, replicas);
+            revised
+        }))
+    }
+
+    /// The desired object, with all that the member owns of its copy.
+    pub async fn retain(&self, desired: &Value, copy: &Value) -> Result<Value> {
+        let mut update = copy::with_members_metadata(desired, copy);
+        match self.ask_for_edit(Operation::Retain, &update, || copy.clone()).await? {
+            Some(retained) => update = copy::with_marks_of(desired, retained),
+            None => interpret::retain(&mut update, copy),
+        }
+        Ok(update)
+    }
+
+    /// Several customizations may each name some, and then all count.
+    pub async fn dependencies(&self, template: &Value) -> Result<Vec<Dependency>> {
+        let sources = self.sources.of(Operation::Dependencies, type_of(template));
+        if sources.is_empty() {
+            return Ok(dependencies::of(template));
+        }
+        let (question, mut found) = (Question::new(Operation::Dependencies, template, Value::Null), Vec::new());
+        for source in sources {
+            found.extend(self.put::<Option<Vec<_>>>(source, question.clone()).await?.into_iter().flatten());
+        }
+        Ok(found)
+    }
+
+    pub async fn reflect_status(&self, copy: &Value) -> Result<Option<Value>> {
+        let custom: Option<serde_json::Map<_, _>> = self.ask(Operation::Status, copy, || Value::Null).await?;
+        let status = custom.map(Value::Object).or_else(|| interpret::reflect_status(copy));
+        let Some(status) = status.as_ref().map(json::without_nulls) else { return Ok(None) };
+        limits::require_fit(&status, limits::STATUS)
+            .map_err(|fault| format!("the status cannot be reported: {fault}"))?;
+        Ok(Some(status))
+    }
+
+    pub async fn health(&self, copy: &Value) -> Result<Health> {
+        Ok(match self.ask(Operation::Health, copy, || Value::Null).await? {
+            Some(true) => Health::Healthy,
+            Some(false) => Health::Unhealthy,
+            None => interpret::health(copy),
+        })
+    }
+
+    /// None leaves the template's status as it is.
+    pub async fn aggregate_status(&self, template: &Value, copies: &[CopyStatus], now: &str) -> Result<Option<Value>> {
+        // Scripts are written for nil where there are no copies.
+        let statuses = || json!(Some(copies).filter(|copies| !copies.is_empty()));
+        Ok(match self.ask_for_edit(Operation::Aggregate, template, statuses).await? {
+            Some(summed) => Some(json::without_nulls(&summed["status"])).filter(Value::is_object),
+            None => interpret::aggregate_status(template, copies, now),
+        })
+    }
+
+    async fn ask_for_edit(
+        &self,
+        operation: Operation,
+        object: &Value,
+        argument: impl FnOnce() -> Value,
+    ) -> Result<Option<Value>> {
+        let identity = |object| (type_of(object).0, ObjectKey::of(object));
+        let edited: Option<Value> = self.ask(operation, object, argument).await?;
+        if edited.as_ref().is_some_and(|edited| identity(edited) != identity(object)) {
+            let rule = "must return the object, with its apiVersion, kind, name and namespace";
+            return Err(Error::Invalid(format!("{} {rule}", operation.name())));
+        }
+        Ok(edited)
+    }
+
+    /// None if the built-in answer holds.
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        operation: Operation,
+        object: &Value,
+        argument: impl FnOnce() -> Value,
+    ) -> Result<Option<T>> {
+        match self.sources.of(operation, type_of(object)).into_iter().next() {
+            Some(source) => self.put(source, Question::new(operation, object, argument())).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn put<T: DeserializeOwned>(&self, source: Source, question: Question) -> Result<T> {
+        let (is_secret, blame) = (question.object["kind"] == "Secret", source.describe(question.operation));
+        let answer = self.answers.get(source, question).await.ok_or(Error::Stale)?;
+        let answer = answer.and_then(|answer| decode(&answer).map_err(|fault| format!("in its answer, {fault}")));
+        answer.map_err(|cause| {
+            let cause = if is_secret { "it failed, in words that may quote the Secret" } else { &cause };
+            Error::Invalid(format!("{blame}: {cause}"))
+        })
+    }
+}
