@@ -222,6 +222,12 @@ impl Binding {
     }
 }
 
+impl EvictionTask {
+    pub fn is_direct(&self) -> bool {
+        matches!(self.purge_mode, Some(PurgeMode::Directly | PurgeMode::Immediately))
+    }
+}
+
 impl BindingSpec {
     pub fn targets(&self, cluster: &str) -> bool {
         self.clusters.iter().any(|target| target.name == cluster)
@@ -231,6 +237,10 @@ impl BindingSpec {
     pub fn destinations(&self) -> BTreeSet<&str> {
         let required = self.required_by.iter().flat_map(|parent| &parent.clusters);
         self.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
+    }
+
+    pub fn is_leaving(&self, cluster: &str) -> bool {
+        self.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster)
     }
 
     pub fn suspends_dispatch_to(&self, cluster: &str) -> bool {

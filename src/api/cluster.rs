@@ -63,7 +63,7 @@ objects! {
         pub key: String,
         /// Its value.
         pub value: Option<String>,
-        /// NoSchedule keeps new workloads away. NoExecute is also meant to drive out those that are there.
+        /// NoSchedule keeps new workloads away. NoExecute also drives out those that are there.
         pub effect: TaintEffect,
         /// When it was added.
         #[schemars(extend("format" = "date-time"))]
@@ -150,10 +150,5 @@ impl Cluster {
 
     pub fn is_ready(&self) -> bool {
         Condition::find(&self.status.conditions, READY).is_some_and(Condition::holds)
-    }
-
-    pub fn serves(&self, api_version: &str, kind: &str) -> bool {
-        let apis = self.status.api_enablements.iter().filter(|api| api.group_version == api_version);
-        apis.flat_map(|api| &api.resources).any(|resource| resource.kind == kind)
     }
 }

@@ -11,6 +11,7 @@ use super::{
     overrides::OverrideSpec,
     policy::PropagationSpec,
     resource::{self, Resource, Scoped},
+    scoring::{ClusterScoreSpec, ProfileSpec},
     work::{APPLIED, WorkSpec, WorkStatus},
 };
 
@@ -80,6 +81,18 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
             None,
             &[],
         ),
+        define::<WithSpec<ProfileSpec>>(
+            &resource::PROFILES,
+            "Weighs the scorers for the policies that name it.",
+            None,
+            &[text("Mode", ".spec.mode"), age()],
+        ),
+        define::<WithSpec<ClusterScoreSpec>>(
+            &resource::CLUSTER_SCORES,
+            "Scores that an outside tool gives one cluster.",
+            None,
+            &[text("Cluster", ".spec.clusterName"), text("Valid-Until", ".spec.validUntil"), age()],
+        ),
     ];
     crds.extend(define_scoped::<WithSpec<PropagationSpec>>(
         &resource::POLICIES,
@@ -137,7 +150,7 @@ fn define<Root: JsonSchema>(
                 "kind": resource.kind,
                 "plural": resource.plural,
                 "shortNames": short_name.as_slice(),
-                "categories": ["karmada-io"],
+                "categories": [if resource.group() == "fairlead.dev" { "fairlead" } else { "karmada-io" }],
             },
             "versions": [{
                 "name": resource.version(),

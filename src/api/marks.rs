@@ -59,3 +59,7 @@ pub const ACTIVATED: &str = "fairlead.dev/activated-for";
 pub const SHARE: &str = "fairlead.dev/replicas";
 /// On a quota or an affinity group's Lease: placements that are promised and may not be stored yet.
 pub const RESERVATIONS: &str = "fairlead.dev/reservations";
+/// On a policy, and from there on its bindings: the SchedulingProfile to use.
+pub const PROFILE: &str = "fairlead.dev/scheduling-profile";
+/// On a binding: the scheduler's timers and what it has already done.
+pub const SCHEDULING: &str = "fairlead.dev/scheduling";

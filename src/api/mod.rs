@@ -40,5 +40,6 @@ pub mod placement;
 pub mod policy;
 pub mod quantity;
 pub mod resource;
+pub mod scoring;
 pub mod time;
 pub mod work;

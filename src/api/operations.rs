@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{object::Object, placement::ClusterAffinity, quantity::Quantity};
 
+pub type Rebalancer = Object<RebalancerSpec, RebalancerStatus>;
+pub type TaintPolicy = Object<TaintPolicySpec>;
 pub type Quota = Object<QuotaSpec, QuotaStatus>;
 
 objects! {

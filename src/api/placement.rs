@@ -106,7 +106,23 @@ objects! {
     }
 }
 
+impl SpreadConstraint {
+    pub fn is_by_cluster(&self) -> bool {
+        self.spread_by_label.as_ref().is_none_or(String::is_empty)
+            && self.spread_by_field.unwrap_or_default() == SpreadField::Cluster
+    }
+}
+
 impl Placement {
+    /// Every group of clusters that it may use. None means all clusters.
+    pub fn affinities(&self) -> Vec<&ClusterAffinity> {
+        let named = self
+            .cluster_affinities
+            .iter()
+            .flat_map(|term| std::iter::once(&term.group).chain(&term.overflow_affinities));
+        named.map(|named| &named.affinity).chain(&self.cluster_affinity).collect()
+    }
+
     /// The division rules, unless replicas are duplicated.
     pub fn division(&self) -> Option<&ReplicaScheduling> {
         self.replica_scheduling.as_ref().filter(|rules| rules.replica_scheduling_type == ReplicaSchedulingType::Divided)

@@ -63,6 +63,7 @@ impl<T> Scoped<T> {
 const POLICY: &str = "policy.karmada.io/v1alpha1";
 const CONFIG: &str = "config.karmada.io/v1alpha1";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const OWN: &str = "fairlead.dev/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub static POLICIES: Scoped<Resource> = Scoped {
@@ -87,7 +88,10 @@ pub static CUSTOMIZATIONS: Resource =
     Resource::global(CONFIG, "ResourceInterpreterCustomization", "resourceinterpretercustomizations");
 pub static INTERPRETER_WEBHOOKS: Resource =
     Resource::global(CONFIG, "ResourceInterpreterWebhookConfiguration", "resourceinterpreterwebhookconfigurations");
+pub static PROFILES: Resource = Resource::global(OWN, "SchedulingProfile", "schedulingprofiles");
+pub static CLUSTER_SCORES: Resource = Resource::global(OWN, "ClusterScore", "clusterscores");
 
+pub static PRIORITY_CLASSES: Resource = Resource::global("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
 pub static NAMESPACES: Resource = Resource::global("v1", "Namespace", "namespaces");
 pub static NODES: Resource = Resource::global("v1", "Node", "nodes");
 pub static PODS: Resource = Resource::namespaced("v1", "Pod", "pods");

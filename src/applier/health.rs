@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     connect::identity_of,
+    debounce::Streak,
     member::{Contact, Member},
     tally::Tally,
 };
@@ -61,14 +62,19 @@ pub async fn follow(member: Arc<Member>) {
     let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);
     let mut monitor =
         Monitor { member: member.clone(), nodes, pods, catalog: None, discovery_failure: None, version: None };
+    let mut streak = Streak::default();
     let (mut failures, mut reinterpreted) = (0u32, member.context.interpreter.changes());
     loop {
         let look = monitor.look().await;
         failures = if look.is_ok() { 0 } else { failures.saturating_add(1) };
-        let mut is_calm = look.is_ok();
+        let cluster = member.context.clusters.get(&Name::global(&member.name));
+        let published =
+            cluster.and_then(|cluster| Condition::find(&cluster.status.conditions, READY).map(Condition::holds));
+        let doubt = streak.note(look.is_ok(), published, member.context.settings.thresholds);
+        let mut is_calm = look.is_ok() && doubt.is_zero();
         if look.is_ok() || failures >= FAILURES_UNTIL_LOST {
             monitor.announce(&look);
-            if let Err(error) = monitor.publish(&look).await {
+            if let Err(error) = monitor.publish(&look, doubt.is_zero()).await {
                 tracing::debug!(cluster = member.name, %error, "cannot write the Cluster's status");
                 is_calm = false;
             }
@@ -136,7 +142,8 @@ impl Monitor {
         }
     }
 
-    async fn publish(&self, look: &Result<Arc<Catalog>>) -> Result<()> {
+    /// Unless the look `is_settled`, the Ready condition stays as it is.
+    async fn publish(&self, look: &Result<Arc<Catalog>>, is_settled: bool) -> Result<()> {
         let context = &self.member.context;
         let Some(cluster) = context.clusters.get(&Name::global(&self.member.name)) else { return Ok(()) };
         let (mut status, now) = (cluster.status.clone(), timestamp());
@@ -149,8 +156,8 @@ impl Monitor {
         };
         // The words of a network error vary from try to try, and are not worth a write each.
         let known = Condition::find(&status.conditions, READY);
-        let is_news = known.is_none_or(|known| known.reason != ready.reason);
-        if is_news || !matches!(look, Err(Error::Unreachable(_))) {
+        let is_news = is_settled && known.is_none_or(|known| known.reason != ready.reason);
+        if is_news || (is_settled && !matches!(look, Err(Error::Unreachable(_)))) {
             ready.clone().record(&mut status.conditions, &now);
         }
         if let Ok(catalog) = look {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod connect;
+mod debounce;
 mod health;
 mod member;
 mod stray;
@@ -14,7 +15,10 @@ use futures::FutureExt;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::connect::{identity_of, member_config};
+pub use self::{
+    connect::{identity_of, member_config},
+    debounce::Thresholds,
+};
 use crate::{
     api::{
         cluster::{Cluster, PUSH},
@@ -45,6 +49,7 @@ pub struct Settings {
     pub retries: RetryLimits,
     pub member_rate: Rate,
     pub status_period: Duration,
+    pub thresholds: Thresholds,
     pub tells_all: bool,
 }
 

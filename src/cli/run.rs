@@ -67,6 +67,15 @@ pub struct Args {
     /// How often to look at each member
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     cluster_status_update_frequency: Duration,
+    /// How long a member must fail its probes before it is not Ready
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    cluster_failure_threshold: Duration,
+    /// How long it must pass them before it is Ready again
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    cluster_success_threshold: Duration,
+    /// Evictions a second, across all replicas
+    #[arg(long, value_name = "RATE", default_value = "0.5", value_parser = rate)]
+    resource_eviction_rate: f64,
     /// Which events to record: "all" adds one for each routine stage
     #[arg(long, default_value = "notable")]
     events: Events,
@@ -129,7 +138,7 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
 }
 
 fn rate(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|rate| (0.1..=1e6).contains(rate)).ok_or("use a number from 0.1 to 1000000".into())
+    text.parse().ok().filter(|rate| (0.01..=1e6).contains(rate)).ok_or("use a number from 0.01 to 1000000".into())
 }
 
 impl Args {
@@ -152,6 +161,7 @@ impl Args {
                 apis: self.skipped_propagating_apis.clone().unwrap_or_default(),
                 namespaces: self.skipped_propagating_namespaces.clone(),
             },
+            eviction_rate: self.resource_eviction_rate,
             unjoin_grace: self.unjoin_grace_period,
             tells_all: self.events == Events::All,
         }
@@ -162,6 +172,10 @@ impl Args {
             work_syncs: self.concurrent_work_syncs.get().into(),
             retries: self.retries(),
             member_rate: Rate { per_second: self.cluster_api_qps, burst: self.cluster_api_burst },
+            thresholds: applier::Thresholds {
+                success: self.cluster_success_threshold,
+                failure: self.cluster_failure_threshold,
+            },
             status_period: self.cluster_status_update_frequency,
             tells_all: self.events == Events::All,
         }

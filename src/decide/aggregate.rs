@@ -119,8 +119,10 @@ pub fn aggregate(
 ) -> Aggregate {
     let mut status = binding.status.clone();
     match scheduling {
-        Scheduling::Placed => {
-            let message = format!("placed on {}", describe(&binding.spec.clusters));
+        Scheduling::Placed { group, caveat } => {
+            let caveat = caveat.map(|caveat| format!("; {caveat}")).unwrap_or_default();
+            let message = format!("placed on {}{caveat}", describe(&binding.spec.clusters));
+            status.scheduler_observing_affinity_name.clone_from(group);
             Condition::new(SCHEDULED, true, "Success", &message).record(&mut status.conditions, now);
             if status.scheduler_observed_generation.replace(binding.metadata.generation)
                 != Some(binding.metadata.generation)
@@ -195,13 +197,27 @@ mod tests {
             (work("elsewhere", true, 2), false, true, None),
         ] {
             let works = [work("a", true, 2), second];
-            let result = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), |_| true, "then");
+            let result = aggregate(
+                &binding,
+                &Scheduling::Placed { group: None, caveat: None },
+                &works,
+                &HashMap::new(),
+                |_| true,
+                "then",
+            );
             assert_eq!(Condition::find(&result.status.conditions, FULLY_APPLIED).unwrap().holds(), fully_applied);
             assert_eq!(result.awaits_answers, awaits_answers);
             assert_eq!(result.status.aggregated_status[1].applied_message.as_deref(), message);
 
             binding.status = result.status;
-            let again = aggregate(&binding, &Scheduling::Placed, &works, &HashMap::new(), |_| true, "later");
+            let again = aggregate(
+                &binding,
+                &Scheduling::Placed { group: None, caveat: None },
+                &works,
+                &HashMap::new(),
+                |_| true,
+                "later",
+            );
             assert_eq!(again.status, binding.status, "a second pass changes nothing");
         }
     }

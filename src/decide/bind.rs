@@ -5,10 +5,14 @@ use uuid::Uuid;
 
 use super::interpret;
 use crate::api::{
-    binding::{Binding, BindingSpec, BindingSuspension, Component, ReplicaRequirements, TemplateReference},
+    binding::{
+        AffinityGroups, Binding, BindingPriority, BindingSpec, BindingSuspension, Component, ReplicaRequirements,
+        TemplateReference,
+    },
     json,
-    marks::{BINDING_FINALIZER, BINDING_ID},
+    marks::{BINDING_FINALIZER, BINDING_ID, PROFILE},
     object::{Meta, OwnerReference, type_of},
+    placement::WorkloadGroup,
     policy::{Policy, Suspension},
 };
 
@@ -55,7 +59,10 @@ pub fn describe_workload(spec: &mut BindingSpec, workload: Workload) {
 }
 
 /// Puts what the policy says into effect.
-pub fn follow(Binding { spec, .. }: &mut Binding, policy: &Policy) {
+pub fn follow(Binding { metadata, spec, .. }: &mut Binding, policy: &Policy, priority: Option<i32>) {
+    metadata.annotations.remove(PROFILE);
+    metadata.annotations.extend(policy.metadata.annotation(PROFILE).map(|name| (PROFILE.into(), name.into())));
+    spec.schedule_priority = priority.map(|priority| BindingPriority { priority });
     spec.placement = Some(policy.spec.placement.clone().unwrap_or_default().defaulted());
     spec.propagate_deps = policy.spec.propagate_deps.filter(|follows| *follows);
     spec.scheduler_name = Some(policy.spec.scheduler_name.clone());
@@ -65,6 +72,18 @@ pub fn follow(Binding { spec, .. }: &mut Binding, policy: &Policy) {
     let scheduling = spec.suspension.as_ref().and_then(|suspension| suspension.scheduling);
     let dispatch: Suspension = policy.spec.suspension.clone().unwrap_or_default();
     spec.suspension = Some(BindingSuspension { dispatch, scheduling }).filter(|s| *s != BindingSuspension::default());
+}
+
+/// A group is the templates of one namespace that have the same value of a label.
+pub fn join_groups(spec: &mut BindingSpec, template: &Meta) {
+    let rules = spec.placement.as_ref().and_then(|placement| placement.workload_affinity.clone()).unwrap_or_default();
+    let group = |rule: Option<WorkloadGroup>| {
+        let key = rule.filter(|_| !template.namespace.is_empty())?.group_by_label_key;
+        Some(format!("{key}={}", template.label(&key)?))
+    };
+    let groups =
+        AffinityGroups { affinity_group: group(rules.affinity), anti_affinity_group: group(rules.anti_affinity) };
+    spec.workload_affinity_groups = Some(groups).filter(|groups| *groups != AffinityGroups::default());
 }
 
 /// A permanent id that every replica, and every retry, arrives at alike.
@@ -103,7 +122,7 @@ mod tests {
     fn bind(current: &Binding, template: &Value) -> Binding {
         let mut binding = tie(current, template);
         describe_workload(&mut binding.spec, Workload::built_in(template).unwrap());
-        follow(&mut binding, &policy());
+        follow(&mut binding, &policy(), None);
         binding
     }
 

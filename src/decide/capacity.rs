@@ -8,6 +8,8 @@ use crate::api::{
     quantity::{Amounts, amounts, amounts_of},
 };
 
+const PODS: &str = "pods";
+
 pub fn add(total: &mut Amounts, more: &Amounts, times: i128) {
     for (resource, amount) in more {
         let sum = total.entry(resource.clone()).or_default();
@@ -16,7 +18,7 @@ pub fn add(total: &mut Amounts, more: &Amounts, times: i128) {
 }
 
 /// What one replica requests, or the whole of a workload that is made of components.
-pub fn unit_requests(spec: &BindingSpec) -> Amounts {
+fn unit_requests(spec: &BindingSpec) -> Amounts {
     let mut unit =
         spec.replica_requirements.as_ref().map(|needs| amounts_of(&needs.pod.resource_request)).unwrap_or_default();
     for part in spec.components.iter().filter(|_| spec.replicas.is_none()) {
@@ -24,6 +26,18 @@ pub fn unit_requests(spec: &BindingSpec) -> Amounts {
             .iter()
             .for_each(|needs| add(&mut unit, &amounts_of(&needs.resource_request), part.replicas.into()));
     }
+    unit
+}
+
+/// The same, with the pods that it takes.
+pub fn unit_with_pods(spec: &BindingSpec) -> Amounts {
+    let pods = if spec.replicas.is_some() {
+        1
+    } else {
+        spec.components.iter().map(|part| i128::from(part.replicas.max(0))).sum()
+    };
+    let mut unit = unit_requests(spec);
+    unit.extend((pods > 0).then(|| (PODS.into(), pods * 1000)));
     unit
 }
 
@@ -88,7 +102,7 @@ pub fn node_share(node: &Value) -> Share {
 
 pub fn pod_share(pod: &Value) -> Share {
     let mut amounts = pod_requests(&pod["spec"]);
-    amounts.insert("pods".into(), 1000);
+    amounts.insert(PODS.into(), 1000);
     Share { is_active: pod["spec"]["nodeName"].as_str().is_some_and(|node| !node.is_empty()), amounts }
 }
 

@@ -1,10 +1,22 @@
 //! The part of a binding that matters to other templates, and that every replica therefore keeps.
 
-use super::{capacity, dependency};
+use std::collections::HashMap;
+
+use super::{
+    capacity, dependency,
+    schedule::{
+        self,
+        fleet::{Site, api_id},
+    },
+    selector::cluster_matches,
+};
 use crate::api::{
-    binding::{Binding, SCHEDULED},
-    common::Condition,
+    binding::{AffinityGroups, Binding, CopyStatus, SCHEDULED},
+    common::{Condition, Health},
     interpreter::Dependency,
+    json::number,
+    marks::PROFILE,
+    placement::ClusterAffinity,
     policy::ConflictResolution,
     quantity::Amounts,
 };
@@ -12,6 +24,11 @@ use crate::api::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Edges {
     pub clusters: Vec<String>,
+    /// For each of those, how many units have no pods yet. A unit requests `unit`.
+    pub unborn: Vec<i32>,
+    pub unit: Amounts,
+    /// Where else it has a copy: for its parents, or until an eviction ends.
+    pub elsewhere: Vec<String>,
     /// What has to follow it, and on what terms.
     pub dependencies: Vec<Dependency>,
     pub overwrites: bool,
@@ -22,19 +39,80 @@ pub struct Edges {
     pub usage: Amounts,
     /// The reason why it could not be scheduled.
     pub waiting: Option<String>,
+    /// The clusters that could change its placement by changing themselves, if any can. Empty means all.
+    pub reach: Option<Vec<ClusterAffinity>>,
+    pub api: u64,
+    pub priority: i32,
+    pub profile: Option<String>,
+    pub groups: AffinityGroups,
 }
 
 impl Edges {
     pub fn of(binding: &Binding) -> Self {
         let (spec, scheduled) = (&binding.spec, Condition::find(&binding.status.conditions, SCHEDULED));
+        let copies: HashMap<_, _> =
+            binding.status.aggregated_status.iter().map(|copy| (copy.cluster_name.as_str(), copy)).collect();
+        let waiting = scheduled.filter(|scheduled| !scheduled.holds()).map(|scheduled| scheduled.reason.clone());
+        let profile = binding.metadata.annotation(PROFILE).map(String::from);
+        let is_settled = waiting.is_none() && profile.is_none() && spec.replicas.is_some();
+        let placement = schedule::our_placement(spec).filter(|placement| !is_settled || placement.division().is_none());
+        let required = spec.required_by.iter().flat_map(|parent| &parent.clusters).map(|target| &target.name);
+        let mut elsewhere: Vec<_> =
+            required.chain(spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster)).cloned().collect();
+        elsewhere.sort();
+        elsewhere.dedup();
         Self {
             clusters: spec.clusters.iter().map(|target| target.name.clone()).collect(),
+            unborn: spec
+                .clusters
+                .iter()
+                .map(|target| unborn(binding, capacity::units(spec, target), copies.get(&*target.name).copied()))
+                .collect(),
+            unit: capacity::unit_with_pods(spec),
+            elsewhere,
             dependencies: dependency::recorded(binding),
             overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
             preserves: spec.preserve_resources_on_deletion == Some(true),
             parents: spec.required_by.iter().map(|parent| parent.name.clone()).collect(),
             usage: capacity::usage(spec),
-            waiting: scheduled.filter(|scheduled| !scheduled.holds()).map(|scheduled| scheduled.reason.clone()),
+            reach: placement.map(|placement| placement.affinities().into_iter().cloned().collect()),
+            api: api_id(&spec.resource.api_version, &spec.resource.kind),
+            priority: spec.schedule_priority.as_ref().map_or(0, |rank| rank.priority),
+            groups: spec.workload_affinity_groups.clone().unwrap_or_default(),
+            waiting,
+            profile,
         }
     }
+
+    /// All that its dependencies go by.
+    pub fn terms_for_dependencies(&self) -> impl PartialEq {
+        (&self.clusters, &self.dependencies, self.overwrites, self.preserves)
+    }
+
+    pub fn has_copy_in(&self, cluster: &str) -> bool {
+        self.clusters.iter().chain(&self.elsewhere).any(|name| name == cluster)
+    }
+
+    pub fn could_go_to(&self, site: &Site) -> bool {
+        let is_within =
+            |reach: &Vec<_>| reach.is_empty() || reach.iter().any(|affinity| cluster_matches(affinity, site));
+        site.apis.contains(&self.api) && self.reach.as_ref().is_some_and(is_within)
+    }
+}
+
+/// Once a pod exists its cluster's summary counts it, whether or not it runs.
+fn unborn(binding: &Binding, units: i32, copy: Option<&CopyStatus>) -> i32 {
+    let Some((copy, status)) =
+        copy.map(|copy| (copy, copy.status.as_ref().map_or(&serde_json::Value::Null, |status| &status.0)))
+    else {
+        return units;
+    };
+    let born = match binding.spec.resource.kind.as_str() {
+        "Job" if status["startTime"].is_string() => units.into(),
+        "Job" => 0,
+        _ if status["replicas"].is_i64() && binding.spec.replicas.is_some() => number(&status["replicas"]),
+        _ if copy.health == Some(Health::Healthy) || status["phase"].is_string() => units.into(),
+        _ => 0,
+    };
+    i64::from(units).saturating_sub(born).clamp(0, units.into()) as i32
 }

@@ -8,13 +8,16 @@ pub mod claim;
 pub mod copy;
 pub mod dependency;
 pub mod edges;
+pub mod failover;
 #[cfg(test)]
 pub mod fixtures;
 pub mod interpret;
 pub mod quota;
+pub mod rebalance;
 pub mod render;
 pub mod reservation;
 pub mod schedule;
 pub mod selector;
 pub mod skip;
+pub mod taints;
 pub mod validate;

@@ -1,5 +1,7 @@
 //! Which objects and clusters a selector picks.
 
+use std::collections::HashSet;
+
 use crate::api::{
     cluster::Cluster,
     common::{LabelSelector, Requirement},
@@ -47,7 +49,31 @@ fn passes(test: &Requirement, actual: &[&String]) -> bool {
 }
 
 pub fn cluster_matches(affinity: &ClusterAffinity, cluster: &Cluster) -> bool {
-    let (name, spec) = (&cluster.metadata.name, &cluster.spec);
+    let (name, names) = (&cluster.metadata.name, &affinity.cluster_names);
+    !affinity.exclude.contains(name) && (names.is_empty() || names.contains(name)) && has_traits(affinity, cluster)
+}
+
+/// The same test, for putting to many clusters however many names it lists.
+pub struct ClusterMatcher<'a> {
+    affinity: &'a ClusterAffinity,
+    names: HashSet<&'a String>,
+    excluded: HashSet<&'a String>,
+}
+
+impl<'a> ClusterMatcher<'a> {
+    pub fn new(affinity: &'a ClusterAffinity) -> Self {
+        Self { affinity, names: affinity.cluster_names.iter().collect(), excluded: affinity.exclude.iter().collect() }
+    }
+
+    pub fn matches(&self, cluster: &Cluster) -> bool {
+        let name = &cluster.metadata.name;
+        !self.excluded.contains(name)
+            && (self.names.is_empty() || self.names.contains(name))
+            && has_traits(self.affinity, cluster)
+    }
+}
+
+fn has_traits(affinity: &ClusterAffinity, Cluster { metadata, spec, .. }: &Cluster) -> bool {
     let field = |key: &str| -> Vec<&String> {
         match key {
             "provider" => spec.provider.iter().collect(),
@@ -56,9 +82,7 @@ pub fn cluster_matches(affinity: &ClusterAffinity, cluster: &Cluster) -> bool {
             _ => Vec::new(),
         }
     };
-    !affinity.exclude.contains(name)
-        && (affinity.cluster_names.is_empty() || affinity.cluster_names.contains(name))
-        && affinity.label_selector.iter().all(|selector| labels_match(selector, &cluster.metadata.labels))
+    affinity.label_selector.iter().all(|selector| labels_match(selector, &metadata.labels))
         && affinity.field_selector.iter().flat_map(|s| &s.match_expressions).all(|test| passes(test, &field(&test.key)))
 }
 
@@ -148,6 +172,7 @@ mod tests {
             (field("zone", "NotIn", "b"), false),
         ] {
             assert_eq!(cluster_matches(&typed(affinity.clone()), &east), expected, "{affinity}");
+            assert_eq!(ClusterMatcher::new(&typed(affinity.clone())).matches(&east), expected, "{affinity}");
         }
     }
 

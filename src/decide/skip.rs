@@ -37,7 +37,8 @@ impl Skips {
 
     pub fn api(&self, api_version: &str, kind: &str) -> bool {
         let (group, version) = split_api_version(api_version);
-        let is_control_plane = KARMADA_GROUPS.iter().any(|name| group.strip_suffix(".karmada.io") == Some(name))
+        let is_control_plane = group == "fairlead.dev"
+            || KARMADA_GROUPS.iter().any(|name| group.strip_suffix(".karmada.io") == Some(name))
             || ["events.k8s.io", "coordination.k8s.io", "fairlead.dev"].contains(&group)
             || (group, kind) == ("", "Event");
         is_control_plane || self.apis.0.iter().any(|rule| rule.covers(group, version, kind))
@@ -150,6 +151,7 @@ mod tests {
             ("networking.k8s.io/v1", "NetworkPolicy", false),
             ("v1", "Event", true),
             ("work.karmada.io/v1alpha1", "Work", true),
+            ("fairlead.dev/v1alpha1", "ClusterScore", true),
             ("workload.example.karmada.io/v1", "Workload", false),
         ] {
             assert_eq!(skips.api(api_version, kind), expected, "{api_version} {kind}");

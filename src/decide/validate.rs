@@ -1,12 +1,12 @@
-//! What is wrong with a policy, and which of its fields have no effect yet. Every finding starts with its field.
+//! What is wrong with a policy that the hub let in, and which fields have no effect yet. Every finding starts with its field.
 
 use crate::api::{
-    cluster::{Cluster, TaintEffect},
+    cluster::Cluster,
     common::LabelSelector,
     names::{is_label_key, is_label_value},
     object::Meta,
     overrides::{OverridePolicy, Overriders},
-    placement::{ClusterAffinity, DivisionPreference, Placement},
+    placement::ClusterAffinity,
     policy::{Policy, Preemption, ResourceSelector},
 };
 
@@ -41,6 +41,13 @@ fn check_policy(Policy { metadata, spec, .. }: &Policy) -> Verdict {
     let has_both = placement.cluster_affinity.is_some() && !placement.cluster_affinities.is_empty();
     require(!has_both, "spec.placement.clusterAffinities", "cannot be used with clusterAffinity")?;
     check_affinity("spec.placement.clusterAffinity", placement.cluster_affinity.as_ref())?;
+    for (index, term) in placement.cluster_affinities.iter().enumerate() {
+        let field = format!("spec.placement.clusterAffinities[{index}]");
+        check_affinity(&field, Some(&term.group.affinity))?;
+        for (index, overflow) in term.overflow_affinities.iter().enumerate() {
+            check_affinity(&format!("{field}.overflowAffinities[{index}]"), Some(&overflow.affinity))?;
+        }
+    }
     let weights = placement.division().and_then(|rules| rules.weight_preference.as_ref());
     for (index, weight) in weights.iter().flat_map(|weights| &weights.static_weight_list).enumerate() {
         let field = format!("spec.placement.replicaScheduling.weightPreference.staticWeightList[{index}]");
@@ -113,34 +120,10 @@ fn used<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> 
     fields.into_iter().filter_map(|(field, is_used)| is_used.then_some(field)).collect()
 }
 
-/// Ignoring one of these would put a workload where its owner does not want it, so they stop scheduling.
-pub fn unsupported_in_placement(placement: &Placement) -> Vec<&'static str> {
-    let rules = placement.division();
-    let is_aggregated = rules.is_some_and(|r| r.replica_division_preference == Some(DivisionPreference::Aggregated));
-    let is_dynamic = rules.and_then(|r| r.weight_preference.as_ref()).is_some_and(|w| w.dynamic_weight.is_some());
-    used([
-        ("spec.placement.clusterAffinities", !placement.cluster_affinities.is_empty()),
-        ("spec.placement.spreadConstraints", !placement.spread_constraints.is_empty()),
-        ("spec.placement.workloadAffinity", placement.workload_affinity.is_some()),
-        ("spec.placement.replicaScheduling.replicaDivisionPreference=Aggregated", is_aggregated),
-        ("spec.placement.replicaScheduling.weightPreference.dynamicWeight", is_dynamic),
-    ])
-}
-
-pub fn unsupported_in_policy(Policy { spec, .. }: &Policy) -> Vec<&'static str> {
-    let mut fields = spec.placement.as_ref().map(unsupported_in_placement).unwrap_or_default();
-    fields.extend(used([
-        ("spec.failover", spec.failover.is_some()),
-        ("spec.schedulePriority", spec.schedule_priority.is_some()),
-    ]));
-    fields
-}
-
 pub fn unsupported_in_cluster(Cluster { spec, .. }: &Cluster) -> Vec<&'static str> {
     used([
         ("spec.proxyHeader", !spec.proxy_header.is_empty()),
         ("spec.resourceModels", !spec.resource_models.is_empty()),
-        ("eviction by spec.taints", spec.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)),
     ])
 }
 
@@ -183,12 +166,5 @@ mod tests {
             let fault = policy(with_spec(patch.clone())).fault;
             assert_eq!(fault.as_deref().and_then(|fault| fault.split(':').next()), field, "{patch}");
         }
-    }
-
-    #[test]
-    fn fields_without_effect_are_listed() {
-        assert_eq!(unsupported_in_policy(&with_spec(json!({}))), [""; 0]);
-        let policy = with_spec(json!({"failover": {}, "placement": {"spreadConstraints": [{}]}}));
-        assert_eq!(unsupported_in_policy(&policy), ["spec.placement.spreadConstraints", "spec.failover"]);
     }
 }

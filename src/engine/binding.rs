@@ -13,12 +13,12 @@ use crate::{
     api::{
         binding::Binding,
         names::binding_names,
-        object::{Meta, Name, decode},
+        object::{Meta, decode},
         policy::Policy,
     },
     decide::{
-        bind, claim, interpret, quota,
-        schedule::{self, Scheduling},
+        bind, claim,
+        schedule::{self, Scheduling, candidate::Alarm},
     },
     runtime::{
         client::Part,
@@ -34,12 +34,13 @@ pub struct Bound {
     pub is_workload: bool,
     /// The template asks for more than it was granted, so its Works stay as they are.
     pub is_held: bool,
+    pub alarm: Alarm,
 }
 
 impl Bound {
     /// For a binding that no policy is acting on.
     pub fn unscheduled(binding: Binding) -> Self {
-        Self { binding, scheduling: Scheduling::NotOurs, is_workload: false, is_held: false }
+        Self { binding, scheduling: Scheduling::NotOurs, is_workload: false, is_held: false, alarm: Alarm::default() }
     }
 }
 
@@ -62,8 +63,9 @@ impl Pass<'_> {
         wanted.metadata = claim::marked(&wanted.metadata, Some(&policy.metadata));
         bind::describe_workload(&mut wanted.spec, workload);
         if is_due {
-            bind::follow(&mut wanted, policy);
+            bind::follow(&mut wanted, policy, self.engine.stores.priority_of(policy));
         }
+        bind::join_groups(&mut wanted.spec, &template.meta);
         self.list_dependencies(template, &mut wanted).await?;
         self.attach(&mut wanted, parents);
         if is_workload && wanted.spec.replicas != current.spec.replicas {
@@ -78,34 +80,9 @@ impl Pass<'_> {
                 wanted = current.clone();
             }
         }
-        let mut bound = self.place(template, &current, wanted).await?;
+        let (mut bound, _assumed) = self.place(template, &current, wanted).await?;
         bound.binding = self.store(template, &current, bound.binding).await?;
         Ok(Bound { is_workload, ..bound })
-    }
-
-    async fn place(&mut self, template: &Template, current: &Binding, unplaced: Binding) -> Result<Bound> {
-        if interpret::has_finished(self.key, &template.body["status"]) {
-            return Ok(Bound::unscheduled(unplaced));
-        }
-        let (clusters, mut placed) = (self.engine.stores.clusters.all(), unplaced.clone());
-        let scheduling = schedule::schedule(&mut placed, &clusters);
-        let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
-        if let Some(message) = self.reserve_quota(granted, &placed).await? {
-            let (needs, parts) = (granted.spec.replica_requirements.clone(), granted.spec.components.clone());
-            let mut binding = unplaced;
-            let is_held = !binding.spec.clusters.is_empty()
-                && (&needs, &parts) != (&binding.spec.replica_requirements, &binding.spec.components);
-            if is_held {
-                (binding.spec.replica_requirements, binding.spec.components) = (needs, parts);
-            }
-            let scheduling = Scheduling::Failed { reason: quota::EXCEEDED, message };
-            return Ok(Bound { scheduling, is_held, ..Bound::unscheduled(binding) });
-        }
-        for dropped in unplaced.spec.clusters.iter().filter(|target| !placed.spec.targets(&target.name)) {
-            let seen = clusters.iter().map(|cluster| &cluster.metadata).find(|cluster| cluster.name == dropped.name);
-            self.relies_on(&self.engine.stores.clusters, &Name::global(&dropped.name), seen);
-        }
-        Ok(Bound { scheduling, ..Bound::unscheduled(placed) })
     }
 
     /// For a template that no policy is acting on. None if all that it had was parents, and now it has none.
@@ -154,6 +131,7 @@ impl Pass<'_> {
             Err(error) => return Err(self.explain(About(template, None), "ApplyPolicyFailed", error).await),
         };
         self.tell_of_dependencies(template, current, &stored).await;
+        self.tell_of_evictions(template, current, &stored).await;
         Ok(stored)
     }
 

@@ -1,24 +1,29 @@
-//! A Cluster's pass: give it a namespace for its Works, and clear that away when it leaves.
+//! A Cluster's pass: keep its taints true, give it a namespace for its Works, and clear that away when it leaves.
 
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Engine, held::shard_of_name, ripple::Ripple};
+use super::{
+    Engine,
+    held::shard_of_name,
+    ripple::{News, Ripple},
+};
 use crate::{
     api::{
         cluster::Cluster,
         marks::{CLUSTER_FINALIZER, SYSTEM, WORK_FINALIZER},
         names::execution_namespace,
-        object::Name,
+        object::{Meta, Name},
+        operations::TaintPolicy,
         resource::CLUSTERS,
     },
-    decide::validate,
+    decide::{taints, validate},
     runtime::{
-        client::Client,
+        client::{Client, Part},
         error::Result,
-        events::Event,
+        events::{Event, Recorder},
         queue::{Job, Lane},
         workers::Revisit,
     },
@@ -47,7 +52,8 @@ impl Departure {
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
     match (engine.writer(shard_of_name(&name)), engine.stores.clusters.get(&name)) {
         (Some(hub), Some(cluster)) if !cluster.metadata.is_deleting() => {
-            engine.admit(&hub, &cluster).await.map(|()| None)
+            engine.admit(&hub, &cluster).await?;
+            engine.taint(&hub, &name).await.map(|()| None)
         }
         (Some(hub), Some(cluster)) if cluster.metadata.has_finalizer(CLUSTER_FINALIZER) => {
             let outcome = engine.dismiss(&hub, &cluster).await;
@@ -73,7 +79,7 @@ impl Engine {
         if self.stores.namespaces.get(&space).is_none() {
             let namespace = json!({"metadata": {"name": space.name, "labels": {SYSTEM: "true"}}});
             if let Err(error) = self.stores.namespaces.create(hub, namespace).await {
-                if !error.is_race() && !error.is_outage() {
+                if error.is_lasting() {
                     let event = Event::warning(&CLUSTERS, meta, "CreateExecutionSpaceFailed", &error.to_string());
                     self.events.persists(hub, event).await;
                 }
@@ -82,10 +88,45 @@ impl Engine {
             self.events
                 .routine(hub, &[(&CLUSTERS, meta)], "CreateExecutionSpaceSucceed", &format!("{space} holds its Works"))
                 .await;
-            self.wakers.ripples.add(Ripple::Scope(String::new()), Lane::Replay);
+            self.wakers.ripples.add(Ripple::Cluster(meta.name.clone(), News::Traits), Lane::Replay);
         }
-        self.warn_unsupported(hub, &CLUSTERS, meta, &validate::unsupported_in_cluster(cluster)).await;
+        let unsupported = validate::unsupported_in_cluster(cluster);
+        if !unsupported.is_empty() {
+            let message = format!("Fairlead does not act on {} yet", unsupported.join(", "));
+            self.events.persists(hub, Event::warning(&CLUSTERS, meta, "NotSupported", &message)).await;
+        }
         Ok(())
+    }
+
+    async fn taint(&self, hub: &Client, name: &Name) -> Result<()> {
+        let Some(cluster) = self.stores.clusters.get(name) else { return Ok(()) };
+        let (meta, mut aged) = (&cluster.metadata, self.stores.taint_policies.all());
+        aged.sort_by(|a, b| a.0.cmp(&b.0));
+        let policies: Vec<_> = aged.iter().map(|policy| policy.1.clone()).collect();
+        let wanted = taints::wanted(&cluster, &policies, hub.now());
+        if wanted == cluster.spec.taints {
+            return Ok(());
+        }
+        for TaintPolicy { metadata, .. } in policies.iter().map(|policy| &**policy) {
+            self.stores.taint_policies.confirm(hub, &metadata.key(), Some(&metadata.resource_version)).await?;
+        }
+        let patch = json!({"spec": {"taints": Some(&wanted).filter(|taints| !taints.is_empty())}});
+        let written = self.stores.clusters.patch(hub, meta, Part::Main, patch).await;
+        let listed: Vec<_> = wanted.iter().map(|taint| format!("{}:{:?}", taint.key, taint.effect)).collect();
+        match &written {
+            Ok(reply) => {
+                let message = format!("its taints are now [{}]", listed.join(", "));
+                Recorder::happened(hub, Event::normal(&CLUSTERS, &Meta::of(reply), "TaintClusterSucceed", &message))
+                    .await;
+            }
+            Err(error) if error.is_lasting() => {
+                self.events
+                    .persists(hub, Event::warning(&CLUSTERS, meta, "TaintClusterFailed", &error.to_string()))
+                    .await;
+            }
+            Err(_) => {}
+        }
+        written.map(drop)
     }
 
     /// The applier removes each copy and lets its Work go. If that stalls, the member is left as it is.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     api::{
-        binding::Binding,
+        binding::{AffinityGroups, Binding},
         names::{binding_names, plain_binding_name},
         object::{Meta, Name, ObjectKey, decode, split_api_version, type_of},
     },
@@ -58,6 +58,17 @@ pub fn waiting_term(reason: &str) -> String {
 
 pub fn awaits_term(kind: &str, name: &str) -> String {
     format!("awaits {kind} {name}")
+}
+
+/// The empty name stands for any profile.
+pub fn profile_term(profile: &str) -> String {
+    format!("profile {profile}")
+}
+
+/// For the affinity group and the anti-affinity group.
+pub fn group_terms(groups: &AffinityGroups) -> [Option<String>; 2] {
+    [("with", &groups.affinity_group), ("apart", &groups.anti_affinity_group)]
+        .map(|(kind, group)| Some(format!("{kind} {}", group.as_ref()?)))
 }
 
 pub fn works_term(binding: &Name) -> String {
@@ -122,6 +133,8 @@ impl Held {
             terms.push(kind_term(&needed.api_version, &needed.kind));
         }
         terms.extend(edges.parents.iter().map(|parent| parent_term(parent)));
+        terms.extend(edges.profile.iter().flat_map(|profile| [profile_term(profile), profile_term("")]));
+        terms.extend(group_terms(&edges.groups).into_iter().flatten());
         terms.extend(edges.waiting.as_deref().map(waiting_term));
         terms
     }

@@ -16,7 +16,7 @@ use tokio_util::sync::DropGuard;
 use super::{
     Engine,
     held::{Held, KIND},
-    stores,
+    wakers,
 };
 use crate::{
     api::{
@@ -129,7 +129,7 @@ impl Engine {
                     return (self.stores.namespaces.clone(), guard);
                 }
                 let lane = if self.ownership.is_offered() { Lane::Live } else { Lane::Replay };
-                let store = stores::templates(resource, self.wakers.clone(), lane);
+                let store = wakers::templates(resource, self.wakers.clone(), lane);
                 start_watcher(&group, &self.hub, Selection::all(resource), store.clone());
                 (store, guard)
             });

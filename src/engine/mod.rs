@@ -1,23 +1,26 @@
 //! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
 
 mod binding;
+mod checks;
 mod cluster;
-mod customization;
 mod dependency;
+mod eviction;
 mod held;
-mod inert;
 mod kinds;
 mod namespace;
 mod notices;
 mod pass;
+mod placement;
 mod policy;
 mod quota;
+mod rebalancer;
 mod removal;
 mod reserve;
 mod ripple;
 mod status;
 mod stores;
 mod template;
+mod wakers;
 mod works;
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
@@ -28,7 +31,8 @@ use tokio::time::Instant;
 use self::{
     held::{shard_of_name, shard_of_template},
     kinds::Kinds,
-    stores::{Stores, Wakers},
+    stores::Stores,
+    wakers::Wakers,
 };
 use crate::{
     api::{
@@ -55,6 +59,7 @@ pub const ROLE: &str = "decision-engine";
 /// One kind that cannot be listed must not keep the replica from serving all the others.
 const WAIT_FOR_KINDS: Duration = Duration::from_secs(10);
 const CHORE_SYNCS: usize = 8;
+const RIPPLES: usize = 16;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -64,6 +69,8 @@ pub struct Settings {
     pub skips: Skips,
     pub unjoin_grace: Duration,
     pub tells_all: bool,
+    /// A second, across the fleet.
+    pub eviction_rate: f64,
 }
 
 struct Engine {
@@ -77,6 +84,7 @@ struct Engine {
     events: Recorder,
     metrics: Arc<Metrics>,
     turns: reserve::Turns,
+    pace: eviction::Pace,
     /// Since when each binding's status has been waiting to be written.
     unreported: DashMap<ObjectKey, Instant>,
     departures: DashMap<String, cluster::Departure>,
@@ -100,9 +108,11 @@ pub fn start(
         },
         clusters: Workers::new("cluster", CHORE_SYNCS, shard_of_name),
         quotas: Workers::new("quota", CHORE_SYNCS, shard_of_name),
-        customizations: Workers::new("customization", 1, shard_of_name),
-        ripples: Workers::new("ripple", CHORE_SYNCS, ripple::any_shard),
-        inert: Workers::new("unsupported", 1, shard_of_template),
+        rebalancers: Workers::new("rebalancer", CHORE_SYNCS, shard_of_name),
+        checks: Workers::new("check", 1, shard_of_name),
+        ripples: Workers::new("ripple", RIPPLES, ripple::any_shard),
+        loads: Arc::default(),
+        roomier: Arc::default(),
         kinds: Arc::default(),
         kept_whole: Arc::new(Shards::ALL.into()),
     };
@@ -114,6 +124,7 @@ pub fn start(
         events: Recorder::new(settings.tells_all),
         metrics: actors.metrics.clone(),
         turns: Default::default(),
+        pace: Default::default(),
         unreported: DashMap::new(),
         departures: DashMap::new(),
         releases: DashMap::new(),
@@ -125,10 +136,11 @@ pub fn start(
     engine.serve(actors, &engine.wakers.policies.namespaced, policy::reconcile);
     engine.serve(actors, &engine.wakers.policies.cluster, policy::reconcile);
     engine.serve(actors, &engine.wakers.clusters, cluster::reconcile);
-    engine.serve(actors, &engine.wakers.inert, inert::warn);
+    engine.serve(actors, &engine.wakers.rebalancers, rebalancer::reconcile);
     engine.serve(actors, &engine.wakers.quotas, quota::reconcile);
-    engine.serve(actors, &engine.wakers.customizations, customization::check);
+    engine.serve(actors, &engine.wakers.checks, checks::check);
     engine.serve(actors, &engine.wakers.ripples, ripple::spread);
+    actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("interpreters", ripple::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
     actors.run("decision engine", engine.follow_shards());
@@ -189,25 +201,25 @@ impl Engine {
     }
 
     fn replay(&self, shards: Shards) {
-        let Wakers { templates, policies, clusters, inert, .. } = &self.wakers;
+        let Wakers { templates, policies, clusters, rebalancers, .. } = &self.wakers;
         let stores = self.kinds.stores().into_iter().chain(self.stores.bindings.both().map(Arc::clone));
         let held: Vec<_> = stores.chain([self.stores.namespaces.clone()]).flat_map(|store| store.all()).collect();
         let works = self.stores.works.all();
         let seen = held
             .iter()
-            .map(|item| (&item.meta, &item.template))
-            .chain(works.iter().map(|work| (&work.meta, &work.template)));
-        let mut ours: Vec<_> = seen.filter(|(_, key)| shards.contains(shard_of_template(key))).collect();
+            .map(|item| (&item.meta, &item.template, item.edges().priority))
+            .chain(works.iter().map(|work| (&work.meta, &work.template, 0)));
+        let mut ours: Vec<_> = seen.filter(|(_, key, _)| shards.contains(shard_of_template(key))).collect();
         // What changed last is what the previous owner is likeliest to have left undone.
-        ours.sort_by_cached_key(|(meta, _)| Reverse(revision(&meta.resource_version)));
-        ours.into_iter().for_each(|(_, key)| templates.add(key.clone(), Lane::Replay));
+        ours.sort_by_cached_key(|(meta, _, priority)| Reverse((*priority, revision(&meta.resource_version))));
+        ours.into_iter().for_each(|(_, key, _)| templates.add(key.clone(), Lane::Replay));
 
         let names = self.stores.policies.both().into_iter().flat_map(|store| store.names());
         for name in names.filter(|name| shards.contains(shard_of_name(name))) {
             policies.of(&name).add(name, Lane::Replay);
         }
         self.stores.clusters.names().into_iter().for_each(|name| clusters.add(name, Lane::Replay));
-        self.stores.inert_keys().into_iter().for_each(|key| inert.add(key, Lane::Replay));
+        self.stores.rebalancers.names().into_iter().for_each(|name| rebalancers.add(name, Lane::Replay));
         let assigned = works.iter().filter_map(|work| owner_of(&work.meta));
         self.stores
             .quotas
@@ -215,6 +227,6 @@ impl Engine {
             .into_iter()
             .chain(assigned)
             .for_each(|name| self.wakers.quotas.add(name, Lane::Replay));
-        self.wake_customizations();
+        self.wake_checks();
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     decide::{
         claim,
         selector::{closeness, terms},
-        validate::{self, Checked},
+        validate::Checked,
     },
     runtime::{
         client::{Client, Selection},
@@ -117,6 +117,5 @@ impl Engine {
             let message = format!("{fault}; until it is corrected, this policy claims nothing new and changes nothing");
             self.events.persists(hub, Event::warning(resource, &policy.metadata, "InvalidPolicy", &message)).await;
         }
-        self.warn_unsupported(hub, resource, &policy.metadata, &validate::unsupported_in_policy(policy)).await;
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Engine,
     held::{quota_term, shard_of_name},
     pass::Pass,
+    reserve::require_caught_up,
     works::Write,
 };
 use crate::{
@@ -21,7 +22,7 @@ use crate::{
     decide::{aggregate::WorkSummary, capacity, quota, reservation::Reservations},
     runtime::{
         client::{Client, Part},
-        error::{Error, Result},
+        error::Result,
         events::Event,
         queue::Job,
         store::revision,
@@ -86,10 +87,7 @@ impl Engine {
         let _turn = self.turns.take(&name.namespace).await;
         let Some(quota) = quotas.get(name) else { return Ok(None) };
         let (mut meta, mut reservations) = (quota.metadata.clone(), Reservations::on(&quota.metadata));
-        // An earlier owner has counted what our watch has yet to show. A revision beyond the quota's is another hub's.
-        if (bindings.progress() + 1..=revision(&meta.resource_version)).contains(&reservations.counted) {
-            return Err(Error::Stale);
-        }
+        require_caught_up(bindings, &reservations, &meta)?;
         let (placed, mut usage) = (bindings.within(&name.namespace), Amounts::new());
         placed.iter().for_each(|binding| capacity::add(&mut usage, &binding.edges().usage, 1));
         if let Some(patch) = merge_diff(&json!(quota.status), &json!(quota::status(&quota, works, &usage))) {

@@ -72,6 +72,7 @@ impl Pass<'_> {
             work.binding().is_some()
                 && !destinations.contains(work.cluster())
                 && !spec.suspends_dispatch_to(work.cluster())
+                && !spec.is_leaving(work.cluster())
         });
         self.delete_works(works, Some(binding)).await
     }

@@ -1,14 +1,14 @@
 //! A change to one object that many templates may have to follow. Finding them is a job of its own, done once for a burst.
 
-use std::{fmt, sync::Arc};
+use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
 use super::{
     Engine,
-    held::{awaits_term, parent_term, waiting_term},
+    held::{Held, awaits_term, parent_term, profile_term, waiting_term},
 };
 use crate::{
     api::object::Name,
-    decide::{dependency, quota},
+    decide::{dependency, edges::Edges, quota, schedule::UNSCHEDULABLE},
     runtime::{
         error::Result,
         queue::{Job, Key, Lane},
@@ -17,6 +17,10 @@ use crate::{
     },
 };
 
+/// The start that waiting bindings of one priority get over the next, and the least time between two searches for room.
+const HEAD_START: Duration = Duration::from_millis(500);
+const MOST_HEAD_STARTS: usize = 10;
+
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Ripple {
     /// Whatever is placed from this namespace, or from anywhere if it is empty.
@@ -24,9 +28,28 @@ pub enum Ripple {
     /// What follows this binding, or used to.
     Dependencies(Name),
     /// The policies that name this object.
-    Awaited { kind: String, name: Name },
+    Awaited {
+        kind: String,
+        name: Name,
+    },
     /// This namespace's quotas may have room again.
     Quota(String),
+    Cluster(String, News),
+    /// The clusters in `Wakers::roomier` have more room than they had.
+    Room,
+    /// The bindings with this profile, or with any if the name is empty.
+    Scores(String),
+    /// The bindings of a namespace that have this index term: an affinity group's.
+    Group(Name),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum News {
+    /// It joined or is leaving, or its labels, taints or other traits changed.
+    Traits,
+    Readiness,
+    /// It serves this kind now.
+    Api(u64),
 }
 
 impl fmt::Display for Ripple {
@@ -48,15 +71,17 @@ pub fn any_shard(_: &Ripple) -> Shard {
 
 pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> Result<Revisit> {
     let Engine { stores, wakers, .. } = &*engine;
+    let anywhere =
+        |term: &str| stores.bindings.both().into_iter().flat_map(|store| store.find(term)).collect::<Vec<_>>();
+    let without_binding = || {
+        stores.quotas.names().into_iter().for_each(|name| wakers.quotas.add(name, lane));
+        stores.namespaces.all()
+    };
     let woken = match key {
-        Ripple::Scope(namespace) => {
-            let mut placed = stores.bindings.namespaced.within(&namespace);
-            if namespace.is_empty() {
-                placed.extend(stores.namespaces.all().into_iter().chain(stores.bindings.cluster.all()));
-                stores.quotas.names().into_iter().for_each(|name| wakers.quotas.add(name, lane));
-            }
-            placed
+        Ripple::Scope(namespace) if namespace.is_empty() => {
+            [without_binding(), engine.bindings_where(|_| true)].concat()
         }
+        Ripple::Scope(namespace) => stores.bindings.namespaced.within(&namespace),
         Ripple::Dependencies(parent) => {
             let bindings = &stores.bindings.namespaced;
             let mut following = bindings.find_within(&parent_term(&parent.name), &parent.namespace);
@@ -75,9 +100,61 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> 
             Vec::new()
         }
         Ripple::Quota(namespace) => stores.bindings.namespaced.find_within(&waiting_term(quota::EXCEEDED), &namespace),
+        Ripple::Cluster(name, news) => {
+            let site = stores.clusters.get(&Name::global(&name));
+            let is_drawn = |edges: &Edges| site.as_ref().is_some_and(|site| edges.could_go_to(site));
+            match news {
+                News::Traits => {
+                    [without_binding(), engine.bindings_where(|edges| edges.has_copy_in(&name) || is_drawn(edges))]
+                        .concat()
+                }
+                News::Readiness => engine
+                    .bindings_where(|edges| edges.has_copy_in(&name) || (edges.waiting.is_some() && is_drawn(edges))),
+                News::Api(api) => engine.bindings_where(|edges| edges.api == api && is_drawn(edges)),
+            }
+        }
+        Ripple::Room => {
+            if !anywhere(&waiting_term(UNSCHEDULABLE)).is_empty() {
+                tokio::time::sleep(HEAD_START).await;
+            }
+            let roomier = std::mem::take(&mut *wakers.roomier.lock());
+            let roomier: Vec<_> =
+                roomier.into_iter().filter_map(|name| stores.clusters.get(&Name::global(name))).collect();
+            let mut waiting = anywhere(&waiting_term(UNSCHEDULABLE));
+            waiting.retain(|binding| roomier.iter().any(|site| binding.edges().could_go_to(site)));
+            waiting
+        }
+        Ripple::Scores(profile) => anywhere(&profile_term(&profile)),
+        Ripple::Group(Name { namespace, name: term }) => stores.bindings.namespaced.find_within(&term, &namespace),
     };
-    woken.iter().for_each(|held| wakers.templates.add(held.template.clone(), lane));
+    engine.wake_in_turn(woken, lane).await;
     Ok(None)
+}
+
+impl Engine {
+    fn bindings_where(&self, test: impl Fn(&Edges) -> bool) -> Vec<Arc<Held>> {
+        self.stores
+            .bindings
+            .both()
+            .into_iter()
+            .flat_map(|store| store.all())
+            .filter(|held| test(held.edges()))
+            .collect()
+    }
+
+    /// Every replica sees all that wait and so pauses alike, which lets priority hold across shards.
+    async fn wake_in_turn(&self, mut woken: Vec<Arc<Held>>, lane: Lane) {
+        let turn = |held: &Arc<Held>| held.edges().waiting.as_ref().map(|_| Reverse(held.edges().priority));
+        woken.sort_by_key(|held| (turn(held), Reverse(held.edges().priority)));
+        let mut head_starts = 0..MOST_HEAD_STARTS;
+        for (index, held) in woken.iter().enumerate() {
+            let before = index.checked_sub(1).and_then(|before| turn(&woken[before]));
+            if before.is_some() && before != turn(held) && head_starts.next().is_some() {
+                tokio::time::sleep(HEAD_START).await;
+            }
+            self.wakers.templates.add(held.template.clone(), lane);
+        }
+    }
 }
 
 /// Any template may be of a kind that a script or a webhook now reads differently.
@@ -86,6 +163,6 @@ pub async fn follow_interpreters(engine: Arc<Engine>) {
     let mut changes = engine.interpreter.changes();
     while changes.changed().await.is_ok() {
         engine.wakers.ripples.add(Ripple::Scope(String::new()), Lane::Replay);
-        engine.wake_customizations();
+        engine.wake_checks();
     }
 }

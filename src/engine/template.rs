@@ -22,8 +22,7 @@ use crate::{
     decide::{
         activation,
         claim::{self, Claim},
-        schedule::{self, Scheduling},
-        skip,
+        schedule, skip,
     },
     runtime::{
         client::Part,
@@ -36,6 +35,8 @@ use crate::{
 
 /// The policy's own pass wakes the template sooner, unless the policy changes first.
 const RECHECK_PENDING: Duration = Duration::from_secs(1);
+/// In seconds. A toleration may run for longer than any timer can.
+const LONGEST_ALARM: i64 = 3600;
 
 pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> Result<Revisit> {
     let Some(hub) = engine.writer(shard_of_template(&key)) else { return Ok(None) };
@@ -239,13 +240,16 @@ impl Pass<'_> {
         if let Some(loser) = preempted {
             self.tell_of_preemption(&template, policy, &loser, claimed.as_ref().err()).await;
         }
-        let bound = claimed?;
-        let (binding, destinations) = (&bound.binding, bound.binding.spec.destinations());
-        let held_back = self
-            .sync_works(&template, Some(&bound), if bound.is_held { BTreeSet::new() } else { destinations })
-            .await?;
+        let mut bound = claimed?;
+        let is_held = self.purge_directly(&bound.binding).await? || bound.is_held;
+        let due = if is_held { BTreeSet::new() } else { bound.binding.spec.destinations() };
+        let held_back = self.sync_works(&template, Some(&bound), due).await?;
+        if !is_held && held_back.error.is_none() && held_back.reasons.is_empty() {
+            self.finish_evictions(&template, &mut bound).await?;
+        }
 
-        let has_moved = bound.scheduling == Scheduling::Placed && before.as_ref() != Some(&binding.spec.clusters);
+        let binding = &bound.binding;
+        let has_moved = bound.scheduling.is_placed() && before.as_ref() != Some(&binding.spec.clusters);
         let placed = has_moved.then(|| format!("placed on {}", schedule::describe(&binding.spec.clusters)));
         let lazily = if activation.is_due { "" } else { ", which takes effect when the template next changes" };
         let claimed = (!was_held).then(|| format!("claimed by {}{lazily}", describe(policy)));
@@ -262,7 +266,10 @@ impl Pass<'_> {
             self.tell_routine(About(&template, Some(binding)), "ScheduleBindingSucceed", &placed).await;
         }
         let revisit = self.report(Some(&template), &bound, &held_back).await?;
-        held_back.error.map_or(Ok(revisit), Err)
+        let alarm = bound.alarm.0.map(|time| {
+            Duration::from_secs(time.saturating_sub(self.hub.now()).clamp(1, LONGEST_ALARM).unsigned_abs())
+        });
+        held_back.error.map_or(Ok(revisit.into_iter().chain(alarm).min()), Err)
     }
 
     async fn tell_of_preemption(

@@ -31,6 +31,7 @@ use crate::{
             Renderer, Unrenderable,
             overrides::{self, Overrides},
         },
+        schedule::fleet::Site,
         validate::Checked,
     },
     runtime::{
@@ -179,7 +180,7 @@ impl Pass<'_> {
     }
 
     /// The cluster, if it can be given Works.
-    pub(super) fn open_cluster(&self, name: &str) -> Option<Arc<Cluster>> {
+    pub(super) fn open_cluster(&self, name: &str) -> Option<Arc<Site>> {
         let stores = &self.engine.stores;
         let space = stores.namespaces.get(&Name::global(execution_namespace(name)))?;
         stores

@@ -13,6 +13,7 @@ pub struct Metrics {
     depths: Family<Labels<1>, Gauge>,
     shards: Family<Labels<1>, Gauge>,
     preemptions: Family<Labels<1>, Counter>,
+    evictions: Family<Labels<1>, Counter>,
 }
 
 impl Default for Metrics {
@@ -28,7 +29,9 @@ impl Default for Metrics {
         registry.register("shards_held", "Shards that this replica serves, by role", shards.clone());
         let preemptions = Family::default();
         registry.register("policy_preemptions", "Claims taken from another policy, by result", preemptions.clone());
-        Self { registry, passes, depths, shards, preemptions }
+        let evictions = Family::default();
+        registry.register("evictions", "Evictions begun, by reason", evictions.clone());
+        Self { registry, passes, depths, shards, preemptions, evictions }
     }
 }
 
@@ -39,6 +42,10 @@ impl Metrics {
 
     pub fn count_preemption(&self, result: &'static str) {
         self.preemptions.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn count_eviction(&self, reason: &'static str) {
+        self.evictions.get_or_create(&[("reason", reason)]).inc();
     }
 
     pub fn queue_depth(&self, queue: &'static str) -> Gauge {

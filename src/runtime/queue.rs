@@ -1,7 +1,7 @@
 //! A queue of keys. Each is held once, runs once at a time, and waits longer after each failure.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     hash::Hash,
     time::Duration,
 };
@@ -19,6 +19,8 @@ pub enum Lane {
 
 /// The replay gets one turn in this many, so that steady live traffic cannot starve it.
 const REPLAY_TURN: u32 = 8;
+
+const DISTANT: Duration = Duration::from_secs(5);
 
 pub trait Key: Clone + Eq + Hash + std::fmt::Display + Unpin + Send + Sync + 'static {
     /// Keys with different tenants take turns.
@@ -104,6 +106,8 @@ impl<K: Key> Turns<K> {
 pub struct Queue<K> {
     places: HashMap<K, Place>,
     failures: HashMap<K, u32>,
+    /// Keys that wait for a distant timer, which is no backlog.
+    dormant: HashSet<K>,
     lanes: [Turns<K>; 2],
     delayed: BTreeMap<(Instant, u64), (K, Lane)>,
     tickets: u64,
@@ -113,7 +117,15 @@ pub struct Queue<K> {
 impl<K: Key> Default for Queue<K> {
     fn default() -> Self {
         let lanes = [(); 2].map(|()| Turns { by_tenant: HashMap::new(), order: VecDeque::new() });
-        Self { places: HashMap::new(), failures: HashMap::new(), lanes, delayed: BTreeMap::new(), tickets: 0, turns: 0 }
+        Self {
+            places: HashMap::new(),
+            failures: HashMap::new(),
+            dormant: HashSet::new(),
+            lanes,
+            delayed: BTreeMap::new(),
+            tickets: 0,
+            turns: 0,
+        }
     }
 }
 
@@ -126,6 +138,7 @@ impl<K: Key> Queue<K> {
             Some(Place::Delayed(due, ticket)) => drop(self.delayed.remove(&(*due, *ticket))),
             _ => {}
         }
+        self.dormant.remove(&key);
         self.tickets += 1;
         self.places.insert(key.clone(), Place::Waiting(lane, self.tickets));
         self.lanes[lane as usize].push(key, self.tickets);
@@ -159,9 +172,11 @@ impl<K: Key> Queue<K> {
             Outcome::Failed(_) => *self.failures.entry(key.clone()).or_default() += 1,
             _ => drop(self.failures.remove(&key)),
         }
+        let is_distant = matches!(outcome, Outcome::Again(delay) if delay > DISTANT);
         match (self.places.remove(&key), outcome) {
             (Some(Place::Running { again: Some(lane), .. }), _) => self.add(key, lane),
             (Some(Place::Running { lane, .. }), Outcome::Again(delay) | Outcome::Failed(delay)) => {
+                self.dormant.extend(is_distant.then(|| key.clone()));
                 self.tickets += 1;
                 self.places.insert(key.clone(), Place::Delayed(now + delay, self.tickets));
                 self.delayed.insert((now + delay, self.tickets), (key, lane));
@@ -170,9 +185,9 @@ impl<K: Key> Queue<K> {
         }
     }
 
-    /// The keys that have a pass coming or under way, apart from those whose last one failed.
+    /// The keys that have a pass coming or under way, apart from those whose last one failed and the dormant.
     pub fn depth(&self) -> usize {
-        self.places.len().saturating_sub(self.failures.len())
+        self.places.len().saturating_sub(self.failures.len() + self.dormant.len())
     }
 
     pub fn next_due(&self) -> Option<Instant> {

@@ -118,6 +118,10 @@ impl<T: Send + Sync + 'static> Store<T> {
         *self.synced.borrow()
     }
 
+    pub fn sync_flag(&self) -> watch::Receiver<bool> {
+        self.synced.subscribe()
+    }
+
     pub async fn synced(&self) {
         // The sender is our own field, so the wait cannot fail.
         let _ = self.synced.subscribe().wait_for(|synced| *synced).await;

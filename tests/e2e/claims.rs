@@ -254,9 +254,9 @@ fn a_kind_is_picked_up_when_its_definition_arrives_on_the_hub_and_in_each_member
 
 #[test]
 fn what_has_no_effect_yet_gets_a_warning() {
-    let space = shared().space();
-    space.create(policy("p", "Deployment", &[1]).with(spec(json!({"failover": {"cluster": {}}}))));
-    space.expect_event("PropagationPolicy/p", "NotSupported: Fairlead does not act on spec.failover yet");
+    let hub = &shared().hub;
+    hub.patch("Cluster/member3", spec(json!({"proxyHeader": {"a": "b"}})));
+    hub.expect_event("Cluster/member3", "NotSupported: Fairlead does not act on spec.proxyHeader yet");
 }
 
 #[test]

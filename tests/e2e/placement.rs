@@ -73,7 +73,7 @@ fn a_placement_that_cannot_be_honoured_is_not_guessed_at() {
     space.create(policy("p", "Deployment", &[1]));
     space.create(deployment("web", 2));
     space.expect_replicas("web", json!([2, null, null]));
-    let groups = json!([{"affinityName": "first", "clusterNames": ["member2"]}]);
+    let groups = json!([{"affinityName": "first", "clusterNames": ["nowhere"]}]);
     space.patch(
         "PropagationPolicy/p",
         spec(json!({"placement": {"clusterAffinity": null, "clusterAffinities": groups}})),
@@ -81,7 +81,7 @@ fn a_placement_that_cannot_be_honoured_is_not_guessed_at() {
     space.expect(
         BINDING,
         "/status/conditions/type=Scheduled/message",
-        "spec.placement.clusterAffinities is not supported yet",
+        "in first, no cluster fits: 3 outside the cluster affinity",
     );
     assert_eq!(space.read(BINDING, "/spec/clusters"), json!([{"name": "member1", "replicas": 2}]));
 }

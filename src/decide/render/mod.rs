@@ -92,6 +92,11 @@ impl<'a> Renderer<'a> {
         if let Some(completions) = self.completions.get(cluster_name.as_str()) {
             json::set(&mut manifest, &["spec", "completions"], *completions);
         }
+        for task in self.binding.iter().flat_map(|binding| &binding.spec.graceful_eviction_tasks) {
+            if !task.clusters_before_failover.contains(cluster_name) {
+                task.preserved_label_state.iter().for_each(|(key, value)| json::set_label(&mut manifest, key, value));
+            }
+        }
         let applied = self.overrides.apply(&mut manifest, cluster).map_err(Unrenderable::by_override)?;
         limits::require_fit(&manifest, limits::MANIFEST)
             .map_err(|message| Unrenderable { reason: "SyncWorkFailed", message })?;

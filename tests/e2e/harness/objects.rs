@@ -102,3 +102,24 @@ pub fn definition(kind: &str) -> Value {
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
     })))
 }
+
+/// A policy for every Deployment.
+pub fn placing(placement: Value) -> Value {
+    object("PropagationPolicy", "p")
+        .with(selecting(&[selector("Deployment")]))
+        .with(spec(json!({"placement": placement})))
+}
+
+/// Each member is a group of its own, in this order.
+pub fn in_turn(members: &[u8]) -> Value {
+    let group = |number| json!({"affinityName": format!("group{number}"), "clusterNames": [format!("member{number}")]});
+    json!({"clusterAffinities": members.iter().map(group).collect::<Vec<_>>()})
+}
+
+pub fn by_room() -> Value {
+    json!({"replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}})
+}
+
+pub fn on_one() -> Value {
+    json!({"spreadConstraints": [{"spreadByField": "cluster", "maxGroups": 1}]})
+}

@@ -101,6 +101,15 @@ impl World {
         }
     }
 
+    /// Gives a member's one node this much CPU, and waits until the hub knows.
+    pub fn resize(&self, member: usize, cpu: u32) {
+        let (api, status) =
+            (&self.members[member - 1], json!({"status": {"allocatable": {"cpu": cpu, "pods": 10_000}}}));
+        api.try_create(object("Node", "node"));
+        api.patch("Node/node/status", status);
+        self.hub.expect(&format!("Cluster/{}", api.name), "/status/resourceSummary/allocatable/cpu", cpu.to_string());
+    }
+
     /// Defines a custom kind in every cluster.
     pub fn define(&self, kind: &str) {
         for server in std::iter::once(&self.hub).chain(&self.members) {
@@ -136,8 +145,12 @@ impl World {
         let port = free_port().unwrap();
         let mut args = vec!["run".to_owned(), format!("--listen=127.0.0.1:{port}")];
         args.extend(flags.iter().map(ToString::to_string));
-        if !flags.iter().any(|flag| flag.starts_with("--kubeconfig")) {
-            args.push("--kubeconfig=hub.kubeconfig".into());
+        for default in
+            ["--kubeconfig=hub.kubeconfig", "--cluster-failure-threshold=1s", "--cluster-success-threshold=1s"]
+        {
+            if !flags.iter().any(|flag| flag.split('=').next() == default.split('=').next()) {
+                args.push(default.into());
+            }
         }
         self.fleet.processes.start(name, Path::new(FAIRLEAD), &args).unwrap();
         self.replicas.lock().insert(name.into(), port);
@@ -299,6 +312,18 @@ impl Space<'_> {
     #[track_caller]
     pub fn expect_data(&self, name: &str, expected: Value) {
         self.expect_copies(&format!("ConfigMap/{name}"), "/data/key", expected);
+    }
+
+    /// Stands in for a member's controllers, once its copy has `replicas`.
+    #[track_caller]
+    pub fn roll_out(&self, member: usize, name: &str, replicas: u32) {
+        let (member, object) = (self.member(member), format!("Deployment/{name}"));
+        member.expect(&object, "/spec/replicas", replicas);
+        let counts =
+            ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"].map(|count| (count, replicas));
+        let status =
+            Value::from_iter(counts).with(json!({"observedGeneration": member.read(&object, "/metadata/generation")}));
+        member.patch(&format!("{object}/status"), json!({"status": status}));
     }
 
     pub fn uids(&self, object: &str) -> Vec<Value> {

@@ -1,0 +1,49 @@
+//! How a binding's copies are doing, as far as failover can trust it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    api::{binding::Binding, common::Health},
+    decide::{
+        aggregate::{WorkSummary, finished_copy},
+        schedule::fleet::Site,
+    },
+};
+
+pub struct Copies<'a> {
+    pub works: HashMap<&'a str, &'a WorkSummary>,
+    pub sites: HashMap<&'a str, &'a Site>,
+}
+
+impl<'a> Copies<'a> {
+    pub fn new(works: &'a [Arc<WorkSummary>], sites: &'a [Arc<Site>]) -> Self {
+        let living = works.iter().filter(|work| !work.meta.is_deleting());
+        Self {
+            works: living.map(|work| (work.cluster(), &**work)).collect(),
+            sites: sites.iter().map(|site| (site.name(), &**site)).collect(),
+        }
+    }
+
+    pub fn is_in_touch(&self, cluster: &str) -> bool {
+        self.sites.get(cluster).is_some_and(|site| !site.is_lost())
+    }
+
+    /// What a member said before it went away, or about an older generation, is Unknown.
+    pub fn health(&self, cluster: &str) -> Health {
+        let work = self.works.get(cluster).filter(|work| work.is_applied() && self.is_in_touch(cluster));
+        work.map_or(Health::Unknown, |work| work.health)
+    }
+
+    /// Whether every cluster that the binding is placed on has its share, and it passes `test`.
+    pub fn all_placed(&self, binding: &Binding, test: impl Fn(Health) -> bool) -> bool {
+        let targets = &binding.spec.clusters;
+        !targets.is_empty()
+            && targets.iter().all(|target| {
+                let has_share = self
+                    .works
+                    .get(target.name.as_str())
+                    .is_some_and(|work| work.replicas == target.replicas || target.replicas.is_none());
+                (has_share && test(self.health(&target.name))) || finished_copy(binding, &target.name).is_some()
+            })
+    }
+}

@@ -1,0 +1,128 @@
+//! The clusters that pass the filters, each with its score and its room.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::{
+    filters,
+    fleet::Site,
+    plugin::{Filter, Request, Verdict},
+    profile,
+};
+use crate::{
+    api::{names::fnv1a, time::Seconds},
+    decide::{aggregate::finished_copy, capacity},
+};
+
+#[derive(Clone, Debug)]
+pub struct Candidate<'a> {
+    pub site: &'a Site,
+    pub tier: usize,
+    /// The replicas that it has, if the workload is there.
+    pub held: Option<i32>,
+    pub is_open: bool,
+    /// How many more replicas fit.
+    pub room: i64,
+    pub score: i32,
+    /// Breaks ties: fixed for one workload, and different from one to the next.
+    pub lot: u32,
+}
+
+impl Candidate<'_> {
+    pub fn replicas(&self) -> i32 {
+        self.held.unwrap_or(0)
+    }
+
+    pub fn capacity(&self) -> i64 {
+        self.room + i64::from(self.replicas())
+    }
+
+    /// Lower is better. `is_firm` puts the clusters that hold the workload before any score.
+    pub fn rank(&self, is_firm: bool, needs: i64) -> impl Ord + use<> {
+        let holds = self.held.is_some();
+        (
+            !(is_firm && holds),
+            self.tier,
+            !holds && self.room < needs,
+            Reverse(self.score),
+            !holds,
+            Reverse(self.capacity()),
+            self.lot,
+        )
+    }
+}
+
+/// The earliest of the times at which plugins want another look.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Alarm(pub Option<Seconds>);
+
+impl Alarm {
+    pub fn set(&mut self, time: impl Into<Option<Seconds>>) {
+        self.0 = self.0.into_iter().chain(time.into()).min();
+    }
+}
+
+/// Each cluster's strongest verdict, and the filter that gave it.
+pub fn verdicts<'a>(request: &'a Request<'a>) -> impl Iterator<Item = (&'a Site, Verdict, Option<&'static Filter>)> {
+    let judges: Vec<_> = filters::ALL.iter().filter_map(|filter| Some((*filter, (filter.prepare)(request)?))).collect();
+    let is_job = request.binding.template().is("batch", "Job");
+    request.fleet.sites.iter().map(move |site| {
+        if is_job && request.holds(site) && finished_copy(request.binding, site.name()).is_some() {
+            return (&**site, Verdict::Closed("done with its share"), None);
+        }
+        let mut strongest = (Verdict::Fits, None);
+        for (filter, judge) in &judges {
+            match (judge(site), strongest.0) {
+                (verdict @ Verdict::Refused(_), _) => return (&**site, verdict, Some(*filter)),
+                (Verdict::Fits, _) | (_, Verdict::Closed(_)) => {}
+                (verdict, _) => strongest = (verdict, Some(*filter)),
+            }
+        }
+        (&**site, strongest.0, strongest.1)
+    })
+}
+
+/// In the order of their names.
+pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Candidate<'a>>, String> {
+    let (unit, seed) =
+        (capacity::unit_with_pods(&request.binding.spec), fnv1a(request.binding.template_uid().as_bytes()));
+    let (mut fitting, mut refusals) = (Vec::with_capacity(request.fleet.sites.len()), BTreeMap::<_, usize>::new());
+    for (site, verdict, _) in verdicts(request) {
+        let held = request.held.get(site.name()).copied();
+        match (verdict, held) {
+            (Verdict::Refused(reason), _) | (Verdict::Closed(reason), None) => {
+                *refusals.entry(reason).or_default() += 1
+            }
+            _ => {
+                if let (Verdict::FitsUntil(time), Some(_)) = (verdict, held) {
+                    alarm.set(time);
+                }
+                let room = site.room_for(&unit, request.fleet.loads.0.get(site.name()));
+                let (tier, is_open) = (request.tier_of(site).unwrap_or(0), !matches!(verdict, Verdict::Closed(_)));
+                let lot = (seed ^ fnv1a(site.name().as_bytes())).wrapping_mul(0x9e37_79b1);
+                fitting.push(Candidate { site, tier, held, is_open, room, score: 0, lot });
+            }
+        }
+    }
+    if fitting.is_empty() {
+        let reasons: Vec<_> = refusals.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        let reasons = if reasons.is_empty() { "none has joined".into() } else { reasons.join(", ") };
+        return Err(format!("no cluster fits: {reasons}"));
+    }
+    fitting.sort_by_key(|candidate| candidate.site.name());
+    Ok(fitting)
+}
+
+/// A placement that is made afresh owes nothing to Steady.
+pub fn score(request: &Request, candidates: &mut [Candidate], is_fresh: bool, alarm: &mut Alarm) {
+    let sites: Vec<_> = candidates.iter().map(|candidate| candidate.site).collect();
+    for weighted in
+        profile::weights(request.fleet.profile).iter().filter(|weighted| !(is_fresh && weighted.is_steady()))
+    {
+        let scores = (weighted.scorer.score)(request, &sites, weighted.argument);
+        candidates
+            .iter_mut()
+            .zip(scores.values)
+            .for_each(|(candidate, value)| candidate.score += value * weighted.weight);
+        alarm.set(scores.look_again);
+    }
+}

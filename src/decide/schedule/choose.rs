@@ -1,0 +1,105 @@
+//! Filter, score, select and assign, within one group of clusters.
+
+use std::cmp::Reverse;
+
+use super::{
+    assign::{self, Division, Strategy},
+    candidate::{self, Alarm, Candidate},
+    plugin::Request,
+    spread::Spread,
+};
+use crate::api::binding::TargetCluster;
+
+pub const NO_CLUSTER_FIT: &str = "NoClusterFit";
+pub const UNSCHEDULABLE: &str = "Unschedulable";
+
+#[derive(Clone, Copy)]
+pub struct Mode {
+    /// Asked for by a rebalance.
+    pub is_fresh: bool,
+    /// No score can outvote Steady.
+    pub is_firm: bool,
+    pub is_same_placement: bool,
+}
+
+pub struct Choice {
+    pub targets: Vec<TargetCluster>,
+    /// Why it does not meet the spread constraints.
+    pub caveat: Option<&'static str>,
+}
+
+/// The error is a condition's reason and message.
+pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice, (&'static str, String)> {
+    let (spec, constraints) = (&request.binding.spec, &request.placement.spread_constraints);
+    let strategy = if spec.replicas.is_some() { Strategy::of(request.placement) } else { Strategy::Duplicated };
+    let is_static = matches!(Strategy::of(request.placement), Strategy::Static(_));
+    let spreads = !constraints.is_empty() && !is_static;
+    let mut candidates = candidate::filter(request, alarm).map_err(|why| (NO_CLUSTER_FIT, why))?;
+    let follows_scores = strategy == Strategy::Aggregated && request.fleet.profile.is_some();
+    if spreads || follows_scores {
+        let mut rescore = Alarm::default();
+        candidate::score(request, &mut candidates, mode.is_fresh, &mut rescore);
+        alarm.set(rescore.0.filter(|_| !mode.is_firm));
+    }
+
+    let replicas = i64::from(spec.replicas.unwrap_or(0));
+    let is_whole = spec.replicas.is_none() && !spec.components.is_empty();
+    let (mut chosen, mut spread): (Vec<_>, _) = ((0..candidates.len()).collect(), None);
+    if spreads {
+        // One replica will do for a share, but a duplicate needs them all.
+        let needs = if strategy.counts_room() || is_whole { 1 } else { replicas };
+        let needed = if strategy.counts_room() { replicas } else { 0 };
+        let mut ranked = chosen;
+        ranked.sort_by_cached_key(|index| candidates[*index].rank(mode.is_firm, needs));
+        let mut roomy = ranked.clone();
+        roomy.retain(|index| {
+            (needed == 0 && !is_whole) || candidates[*index].held.is_some() || candidates[*index].room > 0
+        });
+        let spread = spread.insert(Spread::new(constraints, &candidates));
+        chosen = spread.select(&roomy, mode.is_firm, needed).ok_or_else(|| match spread.select(&ranked, false, 0) {
+            Some(_) => (UNSCHEDULABLE, "no clusters within the spread constraints have room for it".to_owned()),
+            None => {
+                (NO_CLUSTER_FIT, format!("the {} clusters that fit cannot meet the spread constraints", ranked.len()))
+            }
+        })?;
+        chosen.sort_unstable();
+    }
+    let target = |index: usize, replicas| TargetCluster { name: candidates[index].site.name().into(), replicas };
+    let mut caveat =
+        (is_static && !constraints.is_empty()).then_some("static weights take no notice of spread constraints");
+    let Some(count) = spec.replicas else {
+        return Ok(Choice { targets: chosen.into_iter().map(|index| target(index, None)).collect(), caveat });
+    };
+
+    let division = Division {
+        strategy,
+        replicas: count,
+        uid: request.binding.template_uid(),
+        is_fresh: mode.is_fresh,
+        is_same_placement: mode.is_same_placement,
+        may_force: spec.graceful_eviction_tasks.is_empty(),
+        follows_scores,
+    };
+    let selected: Vec<&Candidate> = chosen.iter().map(|index| &candidates[*index]).collect();
+    let divided = division
+        .shares(&selected)
+        .map_err(|short| (UNSCHEDULABLE, format!("there is no room for {short} of its {count} replicas")))?;
+    let mut shares = vec![0; candidates.len()];
+    chosen.iter().zip(divided).for_each(|(index, share)| shares[*index] = share);
+    let is_met =
+        |spread: &Spread, shares: &[i32]| spread.is_met_by(chosen.iter().copied().filter(|index| shares[*index] > 0));
+    if let Some(spread) = spread.filter(|spread| !is_met(spread, &shares)) {
+        let mut order: Vec<_> = chosen.clone();
+        order.retain(|index| shares[*index] > 0 || (candidates[*index].is_open && candidates[*index].capacity() > 0));
+        order.sort_by_key(|index| {
+            (Reverse((shares[*index], candidates[*index].replicas())), candidates[*index].rank(true, 1))
+        });
+        let is_scaling_up = mode.is_same_placement
+            && !mode.is_fresh
+            && request.held.values().map(|held| i64::from(*held)).sum::<i64>() <= replicas;
+        assign::seed(&mut shares, &candidates, &spread.core(&order), !is_scaling_up);
+        caveat = (!is_met(&spread, &shares)).then_some("it has too few replicas to spare for the spread constraints");
+    }
+    let targets = chosen.iter().filter(|index| shares[**index] > 0).map(|index| target(*index, Some(shares[*index])));
+    Ok(Choice { targets: targets.collect(), caveat })
+}

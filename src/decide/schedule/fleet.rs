@@ -1,0 +1,120 @@
+//! The snapshot that one scheduling decision is made from.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Deref,
+    sync::Arc,
+};
+
+use crate::{
+    api::{
+        cluster::Cluster,
+        json::fingerprint,
+        quantity::{Amounts, amounts_of},
+        scoring::{ClusterScore, Profile},
+        time::Seconds,
+    },
+    decide::{capacity, edges::Edges},
+};
+
+/// A Cluster, with what every decision asks of it worked out once.
+#[derive(Debug)]
+pub struct Site {
+    cluster: Cluster,
+    pub apis: HashSet<u64>,
+    pub allocatable: Amounts,
+    /// What no pod has or is waiting for.
+    pub free: Amounts,
+}
+
+pub fn api_id(api_version: &str, kind: &str) -> u64 {
+    fingerprint(&(api_version, kind))
+}
+
+impl Site {
+    pub fn of(mut cluster: Cluster) -> Self {
+        // The list is most of a Cluster, and the set serves instead.
+        let enabled = std::mem::take(&mut cluster.status.api_enablements);
+        let apis =
+            enabled.iter().flat_map(|api| api.resources.iter().map(|r| api_id(&api.group_version, &r.kind))).collect();
+        let summary = cluster.status.resource_summary.take().unwrap_or_default();
+        let allocatable = amounts_of(&summary.allocatable);
+        let mut free = allocatable.clone();
+        [&summary.allocated, &summary.allocating]
+            .iter()
+            .for_each(|taken| capacity::add(&mut free, &amounts_of(taken), -1));
+        Self { cluster, apis, allocatable, free }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.cluster.metadata.name
+    }
+
+    /// How many more units fit, beside those that are promised.
+    pub fn room_for(&self, unit: &Amounts, load: Option<&Load>) -> i64 {
+        let fitting = |(resource, each): (&String, &i128)| {
+            let promised = load.and_then(|load| load.promised.get(resource)).unwrap_or(&0);
+            self.free.get(resource).unwrap_or(&0).saturating_sub(*promised) / each
+        };
+        unit.iter().filter(|(_, each)| **each > 0).map(fitting).min().unwrap_or(0).clamp(0, i32::MAX.into()) as i64
+    }
+}
+
+impl Deref for Site {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+/// What the bindings have put on one cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Load {
+    pub bindings: i64,
+    /// What replicas that are placed, and have no pods yet, will request.
+    pub promised: Amounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loads(pub HashMap<String, Load>);
+
+impl Loads {
+    /// Moves the sums from one version of a binding to another. Such moves can be made in any order.
+    pub fn shift(&mut self, from: Option<&Edges>, to: Option<&Edges>) {
+        for (edges, sign) in from.map(|edges| (edges, -1)).into_iter().chain(to.map(|edges| (edges, 1))) {
+            for (cluster, unborn) in edges.clusters.iter().zip(&edges.unborn) {
+                let load = self.0.entry(cluster.clone()).or_default();
+                load.bindings += sign;
+                capacity::add(&mut load.promised, &edges.unit, i128::from(sign) * i128::from(*unborn));
+                load.promised.retain(|_, amount| *amount != 0);
+                if *load == Load::default() {
+                    self.0.remove(cluster);
+                }
+            }
+        }
+    }
+}
+
+/// Where each other workload of a binding's groups is.
+#[derive(Clone, Debug, Default)]
+pub struct Peers {
+    pub together: Vec<Vec<String>>,
+    pub apart: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Snapshot<'a> {
+    pub sites: &'a [Arc<Site>],
+    pub loads: &'a Loads,
+    pub profile: Option<&'a Profile>,
+    pub scores: &'a [Arc<ClusterScore>],
+    pub peers: &'a Peers,
+    pub now: Seconds,
+}
+
+impl<'a> Snapshot<'a> {
+    pub fn by_name(&self) -> HashMap<&'a str, &'a Site> {
+        self.sites.iter().map(|site| (site.name(), &**site)).collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! The scheduling stage of a template's pass: takes the snapshot, and secures what the decision needs from other shards.
+
+use std::sync::Arc;
+
+use super::{
+    Engine,
+    binding::Bound,
+    notices::About,
+    pass::{Pass, Template},
+    reserve::Groups,
+};
+use crate::{
+    api::{binding::Binding, marks::PROFILE, object::Name},
+    decide::{
+        edges::Edges,
+        failover::{self, Decision},
+        interpret, quota,
+        schedule::{
+            Scheduling,
+            fleet::{Site, Snapshot},
+        },
+    },
+    runtime::error::Result,
+};
+
+/// An eviction that is held up by other clusters, or by a status, is not woken when they change.
+const RECHECK_OBSTACLE: i64 = 10;
+
+/// Counts a placement against its clusters from the moment it is decided until its binding's store does.
+pub struct Assumed<'a> {
+    engine: &'a Engine,
+    shift: Option<[Edges; 2]>,
+}
+
+impl Drop for Assumed<'_> {
+    fn drop(&mut self) {
+        if let Some([before, after]) = &self.shift {
+            self.engine.wakers.shift_loads(Some(after), Some(before));
+        }
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// `unplaced` is the binding with all its other changes made. Keep the guard until the result is stored.
+    pub(super) async fn place(
+        &mut self,
+        template: &Template,
+        current: &Binding,
+        unplaced: Binding,
+    ) -> Result<(Bound, Option<Assumed<'a>>)> {
+        if interpret::has_finished(self.key, &template.body["status"]) {
+            return Ok((Bound::unscheduled(unplaced), None));
+        }
+        let (stores, mut groups) = (&self.engine.stores, Groups::default());
+        let sites = stores.clusters.all();
+        let mut outcome = self.decide(current, &unplaced, &sites, &groups);
+        let adds_cluster =
+            |placed: &Binding| placed.spec.clusters.iter().any(|target| !unplaced.spec.targets(&target.name));
+        if unplaced.spec.workload_affinity_groups.is_some() && adds_cluster(&outcome.0) {
+            drop(outcome);
+            groups = self.read_groups(&unplaced).await?;
+            outcome = self.decide(current, &unplaced, &sites, &groups);
+        }
+        let (placed, Decision { scheduling, mut alarm, obstacle }, assumed) = outcome;
+        alarm.set(groups.earliest_expiry().filter(|_| !scheduling.is_placed()));
+        let groups = Some(groups).filter(|_| adds_cluster(&placed));
+        if let Some(obstacle) = obstacle {
+            alarm.set(self.hub.now() + RECHECK_OBSTACLE);
+            self.warn(
+                About(template, Some(current).filter(|b| !b.metadata.uid.is_empty())),
+                "EvictWorkloadFromClusterFailed",
+                &obstacle,
+            )
+            .await;
+        }
+        if let Some(name) =
+            placed.metadata.annotation(PROFILE).filter(|name| stores.profiles.get(&Name::global(*name)).is_none())
+        {
+            let message = format!("there is no SchedulingProfile {name}, so the default weights apply");
+            self.warn(template.alone(), "ProfileNotFound", &message).await;
+        }
+
+        let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
+        if let Some(message) = self.reserve_quota(granted, &placed).await? {
+            let needs =
+                |binding: &Binding| (binding.spec.replica_requirements.clone(), binding.spec.components.clone());
+            let (granted, mut binding) = (needs(granted), unplaced);
+            let is_held = !binding.spec.clusters.is_empty() && granted != needs(&binding);
+            if is_held {
+                (binding.spec.replica_requirements, binding.spec.components) = granted;
+            }
+            let scheduling = Scheduling::Failed { reason: quota::EXCEEDED, message };
+            return Ok((Bound { scheduling, is_held, alarm, ..Bound::unscheduled(binding) }, None));
+        }
+        if let Some(groups) = groups {
+            self.reserve_in_groups(groups, template, &placed).await?;
+        }
+        for dropped in unplaced.spec.clusters.iter().filter(|target| !placed.spec.targets(&target.name)) {
+            let seen = sites.iter().find(|site| site.name() == dropped.name).map(|site| &site.metadata);
+            self.relies_on(&stores.clusters, &Name::global(&dropped.name), seen);
+        }
+        Ok((Bound { scheduling, alarm, ..Bound::unscheduled(placed) }, Some(assumed)))
+    }
+
+    fn decide(
+        &self,
+        current: &Binding,
+        unplaced: &Binding,
+        sites: &[Arc<Site>],
+        groups: &Groups,
+    ) -> (Binding, Decision, Assumed<'a>) {
+        let (engine, mut placed, works) = (self.engine, unplaced.clone(), self.works());
+        let profile =
+            unplaced.metadata.annotation(PROFILE).and_then(|name| engine.stores.profiles.get(&Name::global(name)));
+        let scores = if profile.is_some() { engine.stores.scores.all() } else { Vec::new() };
+        let peers = self.peers(unplaced, groups);
+        // Held throughout, so that each of a burst's decisions sees the ones before it.
+        let mut loads = engine.wakers.loads.lock();
+        let fleet = Snapshot {
+            sites,
+            loads: &loads,
+            profile: profile.as_deref(),
+            scores: &scores,
+            peers: &peers,
+            now: self.hub.now(),
+        };
+        let priority = unplaced.spec.schedule_priority.as_ref().map_or(0, |rank| rank.priority);
+        let decision = failover::place(&mut placed, &works, fleet, || engine.has_turn_to_evict(self.key, priority));
+        let shift = (placed.spec.clusters != current.spec.clusters).then(|| [current, &placed].map(Edges::of));
+        shift.iter().for_each(|[before, after]| loads.shift(Some(before), Some(after)));
+        (placed, decision, Assumed { engine, shift })
+    }
+}

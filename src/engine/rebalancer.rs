@@ -1,0 +1,79 @@
+//! A WorkloadRebalancer's pass: asks each of its workloads' bindings for a fresh placement.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+
+use super::{
+    Engine,
+    held::{shard_of_name, template_term},
+};
+use crate::{
+    api::{
+        json::merge_diff,
+        names::{binding_names, is_dns_label},
+        object::{Name, ObjectKey},
+        operations::WorkloadReference,
+        time,
+    },
+    decide::rebalance,
+    runtime::{
+        client::{Client, Part},
+        error::Result,
+        queue::{Job, Lane},
+        workers::Revisit,
+    },
+};
+
+pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
+    let store = &engine.stores.rebalancers;
+    let (Some(hub), Some(rebalancer)) = (engine.writer(shard_of_name(&name)), store.get(&name)) else {
+        return Ok(None);
+    };
+    let (meta, pending, mut tried) = (&rebalancer.metadata, rebalance::pending(&rebalancer), Vec::new());
+    if !pending.is_empty() {
+        // An earlier owner may have done it already, and a second time could move replicas again.
+        store.confirm(&hub, &name, Some(&meta.resource_version)).await?;
+    }
+    for workload in pending {
+        tried.push((workload, engine.trigger(&hub, workload, meta.edited_at).await?));
+    }
+    if let Some(patch) = merge_diff(&json!(rebalancer.status), &json!(rebalance::status(&rebalancer, tried, hub.now())))
+    {
+        return store.patch(&hub, meta, Part::Status, json!({"status": patch})).await.map(|_| Some(Duration::ZERO));
+    }
+    match rebalance::expiry(&rebalancer).map(|expiry| expiry - hub.now()) {
+        Some(..=0) => store.delete(&hub, meta).await.map(|()| None),
+        left => Ok(left.map(|seconds| Duration::from_secs(seconds.unsigned_abs()))),
+    }
+}
+
+impl Engine {
+    /// Says whether the workload has a binding. One that was asked after `asked_at` is not asked again.
+    async fn trigger(&self, hub: &Client, workload: &WorkloadReference, asked_at: time::Seconds) -> Result<bool> {
+        let name = Name::new(workload.namespace.clone().unwrap_or_default(), &workload.name);
+        let (bindings, key) =
+            (self.stores.bindings.of(&name), ObjectKey::new(&workload.api_version, &workload.kind, name));
+        if key.name.is_namespaced() && !is_dns_label(&key.name.namespace) {
+            return Ok(false);
+        }
+        for name in binding_names(&key) {
+            let Some(live) = bindings.fetch(hub, &name).await? else { continue };
+            let Some(binding) = bindings.find(&template_term(&key)).into_iter().find(|held| held.meta.key() == name)
+            else {
+                continue;
+            };
+            if live["spec"]["rescheduleTriggeredAt"]
+                .as_str()
+                .and_then(time::parse)
+                .is_none_or(|triggered| triggered < asked_at)
+            {
+                let patch = json!({"spec": {"rescheduleTriggeredAt": time::format(hub.now())}});
+                bindings.patch(hub, &binding.meta, Part::Main, patch).await?;
+                self.wakers.templates.add(key, Lane::Live);
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+}
