@@ -7,6 +7,7 @@ mod applier;
 mod cli;
 mod decide;
 mod engine;
+mod inspect;
 mod interpreter;
 // Reachable only so that this repository's tests can start a fleet.
 #[doc(hidden)]

@@ -5,10 +5,16 @@ use std::{fs, path::Path};
 use syn::{ItemUse, UseTree, visit::Visit};
 
 /// Each layer may use those in the rows below it.
-const LAYERS: [&[&str]; 5] =
-    [&["cli"], &["engine", "applier", "server", "local"], &["interpreter"], &["decide", "runtime"], &["api"]];
+const LAYERS: [&[&str]; 6] = [
+    &["cli"],
+    &["engine", "applier", "server", "local"],
+    &["inspect"],
+    &["interpreter"],
+    &["decide", "runtime"],
+    &["api"],
+];
 /// All that `decide` and `api` may use besides each other. Of uuid, only the name-based kind.
-const PURE_CRATES: [&str; 14] = [
+const PURE_CRATES: [&str; 15] = [
     "hex",
     "jiff",
     "jsonpath_rust",
@@ -22,6 +28,7 @@ const PURE_CRATES: [&str; 14] = [
     "serde_with",
     "sha2",
     "std",
+    "strsim",
     "uuid",
 ];
 const IMPURE: [&str; 11] = [

@@ -235,8 +235,11 @@ impl BindingSpec {
 
     /// The clusters that should have a copy: its own, and those of the workloads that depend on it.
     pub fn destinations(&self) -> BTreeSet<&str> {
-        let required = self.required_by.iter().flat_map(|parent| &parent.clusters);
-        self.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
+        self.clusters.iter().map(|target| target.name.as_str()).chain(self.required_in()).collect()
+    }
+
+    pub fn required_in(&self) -> BTreeSet<&str> {
+        self.required_by.iter().flat_map(|parent| &parent.clusters).map(|target| target.name.as_str()).collect()
     }
 
     pub fn is_leaving(&self, cluster: &str) -> bool {

@@ -63,3 +63,7 @@ pub const RESERVATIONS: &str = "fairlead.dev/reservations";
 pub const PROFILE: &str = "fairlead.dev/scheduling-profile";
 /// On a binding: the scheduler's timers and what it has already done.
 pub const SCHEDULING: &str = "fairlead.dev/scheduling";
+/// On a binding or a Work: the time and the trace of the change that it was last written for.
+pub const CHANGE: &str = "fairlead.dev/change";
+/// On a replica's Lease: those of its flags that `explain` and `plan` have to know.
+pub const SETTINGS: &str = "fairlead.dev/settings";

@@ -25,6 +25,7 @@ macro_rules! choices {
 
 pub mod admission;
 pub mod binding;
+pub mod change;
 pub mod cluster;
 pub mod common;
 pub mod crd;

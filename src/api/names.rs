@@ -4,6 +4,11 @@ use sha2::{Digest, Sha256};
 
 use super::object::{Name, ObjectKey};
 
+pub const ENGINE: &str = "decision-engine";
+pub const APPLIER: &str = "applier";
+/// The roles that have shards.
+pub const ROLES: [&str; 2] = [ENGINE, APPLIER];
+
 pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 const EXECUTION_PREFIX: &str = "karmada-es-";

@@ -88,7 +88,9 @@ pub async fn follow(actors: Actors, context: Context, cluster: Arc<Cluster>, fen
             None => Err("spec.secretRef names no Secret that exists".into()),
         };
         let client = config.map_err(Error::Invalid).and_then(|config| {
-            Ok(Client::new(config, Some(context.settings.member_rate), MEMBER_DEADLINE)?.fenced(fence.clone()))
+            Ok(Client::new(config, Some(context.settings.member_rate), MEMBER_DEADLINE)?
+                .measured(&actors.metrics, "member")
+                .fenced(fence.clone()))
         });
         let (session, _stops_when_dropped) = actors.group();
         let member = Member::watching(session.clone(), context.clone(), &cluster, client);

@@ -38,8 +38,6 @@ use crate::{
     },
 };
 
-pub const ROLE: &str = "applier";
-
 /// A member that is slow or away must not keep its shard from moving.
 const LONGEST_WARM_UP: Duration = Duration::from_secs(5);
 
@@ -82,8 +80,8 @@ pub fn start(
 ) {
     let changed = Arc::new(Notify::new());
     let waker = changed.clone();
-    let clusters = Store::new(&CLUSTERS, decode, no_terms, move |change: Change<Cluster>| {
-        if change.alters(connection_of) {
+    let clusters = Store::echoing(&CLUSTERS, decode, no_terms, move |change: Change<Cluster>| {
+        if change.alters(|cluster| (connection_of(cluster), cluster.is_ready())) {
             waker.notify_one();
         }
     });
@@ -133,7 +131,16 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
         let cold: Shards =
             running.iter().filter(|(_, member)| !member.warm.is_cancelled()).map(|(name, _)| Shard::of(name)).collect();
         ownership.prepare(awaited - cold);
-        actors.metrics.set_shards_held(ROLE, ownership.held().len());
+        actors.metrics.set_shards_held(crate::api::names::APPLIER, ownership.held().len());
+        let (mut ours, held) = (context.clusters.all(), ownership.held());
+        ours.retain(|cluster| held.contains(Shard::of(&cluster.metadata.name)));
+        for (state, is_ready) in [("ready", true), ("not_ready", false)] {
+            actors
+                .metrics
+                .clusters
+                .of([state])
+                .set(ours.iter().filter(|cluster| cluster.is_ready() == is_ready).count() as i64);
+        }
         tokio::select! {
             _ = shards_changed.changed() => {}
             () = clusters_changed.notified() => {}

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Context, member::Member, stray};
 use crate::{
     api::{
+        change::Change,
         common::{AnyObject, Condition},
         json::merge_diff,
         marks::WORK_FINALIZER,
@@ -20,7 +21,7 @@ use crate::{
         error::{Error, Result},
         events::{Event, Recorder},
         queue::{Job, Lane},
-        timestamp,
+        timestamp, trace,
         workers::Revisit,
     },
 };
@@ -49,6 +50,12 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
         work = decode(&reply)?;
     }
 
+    let (change, is_new) = (Change::on(&work.metadata), work.status.outcome_of(work.metadata.generation).is_none());
+    let parent = change
+        .as_ref()
+        .filter(|change| is_new || change.is_recent(hub.now_millis()))
+        .and_then(|change| change.parent.clone());
+    trace::belongs_to(if is_new { "apply" } else { "follow copy" }, parent, None);
     let was_applied = work.status.outcome_of(work.metadata.generation).is_some_and(Condition::holds);
     // Waiting for the member's list spares it a read for every Work in the replay.
     // And a suspended Work's status comes from that list alone.
@@ -92,7 +99,16 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
         !will_pass && !changes_nothing
     });
     if is_worth_telling {
+        let answered = hub.now_millis();
         member.report(&work, statuses, failure.as_ref()).await?;
+        if let Some(change) = change.filter(|_| is_new && work.spec.suspend_dispatching != Some(true)) {
+            let took = Duration::from_millis(answered.saturating_sub(change.at).max(0).unsigned_abs());
+            member.actors.metrics.propagation.observe(
+                [if failure.is_none() { "applied" } else { "failed" }],
+                took,
+                trace::id(),
+            );
+        }
     }
     match failure {
         // All its Works are woken when the member is back.

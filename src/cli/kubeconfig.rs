@@ -34,6 +34,13 @@ impl Hub {
         Ok((client, catalog))
     }
 
+    pub async fn namespace(&self, given: Option<String>) -> String {
+        match given {
+            Some(namespace) => namespace,
+            None => self.config().await.map_or_else(|_| "default".into(), |config| config.default_namespace),
+        }
+    }
+
     pub async fn connect_installed(&self) -> Result<Client> {
         let (client, catalog) = self.connect().await?;
         require_installed(&catalog).map(|()| client)

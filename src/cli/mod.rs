@@ -1,11 +1,13 @@
 //! The command line, one file a command.
 
+mod explain;
 mod install;
 mod join;
 mod kubeconfig;
+mod output;
+mod plan;
 mod run;
 mod status;
-mod table;
 mod unjoin;
 mod up;
 
@@ -24,22 +26,47 @@ use tracing_subscriber::EnvFilter;
 #[command(name = "fairlead", version)]
 enum Command {
     /// Start a throw-away fleet on this machine, with Fairlead and an example running on it
+    #[command(after_help = examples(&["up", "up --members 5 --replicas 3"]))]
     Up(up::Args),
     /// Put the CRDs and system namespaces on a hub; safe to repeat
+    #[command(after_help = examples(&["install --kubeconfig hub.kubeconfig"]))]
     Install(install::Args),
     /// Run one replica of the control plane
+    #[command(after_help = examples(&["run --listen 127.0.0.1:8080", "run --roles applier --log-format json"]))]
     Run(Box<run::Args>),
     /// Add a member cluster to the fleet, or renew its credentials
+    #[command(after_help = examples(&["join member1 --cluster-kubeconfig member1.kubeconfig"]))]
     Join(join::Args),
     /// Take a member out of the fleet, and Fairlead's copies out of the member
+    #[command(after_help = examples(&["unjoin member1 --cluster-kubeconfig member1.kubeconfig"]))]
     Unjoin(unjoin::Args),
     /// Show replicas, shards, clusters and whatever is stuck
+    #[command(after_help = examples(&["status", "status -o json"]))]
     Status(status::Args),
+    /// Say why an object is where it is, or is nowhere
+    #[command(after_help = examples(&["explain deployment/web -n shop", "explain clusterrole reader -o json"]))]
+    Explain(explain::Args),
+    /// Show what applying some manifests would do to the fleet, and write nothing
+    #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
+    Plan(plan::Args),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/fairlead"]))]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// kubectl runs a link named `kubectl-fairlead` as its plugin.
+fn invocation() -> &'static str {
+    let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    if program.ends_with("kubectl-fairlead") { "kubectl fairlead" } else { "fairlead" }
+}
+
+fn examples(lines: &[&str]) -> String {
+    lines.iter().fold("Examples:".into(), |text, line| format!("{text}\n  {} {line}", invocation()))
 }
 
 /// Every flag also reads FAIRLEAD_<FLAG>.
 fn command_line() -> clap::Command {
-    Command::command().mut_subcommands(|command| {
+    Command::command().bin_name(invocation()).mut_subcommands(|command| {
         command.mut_args(|arg| match arg.get_long().map(|flag| flag.to_uppercase().replace('-', "_")) {
             Some(name) => arg.env(format!("FAIRLEAD_{name}")),
             None => arg,
@@ -52,24 +79,22 @@ pub fn main() -> ExitCode {
     let level = if matches!(command, Command::Run(_)) { "warn,fairlead=info" } else { "error" };
     // kube logs every failed request, which we report better ourselves.
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| format!("{level},kube_client=off").into());
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .init();
-
-    match execute(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    match &command {
+        Command::Run(args) if args.log_format == output::Format::Json => {
+            logs.json().flatten_event(true).with_span_list(false).init()
         }
+        _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
+
+    let failure = if matches!(command, Command::Plan(_)) { ExitCode::from(plan::FAILED) } else { ExitCode::FAILURE };
+    execute(command).unwrap_or_else(|error| {
+        eprintln!("error: {}", format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', " "));
+        failure
+    })
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command) -> Result<ExitCode> {
     let runtime = std::cell::Cell::new(Some(tokio::runtime::Builder::new_multi_thread().enable_all().build()?));
     let system = actix::System::with_tokio_rt(|| runtime.take().expect("actix asks for its runtime once"));
     let outcome = system.block_on(async {
@@ -80,11 +105,22 @@ fn execute(command: Command) -> Result<()> {
             Command::Join(args) => join::run(args).await,
             Command::Unjoin(args) => unjoin::run(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Explain(args) => explain::run(args).await,
+            Command::Plan(args) => return plan::run(args).await,
+            Command::Completions { shell } => print_completions(shell),
         }
+        .map(|()| ExitCode::SUCCESS)
     });
     // Dropping it would wait for a download to finish, and report every actor as dead.
     std::mem::forget(system);
     outcome
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command_line(), "fairlead", &mut script);
+    say(String::from_utf8(script)?);
+    Ok(())
 }
 
 /// Prints a line. Unlike println, it does not panic when the reader has gone, as after `| head`.

@@ -14,11 +14,15 @@ use tokio::{net::TcpListener, time::timeout};
 use super::{
     interruption,
     kubeconfig::{Hub, require_installed},
+    output::Format,
 };
 use crate::{
-    api::resource::Scoped,
+    api::{
+        names::{APPLIER, ENGINE},
+        resource::Scoped,
+    },
     applier,
-    decide::skip::{NamespacePattern, SkippedApis, Skips},
+    decide::skip::{DEFAULT_NAMESPACES, NamespacePattern, SkipFlags, SkippedApis, Skips},
     engine,
     interpreter::Interpreter,
     runtime::{
@@ -27,6 +31,7 @@ use crate::{
         discovery::Catalog,
         lease::{LONGEST_NOTICE, Membership},
         queue::Backoff,
+        trace::Exporter,
         workers::RetryLimits,
     },
     server,
@@ -79,13 +84,16 @@ pub struct Args {
     /// Which events to record: "all" adds one for each routine stage
     #[arg(long, default_value = "notable")]
     events: Events,
+    /// How to write logs
+    #[arg(long, default_value = "text")]
+    pub log_format: Format,
 
     /// APIs that never propagate, such as "batch;apps/v1/DaemonSet;v1/Secret,Pod"
-    #[arg(long, value_name = "APIS")]
-    skipped_propagating_apis: Option<SkippedApis>,
+    #[arg(long, value_name = "APIS", value_parser = readable_as::<SkippedApis>)]
+    skipped_propagating_apis: Option<String>,
     /// Patterns for whole names of namespaces from which nothing propagates
-    #[arg(long, value_name = "PATTERNS", value_delimiter = ',', default_value = "kube-.*")]
-    skipped_propagating_namespaces: Vec<NamespacePattern>,
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',', default_value = DEFAULT_NAMESPACES, value_parser = readable_as::<NamespacePattern>)]
+    skipped_propagating_namespaces: Vec<String>,
 
     /// PropagationPolicies in flight
     #[arg(long, value_name = "N", default_value = "8")]
@@ -137,6 +145,10 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     (value.as_secs() >= 2 && value.subsec_nanos() == 0).then_some(value).ok_or("use whole seconds, at least 2s".into())
 }
 
+fn readable_as<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<String, String> {
+    text.parse::<T>().map(|_| text.into()).map_err(|error| error.to_string())
+}
+
 fn rate(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|rate| (0.01..=1e6).contains(rate)).ok_or("use a number from 0.01 to 1000000".into())
 }
@@ -149,7 +161,7 @@ impl Args {
         }
     }
 
-    fn engine_settings(&self) -> engine::Settings {
+    fn engine_settings(&self, skips: Skips) -> engine::Settings {
         engine::Settings {
             policy_syncs: Scoped {
                 namespaced: self.concurrent_propagation_policy_syncs.get().into(),
@@ -157,10 +169,7 @@ impl Args {
             },
             template_syncs: self.concurrent_resource_template_syncs.get().into(),
             retries: self.retries(),
-            skips: Skips {
-                apis: self.skipped_propagating_apis.clone().unwrap_or_default(),
-                namespaces: self.skipped_propagating_namespaces.clone(),
-            },
+            skips,
             eviction_rate: self.resource_eviction_rate,
             unjoin_grace: self.unjoin_grace_period,
             tells_all: self.events == Events::All,
@@ -185,14 +194,16 @@ impl Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut interrupted = std::pin::pin!(interruption()?);
     let config = args.hub.config().await?;
-    let hub = Client::new(
-        config.clone(),
-        Some(Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst }),
-        HUB_DEADLINE,
-    )?;
+    let skip_flags = SkipFlags {
+        skipped_apis: args.skipped_propagating_apis.clone(),
+        skipped_namespaces: args.skipped_propagating_namespaces.clone(),
+    };
+    let (skips, exporter) = (skip_flags.parsed().map_err(anyhow::Error::msg)?, Exporter::start()?);
     let (actors, mut membership) = (Actors::new(), Membership::new());
-    let engine_shards = args.roles.contains(&Role::DecisionEngine).then(|| membership.add_role(engine::ROLE));
-    let applier_shards = args.roles.contains(&Role::Applier).then(|| membership.add_role(applier::ROLE));
+    let rate = Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst };
+    let hub = Client::new(config.clone(), Some(rate), HUB_DEADLINE)?.measured(&actors.metrics, "hub");
+    let engine_shards = args.roles.contains(&Role::DecisionEngine).then(|| membership.add_role(ENGINE));
+    let applier_shards = args.roles.contains(&Role::Applier).then(|| membership.add_role(APPLIER));
     let membership = Arc::new(membership);
     if let Some(address) = args.listen {
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
@@ -203,10 +214,10 @@ pub async fn run(args: Args) -> Result<()> {
         id = await_hub(&hub) => id?,
         () = &mut interrupted => return Ok(()),
     };
-    membership.start(&actors, config, &hub, args.lease_duration);
+    membership.start(&actors, config, &hub, args.lease_duration, serde_json::to_string(&skip_flags)?);
     let interpreter = LazyCell::new(|| Interpreter::watching(&actors, &hub));
     if let Some(ownership) = engine_shards {
-        engine::start(&actors, &hub, interpreter.clone(), ownership, args.engine_settings());
+        engine::start(&actors, &hub, interpreter.clone(), ownership, args.engine_settings(skips));
     }
     if let Some(ownership) = applier_shards {
         applier::start(&actors, &hub, hub_id, interpreter.clone(), ownership, args.applier_settings());
@@ -221,6 +232,9 @@ pub async fn run(args: Args) -> Result<()> {
     tracing::info!("handing over this replica's shards");
     if timeout(LONGEST_NOTICE + args.lease_duration, membership.leave()).await.is_err() {
         tracing::warn!("could not hand over in time; the others will wait for the Lease to expire");
+    }
+    if let Some(exporter) = exporter {
+        exporter.flush().await;
     }
     if is_broken && args.listen.is_some() {
         interrupted.await;

@@ -1,67 +1,47 @@
 //! `fairlead status`
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{kubeconfig::Hub, say, table};
+use super::{
+    kubeconfig::Hub,
+    output::{Output, table},
+};
 use crate::{
     api::{
-        binding::{Binding, FULLY_APPLIED, SCHEDULED},
+        binding::Binding,
         cluster::{Cluster, READY},
         common::Condition,
+        names::{APPLIER, ROLES},
         object::{Meta, decode},
         resource::{BINDINGS, CLUSTERS, POLICIES, Resource, WORKS},
     },
-    applier, engine,
+    inspect::{obstacle, replicas::Replicas},
     runtime::{
         client::{Client, Selection},
-        lease::{
-            LEADER, Record,
-            map::{Report, ShardMap},
-            read_leases,
-        },
+        lease::read_leases,
         shard::{Shard, Shards},
     },
 };
 
-const ROLES: [&str; 2] = [engine::ROLE, applier::ROLE];
 /// A deletion that is younger than this is not stuck, only under way.
 const SLOW_DELETION_SECONDS: i64 = 10;
 const STUCK_SHOWN: usize = 30;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     hub: Hub,
-    /// How to print it
-    #[arg(long, short, default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Default, Serialize)]
 struct Status {
-    leader: Option<String>,
-    replicas: Vec<Replica>,
+    #[serde(flatten)]
+    control: Replicas,
     clusters: Vec<Member>,
     stuck: Vec<Stuck>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Replica {
-    name: String,
-    leaving: bool,
-    renew_time: String,
-    /// By role, for the roles that it plays.
-    shards: BTreeMap<String, Shards>,
 }
 
 #[derive(Serialize)]
@@ -82,10 +62,10 @@ struct Stuck {
 pub async fn run(args: Args) -> Result<()> {
     let hub = args.hub.connect_installed().await?;
     let mut status = Status::default();
-    let map = status.add_replicas(read_leases(&hub).await?);
-    status.add_clusters(&hub, &map).await?;
+    status.add_replicas(Replicas::of(read_leases(&hub).await?));
+    status.add_clusters(&hub).await?;
     status.add_objects(&hub).await?;
-    say(if args.output == Format::Json { serde_json::to_string_pretty(&status)? } else { status.to_text() });
+    args.output.print(&status, Status::to_text)?;
     Ok(())
 }
 
@@ -99,37 +79,27 @@ impl Status {
         self.stuck.push(Stuck { kind: kind.into(), name: name.to_string(), reason: reason.into() });
     }
 
-    fn add_replicas(&mut self, leases: Vec<Record>) -> ShardMap {
-        let (leaders, leases): (Vec<_>, Vec<_>) = leases.into_iter().partition(|lease| lease.meta.name == LEADER);
-        let map: ShardMap = leaders.first().and_then(Record::parse).unwrap_or_default();
-        for lease in leases {
-            let (name, report) = (lease.meta.name.clone(), lease.parse::<Report>().unwrap_or_default());
-            if report.has_left() {
-                continue;
-            }
-            if seconds_since(&lease.renew_time).unsigned_abs() > lease.duration.as_secs() {
-                self.flag(
-                    "Replica",
-                    &name,
-                    format!("has not renewed its Lease since {}, by its own clock", lease.renew_time),
-                );
-            }
-            let shards = report.busy.keys().map(|role| (role.clone(), map.served_by(role, &name))).collect();
-            self.replicas.push(Replica { name, leaving: report.leaving, renew_time: lease.renew_time, shards });
+    fn add_replicas(&mut self, control: Replicas) {
+        for replica in
+            control.replicas.iter().filter(|it| seconds_since(&it.renew_time).unsigned_abs() > it.lease_seconds)
+        {
+            self.flag(
+                "Replica",
+                &replica.name,
+                format!("has not renewed its Lease since {}, by its own clock", replica.renew_time),
+            );
         }
-        self.leader =
-            leaders.into_iter().map(|lease| lease.holder).find(|name| self.replicas.iter().any(|r| r.name == *name));
+        self.control = control;
         for role in ROLES {
-            let served = self.replicas.iter().filter_map(|replica| replica.shards.get(role));
+            let served = self.control.replicas.iter().filter_map(|replica| replica.shards.get(role));
             let unserved = served.fold(Shards::ALL, |rest, shards| rest - *shards).len();
             if unserved > 0 {
                 self.flag("Role", role, format!("{unserved} of {} shards have no replica", Shard::COUNT));
             }
         }
-        map
     }
 
-    async fn add_clusters(&mut self, hub: &Client, map: &ShardMap) -> Result<()> {
+    async fn add_clusters(&mut self, hub: &Client) -> Result<()> {
         for cluster in hub.list(&Selection::all(&CLUSTERS)).await? {
             let cluster: Cluster = decode(&cluster).map_err(anyhow::Error::msg)?;
             let (name, ready) = (cluster.metadata.name.clone(), cluster.is_ready());
@@ -142,15 +112,8 @@ impl Status {
                 );
             }
             self.add_if_undeleted(&CLUSTERS, &cluster.metadata);
-            let applier = map
-                .owner(applier::ROLE, Shard::of(&name))
-                .filter(|owner| self.replicas.iter().any(|r| r.name == *owner));
-            self.clusters.push(Member {
-                name,
-                ready,
-                version: cluster.status.kubernetes_version,
-                applier: applier.map(Into::into),
-            });
+            let applier = self.control.owner(APPLIER, Shard::of(&name)).map(Into::into);
+            self.clusters.push(Member { name, ready, version: cluster.status.kubernetes_version, applier });
         }
         Ok(())
     }
@@ -159,12 +122,7 @@ impl Status {
         for resource in BINDINGS.both() {
             for binding in hub.list(&Selection::all(resource)).await? {
                 let Binding { metadata, status, .. } = decode(&binding).map_err(anyhow::Error::msg)?;
-                let failed = |type_| Condition::find(&status.conditions, type_).filter(|condition| !condition.holds());
-                let mut copies = status.aggregated_status.iter();
-                let refusal =
-                    copies.find_map(|copy| Some(format!("{}: {}", copy.cluster_name, copy.applied_message.as_ref()?)));
-                let message = |type_| failed(type_).map(|condition| condition.message.clone());
-                if let Some(reason) = message(SCHEDULED).or(refusal).or_else(|| message(FULLY_APPLIED)) {
+                if let Some(reason) = obstacle(&status) {
                     self.flag(&resource.kind, metadata.key(), reason);
                 }
                 self.add_if_undeleted(resource, &metadata);
@@ -192,10 +150,10 @@ impl Status {
 
     fn to_text(&self) -> String {
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
-        let replicas = self.replicas.iter().map(|replica| {
+        let replicas = self.control.replicas.iter().map(|replica| {
             let [engine, applier] =
                 ROLES.map(|role| or_dash(replica.shards.get(role).map(|shards| shards.len().to_string())));
-            let is_leader = self.leader.as_ref() == Some(&replica.name);
+            let is_leader = self.control.leader.as_ref() == Some(&replica.name);
             let state = if replica.leaving { Some("leaving") } else { is_leader.then_some("leader") };
             let renewed = format!("{}s ago", seconds_since(&replica.renew_time));
             [replica.name.clone(), or_dash(state.map(Into::into)), engine, applier, renewed]
@@ -212,12 +170,12 @@ impl Status {
             self.stuck.iter().take(STUCK_SHOWN).map(|it| [format!("{} {}", it.kind, it.name), it.reason.clone()]);
         let stuck = match self.stuck.len() {
             0 => "Nothing is stuck.".into(),
-            1..=STUCK_SHOWN => table::render(["STUCK", "WHY"], stuck),
+            1..=STUCK_SHOWN => table(["STUCK", "WHY"], stuck),
             all => {
-                format!("{}\nand {} more; -o json lists all", table::render(["STUCK", "WHY"], stuck), all - STUCK_SHOWN)
+                format!("{}\nand {} more; -o json lists all", table(["STUCK", "WHY"], stuck), all - STUCK_SHOWN)
             }
         };
-        let replicas = table::render(["REPLICA", "STATE", "ENGINE SHARDS", "APPLIER SHARDS", "RENEWED"], replicas);
-        [replicas, table::render(["CLUSTER", "READY", "VERSION", "APPLIER"], clusters), stuck].join("\n\n")
+        let replicas = table(["REPLICA", "STATE", "ENGINE SHARDS", "APPLIER SHARDS", "RENEWED"], replicas);
+        [replicas, table(["CLUSTER", "READY", "VERSION", "APPLIER"], clusters), stuck].join("\n\n")
     }
 }

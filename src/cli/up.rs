@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{install::install, interruption, join, kubeconfig::Hub, say, table};
+use super::{install::install, interruption, join, kubeconfig::Hub, output::table, say};
 use crate::{
     api::{
         binding::Binding,
@@ -96,8 +96,10 @@ Try this in another terminal:
   {kubectl} -n shop scale deployment web --replicas 12
   {kubectl} -n shop get deployments,resourcebindings
   {kubectl} -n shop get pods --context member1
+  {program} explain deployment/web -n shop
   {program} status
 
+The fleet page is at http://{address}/
 Logs are beside the kubeconfig, and metrics at http://{address}/metrics.
 Ctrl-C stops everything and deletes its data.",
         kubeconfig = fleet.kubeconfig().display(),
@@ -125,5 +127,5 @@ async fn rollout(hub: &Client) -> Result<String> {
         let status = copy.status.unwrap_or_default().0;
         [copy.cluster_name, status["replicas"].to_string(), status["readyReplicas"].to_string()]
     });
-    Ok(table::render(["CLUSTER", "REPLICAS", "READY"], rows))
+    Ok(table(["CLUSTER", "REPLICAS", "READY"], rows))
 }

@@ -87,6 +87,11 @@ impl WorkSummary {
         !self.meta.is_deleting() && (self.has_copy || !self.is_suspended)
     }
 
+    /// Whether it is ours to manage: a binding's, or a synced namespace's.
+    pub fn is_of_a_template(&self) -> bool {
+        self.binding().is_some() || self.meta.is_owned_by(&self.template_uid)
+    }
+
     pub fn is_applied(&self) -> bool {
         self.outcome == Some(Ok(()))
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::interpret;
+use super::{claim, interpret};
 use crate::api::{
     binding::{
         AffinityGroups, Binding, BindingPriority, BindingSpec, BindingSuspension, Component, ReplicaRequirements,
@@ -50,6 +50,25 @@ pub fn tie(current: &Binding, template: &Value) -> Binding {
         uid: Some(template_meta.uid),
         resource_version: binding.spec.resource.resource_version,
     };
+    binding
+}
+
+/// The binding of a template that the policy owns. Unless the policy `is_due`, it keeps what the policy said before.
+pub fn claimed(
+    current: &Binding,
+    template: &Value,
+    workload: Workload,
+    policy: &Policy,
+    is_due: bool,
+    priority: Option<i32>,
+) -> Binding {
+    let mut binding = tie(current, template);
+    binding.metadata = claim::marked(&binding.metadata, Some(&policy.metadata));
+    describe_workload(&mut binding.spec, workload);
+    if is_due {
+        follow(&mut binding, policy, priority);
+    }
+    join_groups(&mut binding.spec, &Meta::of(template));
     binding
 }
 

@@ -10,7 +10,21 @@ use crate::api::{
     marks::{ACTIVATED, POLICY_FINALIZER, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE},
     object::{Labels, Meta, Name, ObjectKey},
     policy::{Policy, Preemption},
+    resource::{OVERRIDES, PRIORITY_CLASSES, Resource},
 };
+
+/// An object that the policy names, and cannot take effect without.
+pub fn awaited(
+    policy: &Policy,
+    priority: Option<i32>,
+    has_override: impl Fn(&Name) -> bool,
+) -> Option<(&'static Resource, String)> {
+    if let Some(rank) = policy.spec.schedule_priority.as_ref().filter(|_| priority.is_none()) {
+        return Some((&PRIORITY_CLASSES, rank.priority_class_name.clone()));
+    }
+    let mut names = policy.spec.dependent_overrides.iter().map(|name| Name::new(&policy.metadata.namespace, name));
+    names.find(|name| !has_override(name)).map(|missing| (OVERRIDES.of(&missing), missing.name))
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Claim<'a> {

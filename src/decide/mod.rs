@@ -12,6 +12,7 @@ pub mod failover;
 #[cfg(test)]
 pub mod fixtures;
 pub mod interpret;
+pub mod near_miss;
 pub mod quota;
 pub mod rebalance;
 pub mod render;

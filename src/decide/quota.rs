@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{aggregate::WorkSummary, bind::derived_id, capacity, reservation::Reservations};
 use crate::api::{
+    binding::Binding,
     common::AnyObject,
     json,
     marks::{QUOTA_NAME, QUOTA_NAMESPACE, WORK_FINALIZER, WORK_ID},
@@ -57,6 +58,16 @@ pub fn status(quota: &Quota, works: &[Arc<WorkSummary>], placed: &Amounts) -> Qu
     let used = |resource: &String| (resource.clone(), *placed.get(resource).or(counted.get(resource)).unwrap_or(&0));
     let overall_used = quantities(&quota.spec.overall.keys().map(used).collect());
     QuotaStatus { overall: quota.spec.overall.clone(), overall_used, aggregated_status }
+}
+
+/// For a binding that a quota has refused. True if its pods would ask for more than was granted, which it then keeps.
+pub fn hold(granted: &Binding, refused: &mut Binding) -> bool {
+    let needs = |binding: &Binding| (binding.spec.replica_requirements.clone(), binding.spec.components.clone());
+    let is_held = !refused.spec.clusters.is_empty() && needs(granted) != needs(refused);
+    if is_held {
+        (refused.spec.replica_requirements, refused.spec.components) = needs(granted);
+    }
+    is_held
 }
 
 #[derive(Debug, PartialEq)]

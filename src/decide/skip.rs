@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::{
@@ -10,6 +11,31 @@ use crate::api::{
     names::{is_dns_subdomain, is_reserved_namespace},
     object::{Meta, ObjectKey, split_api_version},
 };
+
+pub const DEFAULT_NAMESPACES: &str = "kube-.*";
+
+/// As they were typed. A replica shows them on its Lease, for `explain` and `plan`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SkipFlags {
+    pub skipped_apis: Option<String>,
+    pub skipped_namespaces: Vec<String>,
+}
+
+impl Default for SkipFlags {
+    fn default() -> Self {
+        Self { skipped_apis: None, skipped_namespaces: vec![DEFAULT_NAMESPACES.into()] }
+    }
+}
+
+impl SkipFlags {
+    pub fn parsed(&self) -> Result<Skips, String> {
+        let namespaces =
+            self.skipped_namespaces.iter().map(|pattern| pattern.parse().map_err(|error| format!("{error}")));
+        let apis = self.skipped_apis.as_deref().map(str::parse).transpose()?;
+        Ok(Skips { apis: apis.unwrap_or_default(), namespaces: namespaces.collect::<Result<_, _>>()? })
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Skips {
@@ -37,8 +63,7 @@ impl Skips {
 
     pub fn api(&self, api_version: &str, kind: &str) -> bool {
         let (group, version) = split_api_version(api_version);
-        let is_control_plane = group == "fairlead.dev"
-            || KARMADA_GROUPS.iter().any(|name| group.strip_suffix(".karmada.io") == Some(name))
+        let is_control_plane = KARMADA_GROUPS.iter().any(|name| group.strip_suffix(".karmada.io") == Some(name))
             || ["events.k8s.io", "coordination.k8s.io", "fairlead.dev"].contains(&group)
             || (group, kind) == ("", "Event");
         is_control_plane || self.apis.0.iter().any(|rule| rule.covers(group, version, kind))
@@ -151,7 +176,6 @@ mod tests {
             ("networking.k8s.io/v1", "NetworkPolicy", false),
             ("v1", "Event", true),
             ("work.karmada.io/v1alpha1", "Work", true),
-            ("fairlead.dev/v1alpha1", "ClusterScore", true),
             ("workload.example.karmada.io/v1", "Workload", false),
         ] {
             assert_eq!(skips.api(api_version, kind), expected, "{api_version} {kind}");

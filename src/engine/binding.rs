@@ -45,7 +45,6 @@ impl Bound {
 }
 
 impl Pass<'_> {
-    /// Unless the policy `is_due`, the binding keeps what the policy said before.
     pub(super) async fn bind(
         &mut self,
         template: &Template,
@@ -59,13 +58,8 @@ impl Pass<'_> {
         };
         let is_workload = workload.replicas.is_some();
         let mut current = self.or_blank(current)?;
-        let mut wanted = bind::tie(&current, &template.body);
-        wanted.metadata = claim::marked(&wanted.metadata, Some(&policy.metadata));
-        bind::describe_workload(&mut wanted.spec, workload);
-        if is_due {
-            bind::follow(&mut wanted, policy, self.engine.stores.priority_of(policy));
-        }
-        bind::join_groups(&mut wanted.spec, &template.meta);
+        let mut wanted =
+            bind::claimed(&current, &template.body, workload, policy, is_due, self.engine.stores.priority_of(policy));
         self.list_dependencies(template, &mut wanted).await?;
         self.attach(&mut wanted, parents);
         if is_workload && wanted.spec.replicas != current.spec.replicas {
@@ -121,11 +115,26 @@ impl Pass<'_> {
     ) -> Result<Binding> {
         let Some(patch) = bind::changes(current, &mut wanted, &template.meta) else { return Ok(wanted) };
         self.confirm().await?;
-        let reply = if current.metadata.uid.is_empty() {
-            self.bindings().create(&self.hub, json!(wanted)).await
-        } else {
-            self.bindings().patch(&self.hub, &current.metadata, Part::Main, patch).await
+        let is_new = current.metadata.uid.is_empty();
+        let mut write = if is_new { json!(wanted) } else { patch };
+        self.note_change(&mut write);
+        let reply = match is_new {
+            true => self.bindings().create(&self.hub, write).await,
+            false => self.bindings().patch(&self.hub, &current.metadata, Part::Main, write).await,
         };
+        if !reply.as_ref().is_err_and(Error::is_race) {
+            self.engine
+                .metrics
+                .applies
+                .of([if reply.is_err() {
+                    "error"
+                } else if is_new {
+                    "created"
+                } else {
+                    "updated"
+                }])
+                .inc();
+        }
         let stored = match reply {
             Ok(stored) => decode(&stored)?,
             Err(error) => return Err(self.explain(About(template, None), "ApplyPolicyFailed", error).await),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, held::shard_of_name};
+use super::Engine;
 use crate::{
     api::{
         object::{Meta, Name},
@@ -14,6 +14,7 @@ use crate::{
         error::Result,
         events::Event,
         queue::{Job, Lane},
+        shard::shard_of_name,
         workers::Revisit,
     },
 };

@@ -7,7 +7,6 @@ use tokio::time::Instant;
 
 use super::{
     Engine,
-    held::shard_of_name,
     ripple::{News, Ripple},
 };
 use crate::{
@@ -25,6 +24,7 @@ use crate::{
         error::Result,
         events::{Event, Recorder},
         queue::{Job, Lane},
+        shard::shard_of_name,
         workers::Revisit,
     },
 };

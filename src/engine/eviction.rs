@@ -126,7 +126,7 @@ impl Pass<'_> {
         let about = About(template, Some(after));
         for task in after.spec.graceful_eviction_tasks.iter().filter(|task| !before.spec.is_leaving(&task.from_cluster))
         {
-            self.engine.metrics.count_eviction(tasks::label(&task.reason));
+            self.engine.metrics.evictions.of([tasks::label(&task.reason)]).inc();
             let message =
                 format!("it is leaving {}: {}", task.from_cluster, task.message.as_ref().unwrap_or(&task.reason));
             self.tell(about, "EvictWorkloadFromClusterSucceed", &message).await;

@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::{
     api::{
         binding::{AffinityGroups, Binding},
-        names::{binding_names, plain_binding_name},
+        marks::CHANGE,
+        names::binding_names,
         object::{Meta, Name, ObjectKey, decode, split_api_version, type_of},
     },
     decide::{claim, dependency, edges::Edges, selector::terms},
@@ -15,19 +16,10 @@ use crate::{
         client::Client,
         error::{Error, Result},
         packed::Packed,
-        shard::{Shard, Shards},
+        shard::{Shards, shard_of_template},
         store::Store,
     },
 };
-
-pub fn shard_of_name(name: &Name) -> Shard {
-    Shard::of(&name.to_string())
-}
-
-/// By the binding's name, so that templates which contend for one are in the same replica.
-pub fn shard_of_template(template: &ObjectKey) -> Shard {
-    shard_of_name(&Name::new(&template.name.namespace, plain_binding_name(template)))
-}
 
 /// Prefix of the index terms for the kinds that policies and bindings name.
 pub const KIND: &str = "kind ";
@@ -80,7 +72,7 @@ pub fn quota_term(quota: &Name) -> String {
 }
 
 pub struct Held {
-    /// Without annotations other than the claim's, since they can be large.
+    /// Without annotations other than the claim's and the last change's, since they can be large.
     pub meta: Meta,
     /// The template that this is, or that this binds.
     pub template: ObjectKey,
@@ -92,7 +84,7 @@ pub struct Held {
 impl Held {
     fn new(object: &Value, template: ObjectKey, api_version: &str, whole: Shards) -> Self {
         let mut meta = Meta::of(object);
-        meta.annotations.retain(|key, _| claim::is_claim_annotation(key));
+        meta.annotations.retain(|key, _| claim::is_claim_annotation(key) || key == CHANGE);
         let body = whole.contains(shard_of_template(&template)).then(|| Packed::new(object));
         Self { meta, template, api_version: api_version.into(), edges: None, body }
     }

@@ -7,6 +7,7 @@ mod dependency;
 mod eviction;
 mod held;
 mod kinds;
+mod lineage;
 mod namespace;
 mod notices;
 mod pass;
@@ -28,12 +29,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use dashmap::DashMap;
 use tokio::time::Instant;
 
-use self::{
-    held::{shard_of_name, shard_of_template},
-    kinds::Kinds,
-    stores::Stores,
-    wakers::Wakers,
-};
+use self::{kinds::Kinds, stores::Stores, wakers::Wakers};
 use crate::{
     api::{
         object::{Name, ObjectKey},
@@ -48,13 +44,11 @@ use crate::{
         events::Recorder,
         metrics::Metrics,
         queue::{Job, Key, Lane},
-        shard::{Ownership, Shard, Shards},
+        shard::{Ownership, Shard, Shards, shard_of_name, shard_of_template},
         store::revision,
         workers::{RetryLimits, Revisit, Workers},
     },
 };
-
-pub const ROLE: &str = "decision-engine";
 
 /// One kind that cannot be listed must not keep the replica from serving all the others.
 const WAIT_FOR_KINDS: Duration = Duration::from_secs(10);
@@ -186,7 +180,7 @@ impl Engine {
             if !shards.is_empty() {
                 self.replay(shards);
             }
-            self.metrics.set_shards_held(ROLE, self.ownership.held().len());
+            self.metrics.set_shards_held(crate::api::names::ENGINE, self.ownership.held().len());
         }
     }
 

@@ -59,10 +59,9 @@ impl<'a> Pass<'a> {
         Ok(Some(binding))
     }
 
-    /// The Works that are ours to manage: those of a binding, and those of a synced namespace.
     pub fn works(&self) -> Vec<Arc<WorkSummary>> {
         let mut works = self.engine.stores.works.find(&template_term(self.key));
-        works.retain(|work| work.binding().is_some() || work.meta.is_owned_by(&work.template_uid));
+        works.retain(|work| work.is_of_a_template());
         works
     }
 

@@ -20,7 +20,7 @@ use crate::{
             fleet::{Site, Snapshot},
         },
     },
-    runtime::error::Result,
+    runtime::{error::Result, trace},
 };
 
 /// An eviction that is held up by other clusters, or by a status, is not woken when they change.
@@ -82,13 +82,8 @@ impl<'a> Pass<'a> {
 
         let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
         if let Some(message) = self.reserve_quota(granted, &placed).await? {
-            let needs =
-                |binding: &Binding| (binding.spec.replica_requirements.clone(), binding.spec.components.clone());
-            let (granted, mut binding) = (needs(granted), unplaced);
-            let is_held = !binding.spec.clusters.is_empty() && granted != needs(&binding);
-            if is_held {
-                (binding.spec.replica_requirements, binding.spec.components) = granted;
-            }
+            let mut binding = unplaced.clone();
+            let is_held = quota::hold(granted, &mut binding);
             let scheduling = Scheduling::Failed { reason: quota::EXCEEDED, message };
             return Ok((Bound { scheduling, is_held, alarm, ..Bound::unscheduled(binding) }, None));
         }
@@ -109,6 +104,7 @@ impl<'a> Pass<'a> {
         sites: &[Arc<Site>],
         groups: &Groups,
     ) -> (Binding, Decision, Assumed<'a>) {
+        let _stage = trace::stage("schedule");
         let (engine, mut placed, works) = (self.engine, unplaced.clone(), self.works());
         let profile =
             unplaced.metadata.annotation(PROFILE).and_then(|name| engine.stores.profiles.get(&Name::global(name)));

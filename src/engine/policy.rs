@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Engine,
-    held::{Held, claim_term, shard_of_name},
+    held::{Held, claim_term},
 };
 use crate::{
     api::{
@@ -24,6 +24,7 @@ use crate::{
         error::Result,
         events::Event,
         queue::{Backoff, Job},
+        shard::shard_of_name,
         workers::Revisit,
     },
 };

@@ -4,13 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use super::{
-    Engine,
-    held::{quota_term, shard_of_name},
-    pass::Pass,
-    reserve::require_caught_up,
-    works::Write,
-};
+use super::{Engine, held::quota_term, pass::Pass, reserve::require_caught_up, works::Write};
 use crate::{
     api::{
         json::merge_diff,
@@ -25,6 +19,7 @@ use crate::{
         error::Result,
         events::Event,
         queue::Job,
+        shard::shard_of_name,
         store::revision,
         workers::Revisit,
     },

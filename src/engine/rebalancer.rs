@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use super::{
-    Engine,
-    held::{shard_of_name, template_term},
-};
+use super::{Engine, held::template_term};
 use crate::{
     api::{
         json::merge_diff,
@@ -21,6 +18,7 @@ use crate::{
         client::{Client, Part},
         error::Result,
         queue::{Job, Lane},
+        shard::shard_of_name,
         workers::Revisit,
     },
 };

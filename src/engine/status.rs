@@ -19,7 +19,10 @@ use crate::{
         object::Name,
         time,
     },
-    decide::aggregate::{Aggregate, aggregate},
+    decide::{
+        aggregate::{Aggregate, aggregate},
+        schedule::Scheduling,
+    },
     runtime::{
         client::Part,
         error::{Error, Result},
@@ -39,6 +42,7 @@ impl Pass<'_> {
         held_back: &HeldBack,
     ) -> Result<Revisit> {
         let (binding, now) = (&bound.binding, time::format(self.hub.now()));
+        self.trace_as_status(binding);
         let is_in_touch =
             |name: &str| self.engine.stores.clusters.get(&Name::global(name)).is_some_and(|c| !c.is_lost());
         let summary = aggregate(binding, &bound.scheduling, &self.works(), &held_back.reasons, is_in_touch, &now);
@@ -49,6 +53,11 @@ impl Pass<'_> {
                 return Ok(Some(wait));
             }
             self.bindings().patch(&self.hub, &binding.metadata, Part::Status, json!({"status": patch})).await?;
+            if let Scheduling::Failed { reason, .. } = bound.scheduling {
+                let is_news =
+                    Condition::find(&binding.status.conditions, SCHEDULED).is_none_or(|known| known.reason != reason);
+                self.engine.metrics.schedules.of([reason]).inc_by(is_news.into());
+            }
             if let Some(template) = template {
                 for (reason, message) in new_failures(&binding.status, &summary.status) {
                     self.warn(About(template, Some(binding).filter(|_| reason != "SyncFailed")), reason, &message)

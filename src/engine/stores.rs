@@ -17,7 +17,7 @@ use crate::{
         resource::{BINDINGS, MUTATING_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, Scoped},
         scoring::{ClusterScore, Profile},
     },
-    decide::{aggregate::WorkSummary, schedule::fleet::Site, selector::terms, validate::Checked},
+    decide::{aggregate::WorkSummary, claim, schedule::fleet::Site, selector::terms, validate::Checked},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -90,15 +90,10 @@ impl Stores {
         !self.mutators.find(&bindings.resource.plural).is_empty()
     }
 
-    /// An object that the policy names, and cannot take effect without.
     pub fn awaited_by(&self, policy: &Policy) -> Option<String> {
-        if let Some(rank) = policy.spec.schedule_priority.as_ref().filter(|_| self.priority_of(policy).is_none()) {
-            return Some(format!("PriorityClass {}", rank.priority_class_name));
-        }
-        let store = self.overrides.of(&policy.metadata.key());
-        let mut names = policy.spec.dependent_overrides.iter();
-        let missing = names.find(|name| store.get(&Name::new(&policy.metadata.namespace, *name)).is_none())?;
-        Some(format!("{} {missing}", store.resource.kind))
+        let has_override = |name: &Name| self.overrides.of(name).get(name).is_some();
+        claim::awaited(policy, self.priority_of(policy), has_override)
+            .map(|(resource, name)| format!("{} {name}", resource.kind))
     }
 
     /// Every policy that may match, through the index, and the holder whether it does or not.

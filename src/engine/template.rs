@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{
     Engine,
     binding::Bound,
-    held::{Held, shard_of_template},
+    held::Held,
     kinds::Sight,
     notices::About,
     pass::{AT_ONCE, Pass, Template},
@@ -28,7 +28,9 @@ use crate::{
         client::Part,
         error::{Error, Result},
         queue::Job,
+        shard::shard_of_template,
         store::Store,
+        trace,
         workers::Revisit,
     },
 };
@@ -82,6 +84,7 @@ impl Pass<'_> {
 
         // `kubectl replace` wipes a template's marks, so the binding remembers the claim too.
         let holder = claim::holder_of(meta).or_else(|| claim::holder_of(&binding.as_ref()?.metadata));
+        let claiming = trace::stage("claim");
         let skipped = engine.settings.skips.object(key);
         let policies =
             if skipped { Vec::new() } else { engine.stores.policies_for(key, &meta.labels, holder.as_ref()) };
@@ -91,6 +94,8 @@ impl Pass<'_> {
         }
         let is_served = |api_version: &str| engine.resolve(api_version, &key.kind).is_some();
         let claim = claim::choose(key, &meta.labels, holder.as_ref(), &policies, is_served);
+        engine.metrics.matches.of([if claim == Claim::Nobody { "unmatched" } else { "matched" }]).inc();
+        drop(claiming);
 
         let home = engine.stores.namespaces.get(&Name::global(&key.name.namespace));
         let is_going = meta.is_deleting() || home.is_some_and(|namespace| namespace.meta.is_deleting());
@@ -108,6 +113,7 @@ impl Pass<'_> {
         }
 
         let mut template = Template::new(store.clone(), held.whole(&store, &self.hub).await?);
+        self.trace_as_change(&template, binding.as_ref(), &parents);
         match claim {
             Claim::Pending => return Ok(Some(RECHECK_PENDING)),
             Claim::Owner { policy, api_version, preempts }
@@ -210,8 +216,7 @@ impl Pass<'_> {
         };
         // Where it was placed by a policy that is not acting now, it stays as it is.
         let spec = &bound.binding.spec;
-        let required: BTreeSet<_> =
-            spec.required_by.iter().flat_map(|parent| &parent.clusters).map(|c| c.name.as_str()).collect();
+        let required: BTreeSet<_> = spec.required_in();
         let held_back = self.sync_works(template, Some(&bound), required).await?;
         let revisit = self.report(Some(template), &bound, &held_back).await?;
         held_back.error.map_or(Ok(revisit), Err)
@@ -250,6 +255,7 @@ impl Pass<'_> {
 
         let binding = &bound.binding;
         let has_moved = bound.scheduling.is_placed() && before.as_ref() != Some(&binding.spec.clusters);
+        self.engine.metrics.schedules.of(["Success"]).inc_by(has_moved.into());
         let placed = has_moved.then(|| format!("placed on {}", schedule::describe(&binding.spec.clusters)));
         let lazily = if activation.is_due { "" } else { ", which takes effect when the template next changes" };
         let claimed = (!was_held).then(|| format!("claimed by {}{lazily}", describe(policy)));
@@ -282,11 +288,11 @@ impl Pass<'_> {
         let (winner, loser) = (describe(winner), format!("{} {}", POLICIES.of(loser).kind, loser.name));
         match failure {
             None => {
-                self.engine.metrics.count_preemption("success");
+                self.engine.metrics.preemptions.of(["success"]).inc();
                 self.tell(template.alone(), "PreemptPolicySucceed", &format!("{winner} took it from {loser}")).await;
             }
             Some(error) if error.is_lasting() => {
-                self.engine.metrics.count_preemption("error");
+                self.engine.metrics.preemptions.of(["error"]).inc();
                 let message = format!("{winner} cannot take it from {loser}: {error}");
                 self.warn(template.alone(), "PreemptPolicyFailed", &message).await;
             }

@@ -37,6 +37,7 @@ use crate::{
     runtime::{
         client::Part,
         error::{Error, Result},
+        trace,
     },
 };
 
@@ -97,6 +98,7 @@ impl Pass<'_> {
         let clusters: Vec<_> = clusters.into_iter().filter(is_due).filter_map(|name| self.open_cluster(name)).collect();
 
         let (mut held_back, mut writes, mut overridden) = (HeldBack::default(), Vec::new(), BTreeSet::new());
+        let rendering = trace::stage("render");
         for cluster in clusters {
             let name = cluster.metadata.name.as_str();
             let (current, share) = (by_cluster.get(name).copied(), shares.get(name).copied());
@@ -129,6 +131,8 @@ impl Pass<'_> {
                 }
             }
         }
+
+        drop(rendering);
 
         let has_writes = !writes.is_empty();
         for (cluster, error) in self.send(writes).await? {
@@ -206,10 +210,11 @@ impl Pass<'_> {
     }
 
     /// Returns the clusters whose write failed.
-    pub(super) async fn send(&mut self, writes: Vec<(String, Write)>) -> Result<Vec<(String, Error)>> {
+    pub(super) async fn send(&mut self, mut writes: Vec<(String, Write)>) -> Result<Vec<(String, Error)>> {
         if !writes.is_empty() {
             self.confirm().await?;
         }
+        writes.iter_mut().for_each(|(_, Write::Create(body) | Write::Patch(_, body))| self.note_change(body));
         let (works, hub) = (&self.engine.stores.works, &self.hub);
         let send = |(cluster, write)| async move {
             let reply = match write {

@@ -65,7 +65,7 @@ struct Line {
 }
 
 struct Shared {
-    hub: Client,
+    hub: Option<Client>,
     known: Cache<u64, Answer, Bytes>,
     asked: DashSet<u64>,
 }
@@ -76,7 +76,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn new(hub: Client) -> Self {
+    pub fn new(hub: Option<Client>) -> Self {
         let known = Cache::with_weighter(10_000, CACHE_BYTES, Bytes);
         Self { shared: Arc::new(Shared { hub, known, asked: DashSet::new() }), lines: Cache::new(SOURCES) }
     }
@@ -123,7 +123,7 @@ impl Shared {
                 ran.unwrap_or_else(|_| Err("the script could not be run".into()))
             }
             Source::Webhook(hook) => {
-                let reply = line.connection.ask(&self.hub, &hook.webhook, &question).await;
+                let reply = line.connection.ask(self.hub.as_ref(), &hook.webhook, &question).await;
                 *line.outage.lock() = if let Err(Failure::Down(why)) = &reply { Some(why.clone()) } else { None };
                 reply.map_err(|(Failure::Down(why) | Failure::Refused(why))| why)
             }

@@ -46,7 +46,12 @@ pub struct Interpreter {
 
 impl Interpreter {
     pub fn watching(actors: &Actors, hub: &Client) -> Arc<Self> {
-        Arc::new(Self { sources: Sources::watching(actors, hub), answers: Answers::new(hub.clone()) })
+        Arc::new(Self { sources: Sources::watching(actors, hub), answers: Answers::new(Some(hub.clone())) })
+    }
+
+    /// With these customizations and webhook configurations, and no others.
+    pub fn of(scripts: Vec<Value>, webhooks: Vec<Value>, hub: Option<Client>) -> Self {
+        Self { sources: Sources::fixed(&scripts, &webhooks), answers: Answers::new(hub) }
     }
 
     pub async fn synced(&self) {

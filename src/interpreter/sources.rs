@@ -38,7 +38,9 @@ impl Source {
     /// Changes whenever its answers may.
     pub fn id(&self, operation: Operation) -> u64 {
         match self {
-            Self::Script(script) => fingerprint(&(&script.metadata.uid, script.metadata.generation, operation)),
+            Self::Script(script) => {
+                fingerprint(&(&script.metadata.name, &script.metadata.uid, script.metadata.generation, operation))
+            }
             Self::Webhook(hook) => hook.id,
         }
     }
@@ -60,7 +62,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn watching(actors: &Actors, hub: &Client) -> Self {
+    fn empty() -> Self {
         let changes = watch::Sender::new(());
         let (bell, terms) = (changes.clone(), |script: &Customization| vec![script.spec.target.kind.clone()]);
         let scripts = Store::new(&CUSTOMIZATIONS, decode, terms, move |change: Change<Customization>| {
@@ -74,9 +76,22 @@ impl Sources {
                 bell.send_replace(());
             }
         });
-        start_watcher(actors, hub, Selection::all(&CUSTOMIZATIONS), scripts.clone());
-        start_watcher(actors, hub, Selection::all(&INTERPRETER_WEBHOOKS), hooks.clone());
         Self { scripts, hooks, changes }
+    }
+
+    pub fn watching(actors: &Actors, hub: &Client) -> Self {
+        let sources = Self::empty();
+        start_watcher(actors, hub, Selection::all(&CUSTOMIZATIONS), sources.scripts.clone());
+        start_watcher(actors, hub, Selection::all(&INTERPRETER_WEBHOOKS), sources.hooks.clone());
+        sources
+    }
+
+    /// Like a watch, it passes over what it cannot read.
+    pub fn fixed(scripts: &[Value], webhooks: &[Value]) -> Self {
+        let sources = Self::empty();
+        scripts.iter().for_each(|script| drop(sources.scripts.record(script)));
+        webhooks.iter().for_each(|configuration| drop(sources.hooks.record(configuration)));
+        sources
     }
 
     pub async fn synced(&self) {

@@ -31,7 +31,7 @@ pub enum Failure {
 pub struct Connection(Mutex<Option<(Client, String)>>);
 
 impl Connection {
-    pub async fn ask(&self, hub: &Client, webhook: &Webhook, question: &Question) -> Result<Value, Failure> {
+    pub async fn ask(&self, hub: Option<&Client>, webhook: &Webhook, question: &Question) -> Result<Value, Failure> {
         if !webhook.interpreter_context_versions.iter().any(|version| version == VERSION) {
             return Err(Failure::Down(format!("interpreterContextVersions does not have {VERSION}")));
         }
@@ -50,12 +50,17 @@ impl Connection {
     }
 }
 
-async fn connect(hub: &Client, settings: &WebhookClient, deadline: Duration) -> Result<(Client, String), String> {
+async fn connect(
+    hub: Option<&Client>,
+    settings: &WebhookClient,
+    deadline: Duration,
+) -> Result<(Client, String), String> {
     let (url, server_name) = match (&settings.url, &settings.service) {
         (Some(url), None) => (url.clone(), None),
         (None, Some(service)) => {
             let own_name = format!("{}.{}.svc", service.name, service.namespace);
             let name = Name::new(&service.namespace, &service.name);
+            let hub = hub.ok_or("a webhook that is a Service cannot be found without a hub")?;
             let on_hub = hub.get(&SERVICES, &name).await.map_err(|error| error.to_string())?.unwrap_or_default();
             let host = on_hub["spec"]["externalName"].as_str().unwrap_or(&own_name);
             let path = service.path.as_deref().unwrap_or_default().trim_start_matches('/');

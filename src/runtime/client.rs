@@ -16,30 +16,30 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
 
+pub use super::request::{Page, Part, Selection};
 use super::{
     error::{Error, Result},
+    metrics::Metrics,
+    request::{JSON, Request, creation, preconditions, set_type, update},
     shard::Fence,
-    wire,
+    trace, wire,
 };
 use crate::api::{
-    json,
-    object::{EDITED_AT, Meta, Name},
-    resource::{Resource, SECRETS},
+    object::{Meta, Name},
+    resource::Resource,
     time::Seconds,
 };
 
-const JSON: &str = "application/json";
-const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const TRIES_WHEN_THROTTLED: u32 = 5;
 const LONGEST_RETRY_AFTER: u64 = 60;
 const LARGEST_OUTSIDE_REPLY: usize = 8 << 20;
+const REHEARSAL: &str = "?dryRun=All&fieldValidation=Strict";
 const PAGE_SIZE: &str = "500";
 
 #[derive(Clone, Copy, Debug)]
@@ -53,113 +53,6 @@ impl Rate {
         let period = Duration::try_from_secs_f64(self.per_second.recip()).unwrap_or_default();
         let quota = Quota::with_period(period).unwrap_or(Quota::per_second(NonZeroU32::MAX));
         RateLimiter::direct(quota.allow_burst(self.burst))
-    }
-}
-
-/// Some objects of one kind.
-#[derive(Clone, Debug)]
-pub struct Selection {
-    pub resource: Resource,
-    namespace: String,
-    filters: Vec<(&'static str, String)>,
-    metadata_only: bool,
-}
-
-impl Selection {
-    pub fn all(resource: &Resource) -> Self {
-        Self { resource: resource.clone(), namespace: String::new(), filters: Vec::new(), metadata_only: false }
-    }
-
-    /// The empty namespace selects all of them.
-    pub fn within(self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self }
-    }
-
-    pub fn labelled(mut self, key: &str, value: &str) -> Self {
-        self.filters.push(("labelSelector", format!("{key}={value}")));
-        self
-    }
-
-    pub fn with_fields(mut self, selector: &'static str) -> Self {
-        self.filters.push(("fieldSelector", selector.into()));
-        self
-    }
-
-    pub fn only(mut self, name: &Name) -> Self {
-        let escaped = name.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        self.filters.push(("fieldSelector", format!("metadata.name={escaped}")));
-        self.within(&name.namespace)
-    }
-
-    pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
-    }
-
-    fn request(&self, parameters: &[(&str, &str)], metadata_kind: &str) -> Request {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(&self.filters).extend_pairs(parameters);
-        let mut request = Request::to(Method::GET, &self.resource, &Name::new(&self.namespace, ""));
-        request.path = format!("{}?{}", request.path, query.finish());
-        if self.metadata_only {
-            request.accept = format!("{JSON};as={metadata_kind};g=meta.k8s.io;v=v1,{JSON}");
-        }
-        request
-    }
-}
-
-pub struct Page {
-    pub items: Vec<Value>,
-    pub resource_version: String,
-    pub next: Option<String>,
-}
-
-/// The object itself, or its status subresource.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    Main,
-    Status,
-}
-
-#[derive(Clone)]
-struct Request {
-    method: Method,
-    path: String,
-    /// Requests with the same topic wait together after a 429.
-    topic: String,
-    accept: String,
-    body: bytes::Bytes,
-    carries_secret: bool,
-}
-
-impl Request {
-    fn get(path: &str, accept: &str) -> Self {
-        let (path, topic, accept) = (path.into(), path.into(), accept.into());
-        Self { method: Method::GET, path, topic, accept, body: Default::default(), carries_secret: false }
-    }
-
-    fn to(method: Method, resource: &Resource, name: &Name) -> Self {
-        let segment = |text| format!("/{}", utf8_percent_encode(text, PATH_SEGMENT));
-        let mut path = match resource.group() {
-            "" => "/api".to_owned(),
-            group => format!("/apis{}", segment(group)),
-        } + &segment(resource.version());
-        if resource.namespaced && name.is_namespaced() {
-            path = path + "/namespaces" + &segment(&name.namespace);
-        }
-        path += &segment(&resource.plural);
-        if !name.name.is_empty() {
-            path += &segment(&name.name);
-        }
-        Self { method, path, carries_secret: *resource == SECRETS, ..Self::get(&resource.plural, JSON) }
-    }
-
-    fn suffixed(mut self, suffix: &str) -> Self {
-        self.path += suffix;
-        self
-    }
-
-    fn sending(self, body: &Value) -> Self {
-        Self { body: serde_json::to_vec(body).unwrap_or_default().into(), ..self }
     }
 }
 
@@ -177,6 +70,8 @@ struct Connection {
 pub struct Client {
     connection: Arc<Connection>,
     fence: Option<Fence>,
+    /// Where its requests are counted, and under what name.
+    meter: Option<(Arc<Metrics>, &'static str)>,
 }
 
 impl Client {
@@ -195,7 +90,7 @@ impl Client {
         let limiter = rate.map(Rate::limiter);
         let (throttled_until, resyncs, skew) = Default::default();
         let connection = Connection { kube, limiter, deadline, throttled_until, resyncs, skew };
-        Ok(Self { connection: Arc::new(connection), fence: None })
+        Ok(Self { connection: Arc::new(connection), fence: None, meter: None })
     }
 
     /// For commands: no rate limit, and a patient deadline.
@@ -205,7 +100,33 @@ impl Client {
 
     /// The same connection, refusing to write once the fence has closed.
     pub fn fenced(&self, fence: Fence) -> Self {
-        Self { connection: self.connection.clone(), fence: Some(fence) }
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
+    pub fn measured(self, metrics: &Arc<Metrics>, server: &'static str) -> Self {
+        Self { meter: Some((metrics.clone(), server)), ..self }
+    }
+
+    fn measure(&self, request: &Request, took: Duration, failure: Option<&Error>) {
+        let Some((metrics, server)) = &self.meter else { return };
+        let result = match failure.map(Error::code) {
+            None => "ok",
+            Some(Some(404)) => "not_found",
+            Some(Some(409)) => "conflict",
+            Some(Some(429)) => "throttled",
+            Some(Some(..500)) => "refused",
+            Some(Some(_)) => "server_error",
+            Some(None) => "unreachable",
+        };
+        let method =
+            ["POST", "PUT", "PATCH", "DELETE"].into_iter().find(|name| request.method == **name).unwrap_or("GET");
+        metrics.requests.of([server, method, result]).inc();
+        let is_failure = !["ok", "not_found", "conflict"].contains(&result);
+        trace::request(server, &request.method, &request.topic, took, is_failure.then(|| result.into()));
+        metrics.request_time.observe([server], took, trace::id());
+        if request.method != Method::GET {
+            tracing::debug!(server, method, resource = request.topic, result, "wrote");
+        }
     }
 
     /// Makes every watch on this connection start over, for when it may have been cut off without noticing.
@@ -219,7 +140,11 @@ impl Client {
 
     /// The time on the server's clock, so that replicas agree on stored times whatever their own clocks say.
     pub fn now(&self) -> Seconds {
-        jiff::Timestamp::now().as_second() + self.connection.skew.load(Ordering::Relaxed)
+        self.now_millis() / 1000
+    }
+
+    pub fn now_millis(&self) -> i64 {
+        jiff::Timestamp::now().as_millisecond() + 1000 * self.connection.skew.load(Ordering::Relaxed)
     }
 
     fn note_date(&self, date: &header::HeaderValue) {
@@ -299,7 +224,7 @@ impl Client {
 
     /// What `create` would store.
     pub async fn rehearse_create(&self, resource: &Resource, object: Value) -> Result<Value> {
-        self.call(creation(resource, object).suffixed("?dryRun=All")).await
+        self.call(creation(resource, object).suffixed(REHEARSAL)).await
     }
 
     pub async fn create_subresource(&self, resource: &Resource, name: &Name, part: &str, body: &Value) -> Result<()> {
@@ -314,6 +239,11 @@ impl Client {
     /// What `replace` would store, after the server's defaults and webhooks.
     pub async fn rehearse_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
         self.call(update(Method::PUT, resource, seen, object)?.suffixed("?dryRun=All")).await
+    }
+
+    /// What `patch` would store.
+    pub async fn rehearse_patch(&self, resource: &Resource, name: &Name, patch: &Value) -> Result<Value> {
+        self.call(Request::to(Method::PATCH, resource, name).sending(patch).suffixed(REHEARSAL)).await
     }
 
     /// Merge-patches the version `seen` of an object, and no other.
@@ -388,8 +318,12 @@ impl Client {
                     .map_err(|_| late())?
             };
             tries += 1;
+            let began = Instant::now();
             // In a task of its own, so that the permit lasts until the reply even if the pass is stopped.
-            match if is_fenced { tokio::spawn(attempt).await.unwrap_or(Err(Error::Fenced)) } else { attempt.await } {
+            let result =
+                if is_fenced { tokio::spawn(attempt).await.unwrap_or(Err(Error::Fenced)) } else { attempt.await };
+            self.measure(request, began.elapsed(), result.as_ref().err());
+            match result {
                 Err(error) if error.code() == Some(429) && tries < TRIES_WHEN_THROTTLED => {}
                 Err(error) if request.carries_secret && request.method != Method::GET => return Err(error.redacted()),
                 result => return result,
@@ -444,38 +378,10 @@ pub fn describe(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), describe)
 }
 
-/// A resourceVersion without a uid can bring a deleted object back, so a write needs both.
-fn preconditions(seen: &Meta) -> Result<Value> {
-    if seen.name.is_empty() || seen.uid.is_empty() || seen.resource_version.is_empty() {
-        return Err(Error::Invalid(format!("{} has no uid or resourceVersion", seen.key())));
-    }
-    Ok(json!({"uid": seen.uid, "resourceVersion": seen.resource_version}))
-}
-
-fn creation(resource: &Resource, mut object: Value) -> Request {
-    set_type(&mut object, resource);
-    Request::to(Method::POST, resource, &Name::new(Name::of(&object).namespace, "")).sending(&object)
-}
-
-fn update(method: Method, resource: &Resource, seen: &Meta, mut body: Value) -> Result<Request> {
-    let preconditions = preconditions(seen)?;
-    for field in ["uid", "resourceVersion"] {
-        json::set(&mut body, &["metadata", field], preconditions[field].clone());
-    }
-    json::remove(&mut body, &EDITED_AT);
-    set_type(&mut body, resource);
-    Ok(Request::to(method, resource, &seen.key()).sending(&body))
-}
-
-fn set_type(object: &mut Value, resource: &Resource) {
-    json::set(object, &["apiVersion"], &*resource.api_version);
-    json::set(object, &["kind"], &*resource.kind);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::resource::CLUSTER_ROLES;
+    use crate::api::resource::{CLUSTER_ROLES, SECRETS};
 
     #[test]
     fn names_stay_text_in_paths_and_selectors() {

@@ -1,6 +1,6 @@
 //! Which kinds an API server serves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -13,6 +13,9 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 pub struct Served {
     pub resource: Resource,
     pub watchable: bool,
+    pub short_names: Vec<String>,
+    /// Its version is the first that its group lists.
+    pub is_preferred: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +33,37 @@ impl Catalog {
 
     pub fn find_any_version(&self, group: &str, kind: &str) -> Option<&Served> {
         self.versions.values().flatten().find(|served| served.resource.kind == kind && served.resource.group() == group)
+    }
+
+    /// Reads a kind as kubectl does: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
+    pub fn spelt(&self, spelling: &str) -> Option<&Resource> {
+        let spelling = spelling.to_lowercase();
+        let (name, qualifier) = spelling.split_once('.').unwrap_or((&spelling, ""));
+        let fits = |Served { resource, short_names, .. }: &&Served| {
+            let is_named = resource.plural == name
+                || resource.kind.eq_ignore_ascii_case(name)
+                || short_names.iter().any(|short| short == name);
+            let in_full = format!("{}.{}.", resource.version(), resource.group());
+            is_named
+                && (qualifier.is_empty()
+                    || [format!("{}.", resource.group()), in_full]
+                        .iter()
+                        .any(|text| text.starts_with(&format!("{}.", qualifier.trim_end_matches('.')))))
+        };
+        let rank = |served: &&Served| {
+            let group = served.resource.group();
+            (!group.is_empty(), group.contains('.') && !group.ends_with(".k8s.io"), !served.is_preferred)
+        };
+        self.versions.values().flatten().filter(fits).min_by_key(rank).map(|served| &served.resource)
+    }
+
+    /// The apiVersions that serve the kind, with the preferred one first.
+    pub fn versions_of(&self, resource: &Resource) -> Vec<String> {
+        let is_same =
+            |served: &&Served| served.resource.kind == resource.kind && served.resource.group() == resource.group();
+        let mut found: Vec<_> = self.versions.values().flatten().filter(is_same).collect();
+        found.sort_by_key(|served| !served.is_preferred);
+        found.iter().map(|served| served.resource.api_version.to_string()).collect()
     }
 
     pub fn has_failed_in(&self, group: &str) -> bool {
@@ -51,12 +85,14 @@ impl Catalog {
     }
 
     fn updated(&self, found: Vec<Found>) -> Self {
-        let mut next = Self::default();
+        let (mut next, mut groups) = (Self::default(), BTreeSet::new());
         for (api_version, kinds) in found {
+            let is_preferred = groups.insert(split_api_version(&api_version).0.to_owned());
             if kinds.is_none() {
                 next.failed.push(api_version.clone());
             }
             if let Some(mut kinds) = kinds.or_else(|| self.versions.get(&api_version).cloned()) {
+                kinds.iter_mut().for_each(|served| served.is_preferred = is_preferred);
                 kinds.sort_by(|a, b| a.resource.plural.cmp(&b.resource.plural));
                 next.versions.insert(api_version, kinds);
             }
@@ -68,11 +104,17 @@ impl Catalog {
 /// An apiVersion, and its kinds if they could be read.
 type Found = (String, Option<Vec<Served>>);
 
-fn served(api_version: &str, kind: &Value, plural: &Value, namespaced: bool, verbs: &Value) -> Option<Served> {
+fn served(api_version: &str, kind: &Value, plural: &Value, namespaced: bool, entry: &Value) -> Option<Served> {
     let plural = plural.as_str().filter(|plural| !plural.contains('/'))?.to_owned().into();
     let kind = kind.as_str()?.to_owned().into();
     let resource = Resource { api_version: api_version.to_owned().into(), kind, plural, namespaced };
-    Some(Served { resource, watchable: items(verbs).iter().any(|verb| verb == "watch") })
+    let short_names = items(&entry["shortNames"]).iter().filter_map(Value::as_str).map(Into::into).collect();
+    Some(Served {
+        resource,
+        watchable: items(&entry["verbs"]).iter().any(|verb| verb == "watch"),
+        short_names,
+        is_preferred: false,
+    })
 }
 
 fn read_aggregated(list: &Value) -> Vec<Found> {
@@ -82,13 +124,7 @@ fn read_aggregated(list: &Value) -> Vec<Found> {
             let parts = [&group["metadata"]["name"], &version["version"]].map(|part| part.as_str().unwrap_or_default());
             let api_version = parts.join("/").trim_start_matches('/').to_owned();
             let kinds = items(&version["resources"]).iter().filter_map(|r| {
-                served(
-                    &api_version,
-                    &r["responseKind"]["kind"],
-                    &r["resource"],
-                    r["scope"] == "Namespaced",
-                    &r["verbs"],
-                )
+                served(&api_version, &r["responseKind"]["kind"], &r["resource"], r["scope"] == "Namespaced", r)
             });
             let kinds = (version["freshness"] != "Stale").then(|| kinds.collect());
             found.push((api_version, kinds));
@@ -105,7 +141,7 @@ async fn fetch_each_version(client: &Client, root: &str, index: &Value) -> Vec<F
     let requests = api_versions.map(|api_version| async move {
         let list = client.get_path(&format!("{root}/{api_version}"), "application/json").await.ok();
         let kinds = list.map(|list| {
-            let read = |r: &Value| served(api_version, &r["kind"], &r["name"], r["namespaced"] == true, &r["verbs"]);
+            let read = |r: &Value| served(api_version, &r["kind"], &r["name"], r["namespaced"] == true, r);
             items(&list["resources"]).iter().filter_map(read).collect()
         });
         (api_version.to_owned(), kinds)
@@ -118,6 +154,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn kinds_are_spelt_as_in_kubectl() {
+        let version = |name| json!({"version": name, "resources": [{"resource": "deployments", "responseKind": {"kind": "Deployment"}, "shortNames": ["deploy"]}]});
+        let groups = ["a.example", "apps"]
+            .map(|group| json!({"metadata": {"name": group}, "versions": [version("v2"), version("v1")]}));
+        let catalog = Catalog::default().updated(read_aggregated(&json!({"items": groups})));
+        for (spelling, expected) in [
+            ("deploy", Some("apps/v2")),
+            ("Deployment", Some("apps/v2")),
+            ("deployments.v1.apps", Some("apps/v1")),
+            ("deployment.a.example", Some("a.example/v2")),
+            ("deployments.a", Some("a.example/v2")),
+            ("deployments.ap", None),
+            ("dep", None),
+        ] {
+            assert_eq!(catalog.spelt(spelling).map(|resource| &*resource.api_version), expected, "{spelling}");
+        }
+    }
 
     #[test]
     fn a_failed_version_keeps_its_kinds_and_a_removed_one_loses_them() {

@@ -1,59 +1,148 @@
 //! What /metrics shows. Names and labels are public, so they cannot change.
+//!
+//! Every label's value is a constant of the program, so the number of series does not grow with the fleet.
+
+use std::time::{Duration, SystemTime};
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
-    registry::Registry,
+    metrics::{
+        counter::Counter, exemplar::HistogramWithExemplars, family::Family, gauge::Gauge,
+        histogram::exponential_buckets,
+    },
+    registry::{Metric, Registry},
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Histogram = HistogramWithExemplars<[(&'static str, String); 1]>;
+
+/// Series that differ in their labels' values.
+pub struct Series<M, const N: usize> {
+    labels: [&'static str; N],
+    family: Family<Labels<N>, M, fn() -> M>,
+}
+
+impl<M: Clone, const N: usize> Series<M, N> {
+    fn new(registry: &mut Registry, name: &str, labels: [&'static str; N], help: &str, make: fn() -> M) -> Self
+    where
+        Family<Labels<N>, M, fn() -> M>: Metric,
+    {
+        let family = Family::new_with_constructor(make);
+        registry.register(name, help, family.clone());
+        Self { labels, family }
+    }
+
+    pub fn of(&self, values: [&'static str; N]) -> M {
+        self.family.get_or_create(&std::array::from_fn(|index| (self.labels[index], values[index]))).clone()
+    }
+}
+
+impl<M: Clone> Series<M, 1> {
+    /// A rate over a series that starts at one would miss the first.
+    fn starting_with(self, values: &[&'static str]) -> Self {
+        values.iter().for_each(|value| drop(self.of([value])));
+        self
+    }
+}
+
+impl<const N: usize> Series<Histogram, N> {
+    pub fn observe(&self, values: [&'static str; N], took: Duration, trace_id: Option<String>) {
+        let time = trace_id.is_some().then(SystemTime::now);
+        self.of(values).observe(took.as_secs_f64(), trace_id.map(|id| [("trace_id", id)]), time);
+    }
+}
 
 pub struct Metrics {
     registry: Registry,
-    passes: Family<Labels<2>, Counter>,
-    depths: Family<Labels<1>, Gauge>,
-    shards: Family<Labels<1>, Gauge>,
-    preemptions: Family<Labels<1>, Counter>,
-    evictions: Family<Labels<1>, Counter>,
+    pub passes: Series<Counter, 2>,
+    pub pass_time: Series<Histogram, 1>,
+    pub queue_depth: Series<Gauge, 1>,
+    pub queue_wait: Series<Histogram, 1>,
+    pub retries: Series<Counter, 1>,
+    pub propagation: Series<Histogram, 1>,
+    pub matches: Series<Counter, 1>,
+    pub applies: Series<Counter, 1>,
+    pub preemptions: Series<Counter, 1>,
+    pub schedules: Series<Counter, 1>,
+    pub evictions: Series<Counter, 1>,
+    pub requests: Series<Counter, 3>,
+    pub request_time: Series<Histogram, 1>,
+    pub shards_held: Series<Gauge, 1>,
+    pub handovers: Series<Counter, 1>,
+    pub clusters: Series<Gauge, 1>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("fairlead");
-        let (passes, depths, shards) = (Family::default(), Family::default(), Family::default());
-        registry.register("passes", "Passes by queue and result: done, conflict, error or panic", passes.clone());
-        registry.register(
-            "queue_depth",
-            "Keys that await or are in a pass, apart from those that are failing",
-            depths.clone(),
-        );
-        registry.register("shards_held", "Shards that this replica serves, by role", shards.clone());
-        let preemptions = Family::default();
-        registry.register("policy_preemptions", "Claims taken from another policy, by result", preemptions.clone());
-        let evictions = Family::default();
-        registry.register("evictions", "Evictions begun, by reason", evictions.clone());
-        Self { registry, passes, depths, shards, preemptions, evictions }
+        let (r, count, gauge) = (&mut registry, Counter::default, Gauge::default);
+        // From a millisecond to over two minutes.
+        let time = || Histogram::new(exponential_buckets(0.001, 2.5, 14));
+        Self {
+            passes: Series::new(r, "passes", ["queue", "result"], "Passes: done, conflict, error or panic", count),
+            pass_time: Series::new(r, "pass_duration_seconds", ["queue"], "How long a pass takes", time),
+            queue_depth: Series::new(
+                r,
+                "queue_depth",
+                ["queue"],
+                "Keys that await or are in a pass, unless failing",
+                gauge,
+            ),
+            queue_wait: Series::new(
+                r,
+                "queue_wait_seconds",
+                ["queue"],
+                "How long a woken key waits for its pass",
+                time,
+            ),
+            retries: Series::new(r, "queue_retries", ["queue"], "Passes that follow a failed one", count),
+            propagation: Series::new(
+                r,
+                "propagation_seconds",
+                ["result"],
+                "From hearing of a change to a member's answer",
+                time,
+            )
+            .starting_with(&["applied"]),
+            matches: Series::new(r, "policy_matches", ["result"], "Searches for a template's policy", count)
+                .starting_with(&["matched", "unmatched"]),
+            applies: Series::new(r, "policy_applies", ["result"], "Writes of a binding's spec", count)
+                .starting_with(&["created", "updated", "error"]),
+            preemptions: Series::new(r, "policy_preemptions", ["result"], "Claims taken from another policy", count)
+                .starting_with(&["success", "error"]),
+            schedules: Series::new(
+                r,
+                "scheduling_results",
+                ["result"],
+                "New placements, and new failures by reason",
+                count,
+            )
+            .starting_with(&["Success", "NoClusterFit", "Unschedulable", "QuotaExceeded"]),
+            evictions: Series::new(r, "evictions", ["reason"], "Evictions begun", count).starting_with(&[
+                "TaintUntolerated",
+                "ApplicationFailure",
+                "Outscored",
+            ]),
+            requests: Series::new(
+                r,
+                "requests",
+                ["server", "method", "result"],
+                "Requests to the hub and to members",
+                count,
+            ),
+            request_time: Series::new(r, "request_duration_seconds", ["server"], "How long a request takes", time),
+            shards_held: Series::new(r, "shards_held", ["role"], "Shards that this replica serves", gauge),
+            handovers: Series::new(r, "shard_handovers", ["role"], "Shards that this replica has been given", count),
+            clusters: Series::new(r, "clusters", ["state"], "Clusters whose applier is this replica", gauge)
+                .starting_with(&["ready", "not_ready"]),
+            registry,
+        }
     }
 }
 
 impl Metrics {
-    pub fn count_pass(&self, queue: &'static str, result: &'static str) {
-        self.passes.get_or_create(&[("queue", queue), ("result", result)]).inc();
-    }
-
-    pub fn count_preemption(&self, result: &'static str) {
-        self.preemptions.get_or_create(&[("result", result)]).inc();
-    }
-
-    pub fn count_eviction(&self, reason: &'static str) {
-        self.evictions.get_or_create(&[("reason", reason)]).inc();
-    }
-
-    pub fn queue_depth(&self, queue: &'static str) -> Gauge {
-        self.depths.get_or_create(&[("queue", queue)]).clone()
-    }
-
     pub fn set_shards_held(&self, role: &'static str, count: usize) {
-        self.shards.get_or_create(&[("role", role)]).set(count as i64);
+        let gained = count as i64 - self.shards_held.of([role]).set(count as i64);
+        self.handovers.of([role]).inc_by(gained.max(0).unsigned_abs());
     }
 
     pub fn render(&self) -> String {

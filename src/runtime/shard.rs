@@ -9,7 +9,19 @@ use tokio::{
     time::Instant,
 };
 
-use crate::api::names::fnv1a;
+use crate::api::{
+    names::{fnv1a, plain_binding_name},
+    object::{Name, ObjectKey},
+};
+
+pub fn shard_of_name(name: &Name) -> Shard {
+    Shard::of(&name.to_string())
+}
+
+/// By the binding's name, so that templates which contend for one are in the same replica.
+pub fn shard_of_template(template: &ObjectKey) -> Shard {
+    shard_of_name(&Name::new(&template.name.namespace, plain_binding_name(template)))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard(u8);

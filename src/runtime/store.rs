@@ -13,6 +13,7 @@ use super::{
     client::{Client, Part},
     error::{Error, Result},
     queue::Lane,
+    trace,
     watch::Sink,
     wire,
 };
@@ -359,14 +360,15 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
     }
 
     fn put(&self, object: Value, lane: Lane) {
-        if let Err(error) = self.accept(&object, Source::Watch(lane)) {
+        if let Err(error) = trace::watching(&self.resource, || self.accept(&object, Source::Watch(lane))) {
             tracing::warn!(%error, "ignoring an object that cannot be read");
         }
     }
 
     fn remove(&self, object: &Value) {
         let (name, _, revision) = identify(object);
-        self.evict(&name, Lane::Live, |entry, list| entry.revision <= revision || entry.written_in < list);
+        let is_gone = |entry: &Entry<T>, list| entry.revision <= revision || entry.written_in < list;
+        trace::watching(&self.resource, || self.evict(&name, Lane::Live, is_gone));
     }
 
     fn reached(&self, resource_version: &str) {

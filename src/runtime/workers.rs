@@ -1,6 +1,7 @@
 //! Worker actors. Each owns the queue of some shards, and keeps many of its keys in flight.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -24,6 +25,7 @@ use super::{
     metrics::Metrics,
     queue::{Backoff, Job, Key, Lane, Outcome, Queue},
     shard::Shard,
+    trace::{self, Arrival},
 };
 
 /// A worker for every this many passes in flight, so that small limits are not split into slivers.
@@ -45,6 +47,7 @@ type Pass<K> = Arc<dyn Fn(Job<K>) -> BoxFuture<'static, Result<Revisit>> + Send 
 
 struct Inbox<K: Key> {
     queue: Mutex<Queue<K>>,
+    arrivals: Mutex<HashMap<K, Arrival>>,
     worker: OnceLock<Addr<Worker<K>>>,
     /// Mailboxes have no bound, so at most one wake-up is ever in one.
     woken: AtomicBool,
@@ -61,13 +64,21 @@ pub struct Workers<K: Key> {
 
 impl<K: Key> Workers<K> {
     pub fn new(name: &'static str, concurrency: usize, shard: fn(&K) -> Shard) -> Self {
-        let inbox = |_| Arc::new(Inbox { queue: Mutex::default(), worker: OnceLock::new(), woken: false.into() });
+        let inbox = |_| {
+            Arc::new(Inbox {
+                queue: Mutex::default(),
+                arrivals: Mutex::default(),
+                worker: OnceLock::new(),
+                woken: false.into(),
+            })
+        };
         let count = concurrency.div_ceil(PASSES_PER_WORKER).clamp(1, Shard::COUNT);
         Self { name, concurrency, shard, inboxes: (0..count).map(inbox).collect() }
     }
 
     pub fn add(&self, key: K, lane: Lane) {
         let inbox = &self.inboxes[(self.shard)(&key).index() % self.inboxes.len()];
+        inbox.arrivals.lock().entry(key.clone()).or_insert_with(Arrival::now);
         inbox.queue.lock().add(key, lane);
         if let Some(worker) = inbox.worker.get()
             && !inbox.woken.swap(true, Ordering::SeqCst)
@@ -97,13 +108,37 @@ impl<K: Key> Workers<K> {
                 free_for_replay: free.div_ceil(SLOTS_PER_REPLAY),
                 backoff,
                 retries,
-                depth: (metrics.queue_depth(name), 0),
+                depth: (metrics.queue_depth.of([name]), 0),
                 metrics,
                 timer: None,
             });
             inbox.worker.get_or_init(|| worker).do_send(Wake);
         }
     }
+}
+
+async fn measured<K: Key>(
+    queue: &'static str,
+    pass: Pass<K>,
+    job: Job<K>,
+    arrival: Option<Arrival>,
+    metrics: Arc<Metrics>,
+) -> Result<Revisit> {
+    let (began, failures) = (Instant::now(), job.failures);
+    arrival.iter().for_each(|arrival| metrics.queue_wait.observe([queue], arrival.waited(), None));
+    metrics.retries.of([queue]).inc_by((failures > 0).into());
+    let key = if trace::is_on() { job.key.to_string() } else { String::new() };
+    let (result, trace_id) = trace::pass(queue, key, arrival, pass(job)).await;
+    match &result {
+        Err(error) if error.is_race() => {}
+        Err(error) if failures >= 4 && failures.is_power_of_two() => {
+            tracing::warn!(%error, failures, "a pass keeps failing; still trying")
+        }
+        Err(error) => tracing::debug!(%error, "a pass failed"),
+        Ok(_) => {}
+    }
+    metrics.pass_time.observe([queue], began.elapsed(), trace_id);
+    result
 }
 
 struct Wake;
@@ -158,10 +193,13 @@ impl<K: Key> Worker<K> {
             let replays = usize::from(job.lane == Lane::Replay);
             self.free -= 1;
             self.free_for_replay -= replays;
-            let (key, failures, pass) = (job.key.clone(), job.failures, self.pass.clone());
-            let span = tracing::info_span!("pass", queue = self.name, %key);
+            let key = job.key.clone();
+            let (failures, arrival) = (job.failures, self.inbox.arrivals.lock().remove(&key));
+            // The span is at every level, so that a warning carries its fields whatever else is logged.
+            let span = tracing::error_span!("pass", queue = self.name, %key, trace_id = tracing::field::Empty);
+            let run = measured(self.name, self.pass.clone(), job, arrival, self.metrics.clone());
             // A task of its own contains a panic, and ends with the worker.
-            let task = AbortOnDropHandle::new(tokio::spawn(async move { pass(job).await }.instrument(span)));
+            let task = AbortOnDropHandle::new(tokio::spawn(run.instrument(span)));
             context.spawn(task.into_actor(self).map(move |result, worker, context| {
                 worker.free += 1;
                 worker.free_for_replay += replays;
@@ -192,24 +230,17 @@ impl<K: Key> Worker<K> {
     fn judge(&self, key: &K, failures: u32, result: Result<Result<Revisit>, JoinError>) -> Outcome {
         let label = match result {
             Ok(Ok(revisit)) => {
-                self.metrics.count_pass(self.name, "done");
+                self.metrics.passes.of([self.name, "done"]).inc();
                 return revisit.map_or(Outcome::Done, Outcome::Again);
             }
             Ok(Err(error)) if error.is_race() => "conflict",
-            Ok(Err(error)) => {
-                if failures >= 4 && failures.is_power_of_two() {
-                    tracing::warn!(queue = self.name, %key, %error, failures, "a pass keeps failing; still trying");
-                } else {
-                    tracing::debug!(queue = self.name, %key, %error, "a pass failed");
-                }
-                "error"
-            }
+            Ok(Err(_)) => "error",
             Err(_) => {
                 tracing::error!(queue = self.name, %key, "a pass panicked; it will be tried again");
                 "panic"
             }
         };
-        self.metrics.count_pass(self.name, label);
+        self.metrics.passes.of([self.name, label]).inc();
         Outcome::Failed(self.backoff.delay(failures.saturating_add(1)))
     }
 

@@ -49,19 +49,14 @@ impl Overrides {
         let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
         let mut applied = Applied::new();
         for policy in &self.0 {
-            let (name, spec, before) = (policy.object.metadata.key(), &policy.object.spec, identity(manifest));
+            let (name, before) = (policy.object.metadata.key(), identity(manifest));
             let failure = |cause: &str| blame(&name, cause);
             if let Some(fault) = &policy.fault {
                 return Err(failure(fault));
             }
-            let rules = spec.override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));
-            for (target, overriders) in rules.chain(spec.overriders.iter().map(|single| (&spec.target_cluster, single)))
-            {
-                if *overriders != Overriders::default() && target.iter().all(|target| cluster_matches(target, cluster))
-                {
-                    patch::apply(manifest, overriders).map_err(|cause| failure(&cause))?;
-                    applied.push((name.clone(), overriders));
-                }
+            for overriders in rules_for(&policy.object, cluster) {
+                patch::apply(manifest, overriders).map_err(|cause| failure(&cause))?;
+                applied.push((name.clone(), overriders));
             }
             if identity(manifest) != before {
                 return Err(failure("an override cannot change apiVersion, kind, name or namespace"));
@@ -69,6 +64,18 @@ impl Overrides {
         }
         Ok(applied)
     }
+
+    pub fn names_for(&self, cluster: &Cluster) -> Vec<Name> {
+        let applying = self.0.iter().filter(|policy| !rules_for(&policy.object, cluster).is_empty());
+        applying.map(|policy| policy.object.metadata.key()).collect()
+    }
+}
+
+fn rules_for<'a>(OverridePolicy { spec, .. }: &'a OverridePolicy, cluster: &Cluster) -> Vec<&'a Overriders> {
+    let rules = spec.override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));
+    let rules = rules.chain(spec.overriders.iter().map(|single| (&spec.target_cluster, single)));
+    let aimed = rules.filter(|(target, _)| target.iter().all(|target| cluster_matches(target, cluster)));
+    aimed.map(|(_, overriders)| overriders).filter(|overriders| **overriders != Overriders::default()).collect()
 }
 
 /// Notes on a Work which overrides shaped it, in Karmada's format.

@@ -88,8 +88,8 @@ pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Can
     let (mut fitting, mut refusals) = (Vec::with_capacity(request.fleet.sites.len()), BTreeMap::<_, usize>::new());
     for (site, verdict, _) in verdicts(request) {
         let held = request.held.get(site.name()).copied();
-        match (verdict, held) {
-            (Verdict::Refused(reason), _) | (Verdict::Closed(reason), None) => {
+        match verdict {
+            Verdict::Refused(reason) | Verdict::Closed(reason) if !verdict.admits(held.is_some()) => {
                 *refusals.entry(reason).or_default() += 1
             }
             _ => {

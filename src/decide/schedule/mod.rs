@@ -1,5 +1,6 @@
 //! Which clusters get a workload, and how many replicas each.
 
+pub mod assess;
 mod assign;
 pub mod candidate;
 mod choose;
@@ -113,6 +114,11 @@ pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &
     let reason =
         if failures.iter().any(|(reason, _)| *reason == UNSCHEDULABLE) { UNSCHEDULABLE } else { NO_CLUSTER_FIT };
     Scheduling::Failed { reason, message: failures.into_iter().map(|(_, why)| why).collect::<Vec<_>>().join("; ") }
+}
+
+/// Whether what other bindings have placed bears on this placement.
+pub fn weighs_clusters(placement: &Placement) -> bool {
+    Strategy::of(placement).counts_room() || !placement.spread_constraints.is_empty()
 }
 
 pub fn held_by(binding: &Binding) -> HashMap<&str, i32> {

@@ -50,6 +50,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn admits(self, holds: bool) -> bool {
+        match self {
+            Self::Fits | Self::FitsUntil(_) => true,
+            Self::Closed(_) => holds,
+            Self::Refused(_) => false,
+        }
+    }
+
     pub fn object_if(applies: bool, objection: Self) -> Self {
         if applies { objection } else { Self::Fits }
     }

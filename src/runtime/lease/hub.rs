@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::{
+        marks::SETTINGS,
         names::{SYSTEM_NAMESPACE, is_dns_label},
         resource::LEASES,
     },
@@ -33,22 +34,26 @@ pub async fn read_leases(hub: &Client) -> Result<Vec<Record>> {
     Ok(hub.list(&ours()).await?.iter().map(Record::from_lease).collect())
 }
 
-impl Leases for Client {
+/// The hub, and what this replica says about its flags on each Lease that it writes.
+struct OnHub(Client, String);
+
+impl Leases for OnHub {
     async fn list(&self) -> Result<Vec<Record>> {
-        read_leases(self).await
+        read_leases(&self.0).await
     }
 
-    async fn write(&self, record: Record) -> Result<Record> {
+    async fn write(&self, mut record: Record) -> Result<Record> {
+        record.meta.annotations.insert(SETTINGS.into(), self.1.clone());
         let reply = if record.meta.uid.is_empty() {
-            self.create(&LEASES, record.to_lease()).await?
+            self.0.create(&LEASES, record.to_lease()).await?
         } else {
-            self.replace(&LEASES, &record.meta, record.to_lease()).await?
+            self.0.replace(&LEASES, &record.meta, record.to_lease()).await?
         };
         Ok(Record::from_lease(&reply))
     }
 
     async fn delete(&self, record: &Record) -> Result<()> {
-        self.delete_existing(&LEASES, &record.meta).await.map(drop)
+        self.0.delete_existing(&LEASES, &record.meta).await.map(drop)
     }
 }
 
@@ -78,7 +83,7 @@ impl Membership {
     }
 
     /// `hub` is the connection that the roles use, whose watches start over after a lapse.
-    pub fn start(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration) {
+    pub fn start(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration, settings: String) {
         if self.roles.is_empty() {
             return self.left.cancel();
         }
@@ -94,7 +99,7 @@ impl Membership {
             let on_lapse = Box::new(move || connections.iter().for_each(Client::resync));
             let setup = Setup { duration, roles, news, leave, new_identity: Box::new(new_identity), on_lapse };
             tokio::select! {
-                () = Keeper::new(client, setup).run() => left.cancel(),
+                () = Keeper::new(OnHub(client, settings), setup).run() => left.cancel(),
                 () = hints => return,
             }
             std::future::pending().await

@@ -82,7 +82,8 @@ impl ShardMap {
         self.grant(role, replica).serves
     }
 
-    pub fn owner(&self, role: &str, shard: Shard) -> Option<&str> {
+    #[cfg(test)]
+    fn owner(&self, role: &str, shard: Shard) -> Option<&str> {
         self.grants.get(role)?.iter().find(|(_, grant)| grant.serves.contains(shard)).map(|(replica, _)| &**replica)
     }
 

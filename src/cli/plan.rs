@@ -1,0 +1,107 @@
+//! `fairlead plan`
+
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+
+use super::{
+    kubeconfig::{Hub, require_installed},
+    output::Output,
+};
+use crate::inspect::{
+    manifests,
+    plan::{Action, CopyPlan, ObjectPlan, Plan, plan},
+};
+
+/// As in `kubectl diff`.
+const DIFFERS: u8 = 1;
+pub const FAILED: u8 = 2;
+const NAMES: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders of manifests; - is standard input
+    #[arg(long, short, value_name = "FILE", required = true, num_args = 1..)]
+    filename: Vec<PathBuf>,
+    /// Read the folders in those folders too
+    #[arg(long, short = 'R')]
+    recursive: bool,
+    /// The namespace of objects that name none [default: the context's]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Plan the removal of these objects
+    #[arg(long, conflicts_with = "offline")]
+    delete: bool,
+    /// Use no hub: the fleet is the Clusters among the files
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    hub: Hub,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let mut manifests = manifests::read(&args.filename, args.recursive)?;
+    let (hub, namespace) = match args.offline {
+        true => (None, args.namespace.unwrap_or_else(|| "default".into())),
+        false => (Some(args.hub.connect().await?), args.hub.namespace(args.namespace).await),
+    };
+    let hub = hub.as_ref().map(|(client, catalog)| (client, catalog));
+    hub.map(|(_, catalog)| require_installed(catalog)).transpose()?;
+    manifests::prepare(&mut manifests, &namespace, hub.map(|(_, catalog)| catalog))?;
+    let has_cluster = manifests.iter().any(|manifest| manifest.object["kind"] == "Cluster");
+    let plan = plan(&manifests, hub, args.delete).await?;
+    anyhow::ensure!(hub.is_some() || has_cluster, "--offline needs at least one Cluster among the files");
+    args.output.print(&plan, to_text)?;
+    Ok(if plan.has_changes() { DIFFERS.into() } else { ExitCode::SUCCESS })
+}
+
+fn to_text(plan: &Plan) -> String {
+    let count =
+        |action| plan.objects.iter().flat_map(|object| &object.copies).filter(|copy| copy.action == action).count();
+    let rare = [(Action::Evict, "to DELETE once replaced"), (Action::Release, "to leave running, unmanaged")];
+    let rare = rare.into_iter().filter(|(action, _)| count(*action) > 0);
+    let usual = [(Action::Create, "to create"), (Action::Update, "to update"), (Action::Delete, "to DELETE")];
+    let totals: Vec<_> =
+        usual.into_iter().chain(rare).map(|(action, words)| format!("{} {words}", count(action))).collect();
+    let claims = plan.objects.iter().filter(|object| object.claim.is_some()).count();
+    let summary = match plan.has_changes() {
+        true => format!("Copies: {}. Claims that change: {claims}.", totals.join(", ")),
+        false => "No changes to the fleet.".into(),
+    };
+    let notes = plan.notes.iter().map(|note| format!("Note: {note}"));
+    plan.objects.iter().map(describe).chain(notes).chain([summary]).collect::<Vec<_>>().join("\n\n")
+}
+
+fn describe(it: &ObjectPlan) -> String {
+    let mut lines = vec![it.object.to_string()];
+    if let Some(claim) = &it.claim {
+        let [from, to] =
+            [&claim.from, &claim.to].map(|policy| policy.as_ref().map_or("no policy".into(), ToString::to_string));
+        lines.push(format!("  claim: {from} -> {to}"));
+    }
+    lines.extend(it.notes.iter().map(|note| format!("  note: {note}")));
+    let mut alike = BTreeMap::<_, Vec<&str>>::new();
+    for CopyPlan { cluster, action, replicas, diff } in &it.copies {
+        alike.entry((*action, replicas.from, replicas.to, diff)).or_default().push(cluster);
+    }
+    for ((action, from, to, diff), clusters) in alike {
+        let verb = match action {
+            Action::Create => "create in",
+            Action::Update => "update in",
+            Action::Delete => "DELETE from",
+            Action::Evict => "DELETE, once replaced, from",
+            Action::Release => "leave running in",
+        };
+        let more = if clusters.len() > NAMES { format!(" and {} more", clusters.len() - NAMES) } else { String::new() };
+        let moves = if from == to {
+            String::new()
+        } else {
+            format!(" (replicas {} -> {})", from.unwrap_or(0), to.unwrap_or(0))
+        };
+        lines.push(format!("  {verb} {}{more}{moves}", clusters[..clusters.len().min(NAMES)].join(", ")));
+        lines.extend(diff.lines().map(|line| format!("    {line}")));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,123 @@
+//! An explanation's row for each cluster.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::Case;
+use crate::{
+    api::{binding::Binding, common::Health, resource::OVERRIDES},
+    decide::{
+        render::overrides::Overrides,
+        schedule::{assess::assess, plugin::Verdict},
+    },
+};
+
+#[derive(Default, Serialize)]
+pub struct ClusterReport {
+    pub name: String,
+    /// `fits`, `closed` (it takes nothing new) or `refused`. None if no placement applies.
+    pub verdict: Option<&'static str>,
+    pub filter: Option<&'static str>,
+    pub reason: Option<&'static str>,
+    /// Weighted.
+    pub scores: BTreeMap<String, i32>,
+    pub room: Option<i64>,
+    pub replicas: Option<i32>,
+    pub overrides: Vec<String>,
+    /// `applied`, `pending`, `failed`, `suspended`, `unreachable` or `leaving`. None if it is to have no copy.
+    pub state: Option<&'static str>,
+    pub health: Option<Health>,
+    pub error: Option<String>,
+}
+
+impl ClusterReport {
+    /// "applied, Healthy"
+    pub fn condition(&self) -> String {
+        let health = self.health.map(|health| format!("{health:?}"));
+        self.state.map(String::from).into_iter().chain(health).collect::<Vec<_>>().join(", ")
+    }
+
+    /// "150 (Balance 50, Steady 100)"
+    pub fn scoring(&self) -> String {
+        let parts: Vec<_> = self.scores.iter().map(|(name, score)| format!("{name} {score}")).collect();
+        if parts.is_empty() {
+            String::new()
+        } else {
+            format!("{} ({})", self.scores.values().sum::<i32>(), parts.join(", "))
+        }
+    }
+
+    pub fn remark(&self) -> String {
+        self.error.clone().or_else(|| self.objection()).unwrap_or_default()
+    }
+
+    /// Why it has no copy, or takes no more.
+    pub fn objection(&self) -> Option<String> {
+        let filtered = self
+            .reason
+            .map(|reason| self.filter.map_or_else(|| reason.into(), |filter| format!("{reason} ({filter})")));
+        filtered.or_else(|| self.state.is_none().then(|| "fits, but was not selected or has no share".into()))
+    }
+}
+
+/// Those with a copy come first, and of them those in trouble.
+pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'static str>) {
+    let Some(binding) = case.binding else { return Default::default() };
+    let (inputs, peers) = (case.inputs, case.inputs.peers(binding));
+    let (assessments, mut legend) = assess(binding, inputs.snapshot(binding, &peers));
+    let mut rows: BTreeMap<&str, ClusterReport> = BTreeMap::new();
+    for one in assessments {
+        let (verdict, reason) = match one.verdict {
+            Verdict::Fits | Verdict::FitsUntil(_) => ("fits", None),
+            Verdict::Closed(reason) => ("closed", Some(reason)),
+            Verdict::Refused(reason) => ("refused", Some(reason)),
+        };
+        let filter = one.filter.filter(|_| reason.is_some());
+        legend.extend(filter.map(|filter| (filter.name.into(), filter.description)));
+        let filter = filter.map(|filter| filter.name);
+        rows.insert(
+            one.site.name(),
+            ClusterReport {
+                verdict: Some(verdict),
+                filter,
+                reason,
+                scores: one.scores,
+                room: one.room,
+                ..Default::default()
+            },
+        );
+    }
+    add_copies(case, binding, &mut rows);
+    let mut rows: Vec<_> = rows.into_iter().map(|(name, row)| ClusterReport { name: name.into(), ..row }).collect();
+    rows.sort_by_key(|row| {
+        (row.state.is_none(), row.state == Some("applied"), row.health == Some(Health::Healthy), row.reason)
+    });
+    (rows, legend)
+}
+
+fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str, ClusterReport>) {
+    let (spec, overrides) = (&binding.spec, Overrides::select(case.template, case.inputs.overrides_for(&case.key)));
+    let sites: HashMap<_, _> = case.inputs.sites.iter().map(|site| (site.name(), site)).collect();
+    let copies: HashMap<_, _> =
+        binding.status.aggregated_status.iter().map(|copy| (copy.cluster_name.as_str(), copy)).collect();
+    for name in spec.destinations() {
+        let (row, copy, site) = (rows.entry(name).or_default(), copies.get(name), sites.get(name));
+        (row.health, row.error) =
+            (copy.and_then(|copy| copy.health), copy.and_then(|copy| copy.applied_message.clone()));
+        row.state = Some(match copy {
+            _ if spec.suspends_dispatch_to(name) => "suspended",
+            _ if site.is_some_and(|site| site.is_lost()) => "unreachable",
+            _ if row.error.is_some() => "failed",
+            Some(copy) if copy.applied.is_some() => "applied",
+            _ => "pending",
+        });
+        let applying = site.into_iter().flat_map(|site| overrides.names_for(site));
+        row.overrides = applying.map(|name| format!("{} {}", OVERRIDES.of(&name).kind, name.name)).collect();
+    }
+    spec.clusters.iter().for_each(|target| rows.entry(&target.name).or_default().replicas = target.replicas);
+    for task in &spec.graceful_eviction_tasks {
+        let row = rows.entry(&task.from_cluster).or_default();
+        (row.state, row.replicas) = (Some("leaving"), task.replicas);
+    }
+}

@@ -1,0 +1,202 @@
+//! The causes that keep an object from where its owner wants it, each with its fix.
+
+use std::collections::BTreeMap;
+
+use super::{Case, Explanation, NOT_FOLLOWING, Problem, Reference};
+use crate::{
+    api::{
+        binding::{Binding, SCHEDULED},
+        common::Condition,
+        names::is_reserved_namespace,
+        policy::Policy,
+        resource::{BINDINGS, POLICIES},
+    },
+    decide::{
+        bind,
+        claim::{self, Claim},
+        quota,
+        schedule::{self, UNSCHEDULABLE},
+        skip,
+    },
+};
+
+const NAMES_SHOWN: usize = 5;
+
+fn problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+    Problem { cause: cause.into(), fix: fix.into() }
+}
+
+/// The problems, and one line that sums it all up.
+pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, String) {
+    if case.key.is("", "Namespace") && case.skips.syncs_namespace(&case.meta) {
+        return (Vec::new(), "goes to every member, like every namespace that is not skipped".into());
+    }
+    let mut problems: Vec<_> = barred(case).or_else(|| of_claim(case, found)).into_iter().collect();
+    if let Some(binding) = case.binding {
+        problems.extend(of_scheduling(binding).into_iter().chain(of_copies(found)));
+        let missing = found
+            .dependencies
+            .iter()
+            .filter(|needed| needed.state == NOT_FOLLOWING && !binding.spec.clusters.is_empty());
+        problems.extend(missing.map(|needed| {
+            let object = format!("{} {}", needed.kind, needed.name.as_deref().unwrap_or_default());
+            problem(
+                format!("it needs {object}, which is not following it"),
+                format!("create {object} on the hub, unless each member has its own"),
+            )
+        }));
+    }
+    if case.has_engine == Some(false) {
+        problems.push(problem(
+            "no replica of Fairlead is serving it",
+            "start one with `fairlead run`, and see `fairlead status`",
+        ));
+    }
+    let count = |test: fn(Option<&str>) -> bool| found.clusters.iter().filter(|row| test(row.state)).count();
+    let summary =
+        match (count(|state| state == Some("applied")), count(|state| state.is_some_and(|state| state != "leaving"))) {
+            _ if !case.view.may_list(BINDINGS.of(&case.key.name)) => {
+                "cannot be followed without the right to list its namespace's bindings".into()
+            }
+            (_, 0) => "goes nowhere".into(),
+            (1, 1) => "is applied in its one cluster".into(),
+            (applied, all) => format!("is applied in {applied} of its {all} clusters"),
+        };
+    (problems, summary)
+}
+
+fn barred(case: &Case) -> Option<Problem> {
+    let Case { key, resource, skips, .. } = case;
+    let namespace = if key.name.is_namespaced() { &key.name.namespace } else { &key.name.name };
+    if skips.object(key) {
+        let flag = if is_reserved_namespace(namespace) {
+            ""
+        } else {
+            ", or take this one out of --skipped-propagating-namespaces"
+        };
+        Some(problem(format!("nothing propagates from namespace {namespace}"), format!("use another namespace{flag}")))
+    } else if skips.api(&resource.api_version, &resource.kind) {
+        let fix =
+            "take it out of --skipped-propagating-apis; Events, Leases and the control plane's own kinds never do";
+        Some(problem(format!("no {} propagates", resource.kind), fix))
+    } else if case.meta.is_deleting() {
+        Some(problem("it is being deleted", format!("wait for its finalizers: {}", case.meta.finalizers.join(", "))))
+    } else {
+        let is_token = skip::is_service_account_token(case.template) && case.binding.is_none();
+        is_token.then(|| {
+            problem(
+                "it holds a token that the hub signed",
+                "propagate the ServiceAccount, and let each member make its own",
+            )
+        })
+    }
+}
+
+fn of_claim(case: &Case, found: &Explanation) -> Option<Problem> {
+    match &case.claim {
+        Claim::Owner { policy, .. } => of_owner(case, policy),
+        Claim::Frozen => {
+            let holder = found.policy.as_ref()?;
+            let policies = case.inputs.policies.iter();
+            let fault = policies
+                .filter(|policy| policy.object.metadata.name == holder.name)
+                .find_map(|policy| policy.fault.as_ref())?;
+            Some(problem(format!("it is frozen, since {holder} is invalid: {fault}"), "correct the policy"))
+        }
+        _ if found.policy.is_some() || !found.required_by.is_empty() => None,
+        _ => {
+            let seen = if POLICIES.both().iter().all(|resource| case.view.may_list(resource)) {
+                ""
+            } else {
+                " that you may read"
+            };
+            let rest = if case.binding.is_some() { ", so its copies stay as they are" } else { "" };
+            let (kind, api_version) = (&case.resource.kind, &case.resource.api_version);
+            let anew = format!(
+                "create a {} that selects apiVersion {api_version}, kind {kind}",
+                POLICIES.of(&case.key.name).kind
+            );
+            let mended =
+                found.near_misses.iter().find_map(|miss| Some(format!("for {}, {}", miss.policy, miss.fix.as_ref()?)));
+            Some(problem(format!("no policy{seen} selects it{rest}"), mended.unwrap_or(anew)))
+        }
+    }
+}
+
+fn of_owner(case: &Case, policy: &Policy) -> Option<Problem> {
+    let owner = Reference::to_policy(policy.metadata.key());
+    if let Some((kind, name)) = case.inputs.awaited_by(policy).filter(|(kind, _)| case.view.may_list(kind)) {
+        return Some(problem(
+            format!("{owner} is waiting for {} {name}", kind.kind),
+            "create it, or take it off the policy",
+        ));
+    }
+    let unfinished =
+        || problem(format!("{owner} has not taken effect on it"), "see its warnings, or ask again in a moment");
+    let Some(binding) =
+        case.binding.filter(|binding| claim::holder_of(&binding.metadata) == Some(policy.metadata.key()))
+    else {
+        return case.view.may_list(BINDINGS.of(&case.key.name)).then(unfinished);
+    };
+    let mut following = binding.clone();
+    bind::follow(&mut following, policy, binding.spec.schedule_priority.as_ref().map(|rank| rank.priority));
+    (following != *binding).then(|| match policy.spec.activation_preference {
+        Some(_) => problem(
+            format!("{owner} is Lazy, and waits for the object to change"),
+            "edit the object, or take off activationPreference",
+        ),
+        None => unfinished(),
+    })
+}
+
+fn of_scheduling(binding: &Binding) -> Option<Problem> {
+    let spec = &binding.spec;
+    if spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true)) {
+        return Some(problem(
+            "its scheduling is suspended, as by a queueing system",
+            "wait, or unset spec.suspension.scheduling on its binding",
+        ));
+    }
+    if spec.placement.is_some() && schedule::our_placement(spec).is_none() && spec.clusters.is_empty() {
+        let scheduler = spec.scheduler_name.as_deref().unwrap_or_default();
+        return Some(problem(
+            format!("it is left to scheduler {scheduler}, which has not placed it"),
+            "check that scheduler",
+        ));
+    }
+    let failed = Condition::find(&binding.status.conditions, SCHEDULED).filter(|scheduled| !scheduled.holds())?;
+    let fix = match failed.reason.as_str() {
+        UNSCHEDULABLE => "ask for less, add nodes, or let the policy use more clusters",
+        quota::EXCEEDED => "ask for less, or raise the quota",
+        _ => "widen the policy's placement, or clear the objections listed for the clusters",
+    };
+    Some(problem(&failed.message, fix))
+}
+
+/// Clusters with the same trouble share a problem.
+fn of_copies(found: &Explanation) -> Vec<Problem> {
+    let mut troubles = BTreeMap::<_, Vec<_>>::new();
+    for row in &found.clusters {
+        let trouble = match (row.state, row.error.as_deref()) {
+            (Some("suspended"), _) => ("changes are suspended", "take the cluster out of the policy's suspension"),
+            (Some("unreachable"), _) => ("the cluster is not Ready", "see `fairlead status`"),
+            (_, Some(error)) if error.contains("conflictResolution") => {
+                (error, "set conflictResolution to Overwrite in the policy, or delete the member's object")
+            }
+            (_, Some(error)) if error.contains("OverridePolicy ") => (error, "correct the override"),
+            (_, Some(error)) => (error, "correct the object, or what the member objects to"),
+            _ => continue,
+        };
+        troubles.entry(trouble).or_default().push(row.name.as_str());
+    }
+    let describe = |((cause, fix), names): ((&str, &str), Vec<&str>)| {
+        let more = Some(names.len().saturating_sub(NAMES_SHOWN))
+            .filter(|more| *more > 0)
+            .map(|more| format!(" and {more} more"));
+        problem(
+            format!("in {}{}: {cause}", names[..names.len().min(NAMES_SHOWN)].join(", "), more.unwrap_or_default()),
+            fix,
+        )
+    };
+    troubles.into_iter().map(describe).collect()
+}

@@ -1,0 +1,259 @@
+//! Why one object is where it is, or is nowhere.
+
+mod clusters;
+mod diagnose;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::clusters::ClusterReport;
+use super::{
+    inputs::{FLEET_WIDE, Inputs},
+    obstacle,
+    replicas::Replicas,
+    view::View,
+};
+use crate::{
+    api::{
+        binding::Binding,
+        change::Change,
+        interpreter::Dependency,
+        marks::BINDING_ID,
+        names::{ENGINE, is_label_value},
+        object::{Meta, Name, ObjectKey},
+        policy::Policy,
+        resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, Resource, WORKS},
+    },
+    decide::{
+        claim::{self, Claim},
+        dependency,
+        near_miss::{self, Subject},
+        schedule::weighs_clusters,
+        skip::Skips,
+    },
+    runtime::{
+        client::{Client, Selection},
+        discovery::Catalog,
+        lease::read_leases,
+        shard::shard_of_template,
+    },
+};
+
+const WARNINGS_SHOWN: usize = 5;
+
+/// Its JSON form is public.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub object: Reference,
+    pub summary: String,
+    pub problems: Vec<Problem>,
+    pub policy: Option<Reference>,
+    pub near_misses: Vec<NearMiss>,
+    pub binding: Option<Reference>,
+    pub clusters: Vec<ClusterReport>,
+    /// What each filter and score that is mentioned means.
+    pub legend: BTreeMap<String, &'static str>,
+    pub dependencies: Vec<DependencyReport>,
+    pub required_by: Vec<String>,
+    /// Its latest Warning events, which may be about something that has since been put right.
+    pub warnings: Vec<String>,
+    pub replica: Option<String>,
+    pub trace_id: Option<String>,
+    /// Kinds that the user may not list, and that the answer therefore leaves out.
+    pub unreadable: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Reference {
+    pub kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Reference {
+    pub fn new(kind: &str, Name { namespace, name }: Name) -> Self {
+        Self { kind: kind.into(), namespace, name }
+    }
+
+    pub fn to_policy(name: Name) -> Self {
+        Self::new(&POLICIES.of(&name).kind, name)
+    }
+}
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind, Name::new(&self.namespace, &self.name))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Problem {
+    pub cause: String,
+    pub fix: String,
+}
+
+#[derive(Serialize)]
+pub struct NearMiss {
+    pub policy: Reference,
+    pub reason: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct DependencyReport {
+    pub kind: String,
+    /// None if it is chosen by label.
+    pub name: Option<String>,
+    pub state: String,
+}
+
+/// All that was read about the object.
+struct Case<'a> {
+    key: ObjectKey,
+    resource: &'a Resource,
+    template: &'a Value,
+    meta: Meta,
+    view: &'a View,
+    inputs: &'a Inputs,
+    binding: Option<&'a Binding>,
+    claim: Claim<'a>,
+    skips: Skips,
+    /// None if the Leases cannot be read.
+    has_engine: Option<bool>,
+}
+
+impl Case<'_> {
+    fn owner(&self) -> Option<&Policy> {
+        if let Claim::Owner { policy, .. } = self.claim { Some(policy) } else { None }
+    }
+}
+
+pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name: &Name) -> Result<Explanation> {
+    let object = Reference::new(&resource.kind, name.clone());
+    let template = hub.get(resource, name).await.with_context(|| format!("cannot read {object}"))?;
+    let template = template.with_context(|| format!("the hub has no {object}"))?;
+    let (key, meta, mut view) = (resource.key(name.clone()), Meta::of(&template), read(hub, name).await?);
+    let mut inputs = Inputs::of(&view, hub.now());
+    let binding = inputs.bindings.get(&key).cloned();
+    // Room and Balance count every binding, which is a long list to read where neither decides anything.
+    let placement = binding.as_ref().and_then(|binding| binding.spec.placement.as_ref());
+    if placement.is_some_and(weighs_clusters) {
+        for resource in BINDINGS.both() {
+            view.load(hub, Selection::all(resource)).await?;
+        }
+        inputs = Inputs::of(&view, hub.now());
+    }
+    let id_label = BINDING_ID.of(name);
+    if let Some(id) =
+        binding.as_ref().and_then(|binding| binding.metadata.label(id_label)).filter(|id| is_label_value(id))
+    {
+        view.load(hub, Selection::all(&WORKS).labelled(id_label, id).metadata_only()).await?;
+    }
+    let about_it = format!("involvedObject.uid={},type=Warning", meta.uid);
+    view.load(
+        hub,
+        Selection::all(&EVENTS)
+            .within(if resource.namespaced { &name.namespace } else { "default" })
+            .with_fields(&about_it),
+    )
+    .await?;
+    let replicas = read_leases(hub).await.ok().map(Replicas::of);
+    view.forbidden.extend(replicas.is_none().then(|| LEASES.plural.to_string()));
+
+    let skips =
+        replicas.as_ref().map(|replicas| replicas.skips.clone()).unwrap_or_default().parsed().unwrap_or_default();
+    let served_as = catalog.versions_of(resource);
+    let holder = claim::holder_of(&meta).or_else(|| claim::holder_of(&binding.as_ref()?.metadata));
+    let is_skipped = skips.object(&key) || skips.api(&resource.api_version, &resource.kind);
+    let policies = if is_skipped { &[][..] } else { &inputs.policies };
+    let claim = claim::choose(&key, &meta.labels, holder.as_ref(), policies, |version| {
+        served_as.iter().any(|served| served == version)
+    });
+    let replica = replicas.as_ref().map(|replicas| replicas.owner(ENGINE, shard_of_template(&key)).map(String::from));
+    let has_engine = replica.as_ref().map(Option::is_some);
+    let case = Case {
+        key,
+        resource,
+        template: &template,
+        meta,
+        view: &view,
+        inputs: &inputs,
+        binding: binding.as_ref(),
+        claim,
+        skips,
+        has_engine,
+    };
+
+    // The marks still say who owns it when the owner is frozen, or is out of the user's sight.
+    let unseen_holder = holder.filter(|name| case.claim == Claim::Frozen || !view.may_list(POLICIES.of(name)));
+    let policy = unseen_holder.or(case.owner().map(|policy| policy.metadata.key()));
+    let subject = Subject { key: &case.key, labels: &case.meta.labels, served_as: &served_as };
+    let losers = policies.iter().filter(|loser| Some(loser.object.metadata.key()) != policy);
+    let near_misses = losers.filter_map(|loser| {
+        let miss = near_miss::of(loser, &subject, case.owner())?;
+        Some(NearMiss { policy: Reference::to_policy(loser.object.metadata.key()), reason: miss.reason, fix: miss.fix })
+    });
+    let works: Vec<_> = view.of_kind(WORKS.group(), &WORKS.kind).map(|(_, work)| Meta::of(work)).collect();
+    let change = Change::latest(works.iter().chain(case.binding.map(|binding| &binding.metadata)));
+    let (clusters, legend) = clusters::report(&case);
+    let mut explanation = Explanation {
+        near_misses: near_misses.collect(),
+        policy: policy.map(Reference::to_policy),
+        binding: case.binding.map(|binding| Reference::new(&BINDINGS.of(name).kind, binding.metadata.key())),
+        dependencies: dependencies(&case),
+        required_by: case
+            .binding
+            .iter()
+            .flat_map(|binding| &binding.spec.required_by)
+            .map(|parent| parent.name.clone())
+            .collect(),
+        warnings: warnings(&view),
+        replica: replica.flatten(),
+        trace_id: change.as_ref().and_then(Change::trace_id).map(Into::into),
+        unreadable: view.forbidden.iter().cloned().collect(),
+        object,
+        clusters,
+        legend,
+        ..Explanation::default()
+    };
+    (explanation.problems, explanation.summary) = diagnose::diagnose(&case, &explanation);
+    Ok(explanation)
+}
+
+async fn read(hub: &Client, name: &Name) -> Result<View> {
+    let mut view = View::default();
+    let own = [&POLICIES.namespaced, &OVERRIDES.namespaced].into_iter().filter(|_| name.is_namespaced());
+    for resource in own.chain([BINDINGS.of(name)]).chain(FLEET_WIDE) {
+        view.load(hub, Selection::all(resource).within(&name.namespace)).await?;
+    }
+    Ok(view)
+}
+
+pub const NOT_FOLLOWING: &str = "not following it";
+
+fn dependencies(case: &Case) -> Vec<DependencyReport> {
+    let report = |needed: Dependency| {
+        let key = |name| ObjectKey::new(&needed.api_version, &needed.kind, Name::new(&case.key.name.namespace, name));
+        let state = match needed.name.as_ref().map(|name| case.inputs.bindings.get(&key(name))) {
+            None => "chosen by label".into(),
+            Some(None) => NOT_FOLLOWING.into(),
+            Some(Some(binding)) => obstacle(&binding.status).unwrap_or_else(|| "applied".into()),
+        };
+        DependencyReport { kind: needed.kind, name: needed.name, state }
+    };
+    case.binding.into_iter().flat_map(dependency::recorded).map(report).collect()
+}
+
+fn warnings(view: &View) -> Vec<String> {
+    let text = |event: &Value, field: &str| event[field].as_str().unwrap_or_default().to_owned();
+    let line =
+        |(_, event)| format!("{} {}: {}", text(event, "lastTimestamp"), text(event, "reason"), text(event, "message"));
+    let mut lines: Vec<_> = view.of_kind("", &EVENTS.kind).map(line).collect();
+    lines.sort();
+    lines.into_iter().rev().take(WARNINGS_SHOWN).collect()
+}

@@ -1,0 +1,132 @@
+//! What the hub would hold after `kubectl apply` or `kubectl delete`.
+
+use anyhow::{Result, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        json,
+        marks::DELETION_PROTECTED,
+        object::{EDITED_AT, Meta, Name, ObjectKey, decode, type_of},
+        resource::{CLUSTERS, OVERRIDES, POLICIES, Resource, WORKS},
+        time::{self, Seconds},
+    },
+    decide::validate,
+    inspect::{manifests::Manifest, view::View},
+    runtime::{client::Client, error::Error},
+};
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// The merge patch that `kubectl apply` amounts to: what the file has, less what it had last time and no longer does.
+fn patch_for(manifest: &Value, live: &Value) -> Value {
+    fn add_removals(patch: &mut Value, last: &Value) {
+        let (Some(fields), Some(before)) = (patch.as_object_mut(), last.as_object()) else { return };
+        for (name, old) in before {
+            // Labels that others added stay, even if the file has none any more.
+            let is_shared = ["labels", "annotations"].contains(&name.as_str());
+            add_removals(fields.entry(name).or_insert_with(|| if is_shared { json!({}) } else { Value::Null }), old);
+        }
+    }
+    let mut patch = authored(manifest);
+    add_removals(
+        &mut patch,
+        &authored(&json::annotation(live, LAST_APPLIED).and_then(|text| text.parse().ok()).unwrap_or_default()),
+    );
+    patch
+}
+
+/// Without what a server adds, which a file that was exported from one still has.
+fn authored(manifest: &Value) -> Value {
+    let mut object = manifest.clone();
+    json::remove(&mut object, &["status"]);
+    for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"] {
+        json::remove(&mut object, &["metadata", field]);
+    }
+    object
+}
+
+/// The object as the hub would store it, by a dry run. None if the hub cannot say.
+pub async fn rehearse(
+    hub: &Client,
+    resource: &Resource,
+    manifest: &Manifest,
+    live: Option<&Value>,
+) -> Result<Option<Value>> {
+    let reply = match live {
+        Some(live) => hub.rehearse_patch(resource, &Name::of(live), &patch_for(&manifest.object, live)).await,
+        None => hub.rehearse_create(resource, authored(&manifest.object)).await,
+    };
+    let error = match reply {
+        Ok(stored) => return Ok(Some(stored)),
+        Err(error) => error,
+    };
+    require_no_doubts(manifest)?;
+    let Error::Refused(refusal) = &error else { bail!(manifest.complaint("", &error.to_string())) };
+    if error.is_missing_namespace()
+        || (refusal.code == 403 && refusal.message.contains(" cannot "))
+        || (refusal.code == 403 && resource.kind == "Secret")
+    {
+        return Ok(None);
+    }
+    let denial = refusal.message.split_once("denied request: ").and_then(|(_, denial)| denial.split_once(": "));
+    let (field, problem) = denial.unwrap_or((refusal.fields.first().map_or("", String::as_str), &refusal.message));
+    bail!(manifest.complaint(field, problem))
+}
+
+fn require_no_doubts(manifest: &Manifest) -> Result<()> {
+    let complaints: Vec<_> =
+        manifest.doubts.iter().map(|(field, problem)| manifest.complaint(field, problem)).collect();
+    if complaints.is_empty() { Ok(()) } else { bail!(complaints.join("\n")) }
+}
+
+/// The same without a server, and so without its defaults.
+pub fn merge(manifest: &Manifest, live: Option<&Value>, now: Seconds) -> Result<Value> {
+    require_no_doubts(manifest)?;
+    let mut object = live.cloned().unwrap_or_else(|| json!({}));
+    let patch = if live.is_some() { patch_for(&manifest.object, &object) } else { manifest.object.clone() };
+    json_patch::merge(&mut object, &patch);
+    let key = ObjectKey::of(&object);
+    if let Some(Value::Object(plain)) =
+        key.is("", "Secret").then(|| json::remove(&mut object, &["stringData"])).flatten()
+    {
+        plain.iter().for_each(|(name, text)| {
+            json::set(&mut object, &["data", name], BASE64_STANDARD.encode(text.as_str().unwrap_or_default()))
+        });
+    }
+    if Meta::of(&object).uid.is_empty() {
+        json::set(&mut object, &["metadata", "uid"], key.to_string());
+    }
+    if live != Some(&object) {
+        json::set(&mut object, &EDITED_AT, now);
+    }
+    let is = |resources: [&Resource; 2]| resources.iter().any(|resource| key.is(resource.group(), &resource.kind));
+    let fault = if is(POLICIES.both()) {
+        decode(&object).map_or_else(Some, |policy| validate::policy(policy).fault)
+    } else if is(OVERRIDES.both()) {
+        decode(&object).map_or_else(Some, |policy| validate::override_policy(policy).fault)
+    } else {
+        None
+    };
+    match fault.as_deref().and_then(|fault| fault.split_once(": ")) {
+        Some((field, problem)) => bail!(manifest.complaint(field, problem)),
+        None => Ok(object),
+    }
+}
+
+/// A namespace takes what is in it along, and a Cluster lingers until it has been emptied.
+pub fn delete(view: &mut View, manifest: &Manifest, now: Seconds) -> Result<()> {
+    let key = ObjectKey::of(&manifest.object);
+    let Some(live) = view.objects.get_mut(&key) else { return Ok(()) };
+    if Meta::of(live).label(DELETION_PROTECTED) == Some("Always") {
+        bail!(manifest.complaint("", &format!("the hub would refuse: it is labelled {DELETION_PROTECTED}")));
+    }
+    if type_of(live).1 == CLUSTERS.kind && key.group == CLUSTERS.group() {
+        json::set(live, &["metadata", "deletionTimestamp"], time::format(now));
+    } else {
+        let is_inside = |other: &ObjectKey| key.is("", "Namespace") && other.name.namespace == key.name.name;
+        view.objects.retain(|other, _| *other != key && (!is_inside(other) || other.group == WORKS.group()));
+    }
+    Ok(())
+}

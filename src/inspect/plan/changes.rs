@@ -1,0 +1,219 @@
+//! The difference between the copies that there are and those that there would be.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{diff, forecast::Fate};
+use crate::{
+    api::{
+        binding::Binding,
+        object::{Meta, Name, ObjectKey},
+        operations::Quota,
+        resource::{RESOURCE_QUOTAS, WORKS},
+        work::Work,
+    },
+    decide::{aggregate::WorkSummary, claim, quota, schedule::held_by},
+    inspect::{explain::Reference, inputs::Inputs, view::View},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+    /// Deleted once its successors are healthy.
+    Evict,
+    /// Left running, unmanaged.
+    Release,
+}
+
+#[derive(Serialize)]
+pub struct FromTo<T> {
+    pub from: Option<T>,
+    pub to: Option<T>,
+}
+
+#[derive(Serialize)]
+pub struct CopyPlan {
+    pub cluster: String,
+    pub action: Action,
+    pub replicas: FromTo<i32>,
+    pub diff: String,
+}
+
+#[derive(Serialize)]
+pub struct ObjectPlan {
+    pub object: Reference,
+    /// None if it stays with its owner.
+    pub claim: Option<FromTo<Reference>>,
+    pub copies: Vec<CopyPlan>,
+    pub notes: Vec<String>,
+}
+
+/// The fleet as it is.
+pub struct Present {
+    pub bindings: BTreeMap<ObjectKey, Binding>,
+    /// By template.
+    pub works: BTreeMap<ObjectKey, Vec<Arc<WorkSummary>>>,
+    /// By quota.
+    assigned: BTreeMap<Name, Vec<Arc<WorkSummary>>>,
+    /// By Work.
+    manifests: BTreeMap<Name, Value>,
+}
+
+impl Present {
+    pub fn of(view: &View, bindings: BTreeMap<ObjectKey, Binding>) -> Self {
+        let mut present =
+            Self { bindings, works: BTreeMap::new(), assigned: BTreeMap::new(), manifests: BTreeMap::new() };
+        for work in view.all::<Work>(&WORKS).filter(|work| !work.metadata.is_deleting()) {
+            present
+                .manifests
+                .extend(work.spec.manifests().next().map(|manifest| (work.metadata.key(), manifest.clone())));
+            let work = Arc::new(WorkSummary::of(work));
+            match quota::owner_of(&work.meta) {
+                Some(quota) => present.assigned.entry(quota).or_default().push(work),
+                None if work.is_of_a_template() => present.works.entry(work.template.clone()).or_default().push(work),
+                None => {}
+            }
+        }
+        present
+    }
+
+    /// `sent` is None if the template would be gone. What does not change is left out, unless it `is_named` in the files.
+    pub fn compare(
+        &self,
+        key: &ObjectKey,
+        fate: Fate,
+        sent: Option<BTreeMap<String, Value>>,
+        after: &Inputs,
+        is_named: bool,
+    ) -> Option<ObjectPlan> {
+        let (was, binding, mut notes) = (self.bindings.get(key), after.bindings.get(key), fate.notes);
+        let works = self.works.get(key).map_or(&[][..], Vec::as_slice);
+        let leaving = leaving(after);
+        let wanted = binding.map(|binding| binding.spec.destinations());
+        let is_served = |cluster: &&str| {
+            sent.iter().any(|sent| sent.contains_key(*cluster))
+                || works.iter().any(|work| work.cluster() == *cluster && work.delivers())
+        };
+        let may_remove = binding.is_some_and(|b| b.spec.placement.is_none() || !b.spec.clusters.is_empty())
+            && wanted.iter().flatten().all(is_served);
+        let removal = |work: &WorkSummary| {
+            let (cluster, spec) = (work.cluster(), binding.map(|binding| &binding.spec));
+            let is_surplus = may_remove
+                && wanted.iter().all(|wanted| !wanted.contains(cluster))
+                && spec.is_some_and(|spec| !spec.suspends_dispatch_to(cluster));
+            let task =
+                spec.and_then(|spec| spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster));
+            match sent.is_none() || leaving.contains(cluster) || is_surplus {
+                false => None,
+                true if work.preserves
+                    || spec.is_some_and(|spec| spec.preserve_resources_on_deletion == Some(true)) =>
+                {
+                    Some(Action::Release)
+                }
+                true if leaving.contains(cluster) && key.is("", "Namespace") => Some(Action::Release),
+                true if task.is_some_and(|task| !task.is_direct()) => {
+                    was.is_none_or(|was| !was.spec.is_leaving(cluster)).then_some(Action::Evict)
+                }
+                true => Some(Action::Delete),
+            }
+        };
+        let shares = binding.map(held_by).unwrap_or_default();
+        let copies = self.copies(works, sent.as_ref().unwrap_or(&BTreeMap::new()), removal, |cluster| {
+            shares.get(cluster).copied().filter(|_| fate.is_workload)
+        });
+
+        let held_by = was.and_then(|binding| claim::holder_of(&binding.metadata));
+        let is_unowned = fate.owner.is_none()
+            && sent.as_ref().is_some_and(BTreeMap::is_empty)
+            && notes.is_empty()
+            && copies.is_empty();
+        if is_unowned && (is_named || held_by.is_some()) {
+            notes.push(format!(
+                "no policy selects it, so {}",
+                if works.is_empty() { "it goes nowhere" } else { "its copies stay as they are" }
+            ));
+        }
+        if key.is("", "Namespace") && copies.iter().any(|copy| copy.action == Action::Delete) {
+            notes.push("all that is in it goes too, also what the members put there".into());
+        }
+        let [from, to] = [&held_by, &fate.owner].map(|name| name.clone().map(Reference::to_policy));
+        let claim = (held_by != fate.owner && sent.is_some()).then_some(FromTo { from, to });
+        let is_worth_showing = claim.is_some() || !copies.is_empty() || !notes.is_empty();
+        is_worth_showing.then(|| ObjectPlan {
+            object: Reference::new(&key.kind, key.name.clone()),
+            claim,
+            copies,
+            notes,
+        })
+    }
+
+    pub fn compare_quotas(&self, quotas: &[Quota], after: &Inputs) -> Vec<ObjectPlan> {
+        let names: BTreeSet<_> =
+            quotas.iter().map(|quota| quota.metadata.key()).chain(self.assigned.keys().cloned()).collect();
+        let open: HashSet<_> =
+            after.sites.iter().filter(|site| !site.metadata.is_deleting()).map(|site| site.name()).collect();
+        let compare = |name: Name| {
+            let mut sent = BTreeMap::new();
+            for Quota { metadata, spec, .. } in quotas.iter().filter(|quota| quota.metadata.key() == name) {
+                for assignment in
+                    spec.static_assignments.iter().rev().filter(|one| open.contains(one.cluster_name.as_str()))
+                {
+                    let work = quota::work(metadata, assignment, &Meta::default());
+                    sent.extend(
+                        work.spec.manifests().map(|manifest| (assignment.cluster_name.clone(), manifest.clone())),
+                    );
+                }
+            }
+            let copies = self.copies(
+                self.assigned.get(&name).map_or(&[], Vec::as_slice),
+                &sent,
+                |_| Some(Action::Delete),
+                |_| None,
+            );
+            (!copies.is_empty()).then(|| ObjectPlan {
+                object: Reference::new(&RESOURCE_QUOTAS.kind, name),
+                claim: None,
+                copies,
+                notes: Vec::new(),
+            })
+        };
+        names.into_iter().filter_map(compare).collect()
+    }
+
+    /// `removal` says what becomes of a copy that is sent nothing.
+    fn copies(
+        &self,
+        works: &[Arc<WorkSummary>],
+        sent: &BTreeMap<String, Value>,
+        removal: impl Fn(&WorkSummary) -> Option<Action>,
+        share: impl Fn(&str) -> Option<i32>,
+    ) -> Vec<CopyPlan> {
+        let works: BTreeMap<_, _> = works.iter().map(|work| (work.cluster(), work)).collect();
+        let clusters: BTreeSet<_> = works.keys().copied().chain(sent.keys().map(String::as_str)).collect();
+        let compare = |cluster: &str| {
+            let (work, after) = (works.get(cluster), sent.get(cluster));
+            let action = match (work, after) {
+                (Some(work), None) => removal(work)?,
+                (Some(_), Some(_)) => Action::Update,
+                (None, _) => Action::Create,
+            };
+            let before = work.and_then(|work| self.manifests.get(&work.meta.key()));
+            let diff = if action == Action::Release { String::new() } else { diff::between(before, after)? };
+            let replicas = FromTo { from: work.and_then(|work| work.replicas), to: after.and(share(cluster)) };
+            Some(CopyPlan { cluster: cluster.into(), action, replicas, diff })
+        };
+        clusters.into_iter().filter_map(compare).collect()
+    }
+}
+
+fn leaving(inputs: &Inputs) -> HashSet<&str> {
+    inputs.sites.iter().filter(|site| site.metadata.is_deleting()).map(|site| site.name()).collect()
+}

@@ -1,0 +1,75 @@
+//! How one copy would change, as a unified diff of its YAML.
+
+use serde_json::Value;
+
+use super::apply::LAST_APPLIED;
+use crate::{
+    api::{
+        json,
+        object::{Meta, ObjectKey},
+    },
+    decide::copy,
+};
+
+/// Without the marks that change whenever anything does.
+fn essence(manifest: &Value) -> Value {
+    let (mut object, mut meta) = (json::without_nulls(manifest), copy::released(&Meta::of(manifest)));
+    meta.annotations.remove(LAST_APPLIED);
+    json::set(&mut object, &["metadata"], serde_json::json!(meta));
+    object
+}
+
+/// Shows which of a Secret's keys change, and never a value. Annotations go too, since tools copy data into them.
+fn mask(before: &mut Value, after: &mut Value) {
+    for pointer in ["/data", "/stringData", "/metadata/annotations"] {
+        let old = before.pointer(pointer).cloned().unwrap_or_default();
+        for (object, is_after) in [(&mut *before, false), (&mut *after, true)] {
+            match object.pointer_mut(pointer) {
+                Some(Value::Object(fields)) => fields.iter_mut().for_each(|(key, value)| {
+                    *value = if is_after && old[key] != *value { "(hidden, new)" } else { "(hidden)" }.into();
+                }),
+                Some(other) => *other = "(hidden)".into(),
+                None => {}
+            }
+        }
+    }
+}
+
+/// None if nothing would change.
+pub fn between(before: Option<&Value>, after: Option<&Value>) -> Option<String> {
+    let is_secret = before.or(after).is_some_and(|object| ObjectKey::of(object).is("", "Secret"));
+    let [mut old, mut new] = [before, after].map(|object| object.map(essence).unwrap_or_default());
+    if old == new {
+        return None;
+    }
+    if is_secret {
+        mask(&mut old, &mut new);
+    }
+    let [old, new] = [old, new].map(|object| {
+        if object.is_null() { String::new() } else { serde_saphyr::to_string(&object).unwrap_or_default() }
+    });
+    Some(similar::TextDiff::from_lines(&old, &new).unified_diff().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secrets_diff_names_its_keys_and_hides_every_value() {
+        let secret = |changing: &str| {
+            let metadata = json!({"name": "s", "annotations": {LAST_APPLIED: changing, "copy": "hunter1"}});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"same": "hunter1", "other": changing}})
+        };
+        let diff = between(Some(&secret("hunter2")), Some(&secret("hunter3"))).unwrap();
+        assert_eq!(
+            diff.lines().filter(|line| line.starts_with(['+', '-'])).collect::<Vec<_>>(),
+            ["-  other: (hidden)", "+  other: (hidden, new)"]
+        );
+        let whole = [between(None, Some(&secret("hunter2"))), between(Some(&secret("hunter2")), None), Some(diff)];
+        assert!(whole.iter().all(|diff| !diff.as_ref().unwrap().contains("hunter")));
+        assert_eq!(between(Some(&secret("a")), Some(&secret("a"))), None);
+    }
+}

@@ -1,0 +1,124 @@
+//! Which templates some changed objects can affect, and reading those from the hub.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    api::{
+        object::{Meta, Name, ObjectKey, split_api_version},
+        policy::{Policy, ResourceSelector},
+        resource::{BINDINGS, NAMESPACES, POLICIES, PRIORITY_CLASSES},
+    },
+    decide::{claim, selector::closeness},
+    inspect::{inputs::Inputs, view::View},
+    runtime::{
+        client::{Client, Selection},
+        discovery::Catalog,
+    },
+};
+
+/// Whether it tells Fairlead what to do, as opposed to being something to propagate.
+pub fn is_configuration(key: &ObjectKey) -> bool {
+    ["policy.karmada.io", "config.karmada.io", "cluster.karmada.io", "fairlead.dev"].contains(&key.group.as_str())
+        || key.is(PRIORITY_CLASSES.group(), &PRIORITY_CLASSES.kind)
+}
+
+/// Reads templates as they turn out to be needed. Offline it has nothing to read.
+pub struct Reader<'a> {
+    pub hub: Option<(&'a Client, &'a Catalog)>,
+    pub listed: BTreeSet<(String, String, String)>,
+    /// The objects that the files have changed or deleted, which nothing that is read may undo.
+    pub settled: BTreeSet<ObjectKey>,
+    pub deleted_namespaces: BTreeSet<String>,
+}
+
+impl Reader<'_> {
+    pub async fn read(&mut self, view: &mut View, api_version: &str, kind: &str, namespace: &str) -> Result<()> {
+        let Some((hub, catalog)) = self.hub else { return Ok(()) };
+        let group = split_api_version(api_version).0;
+        let is_known = self.listed.contains(&(group.into(), kind.into(), String::new()));
+        let Some(served) = catalog.find(api_version, kind).or(catalog.find_any_version(group, kind)) else {
+            return Ok(());
+        };
+        if !is_known && self.listed.insert((group.into(), kind.into(), namespace.into())) {
+            let mut read = View::default();
+            read.load(hub, Selection::all(&served.resource).within(namespace)).await?;
+            require_all_read(&read)?;
+            read.objects
+                .retain(|key, _| !self.settled.contains(key) && !self.deleted_namespaces.contains(&key.name.namespace));
+            view.objects.extend(read.objects);
+        }
+        Ok(())
+    }
+
+    /// The templates that a selector picks, in a policy or a binding called `from`.
+    pub async fn select(
+        &mut self,
+        view: &mut View,
+        selector: &ResourceSelector,
+        from: &Name,
+    ) -> Result<Vec<ObjectKey>> {
+        self.read(view, &selector.api_version, &selector.kind, selector.namespace().unwrap_or(&from.namespace)).await?;
+        let of_kind = view.of_kind(split_api_version(&selector.api_version).0, &selector.kind);
+        Ok(of_kind
+            .filter(|(key, object)| closeness(selector, from, key, &Meta::of(object).labels).is_some())
+            .map(|(key, _)| key.clone())
+            .collect())
+    }
+
+    pub async fn affected(&mut self, view: &mut View, inputs: &Inputs) -> Result<BTreeSet<ObjectKey>> {
+        let (configuration, mut found): (BTreeSet<_>, BTreeSet<_>) =
+            self.settled.iter().cloned().partition(is_configuration);
+        found.retain(|key| key.group != BINDINGS.cluster.group());
+        let is_policy = |key: &&ObjectKey| key.kind == POLICIES.of(&key.name).kind;
+        let policies: BTreeSet<_> = configuration.iter().filter(is_policy).map(|key| key.name.clone()).collect();
+        // Any other kind of configuration can affect all that is placed from its scope.
+        let scopes: BTreeSet<_> =
+            configuration.iter().filter(|key| !is_policy(key)).map(|key| key.name.namespace.clone()).collect();
+        let is_in_scope = |namespace: &String| {
+            scopes.contains("") || scopes.contains(namespace) || self.deleted_namespaces.contains(namespace)
+        };
+        let is_touched = |policy: &&Policy| {
+            let waits = !policy.spec.dependent_overrides.is_empty() || policy.spec.schedule_priority.is_some();
+            policies.contains(&policy.metadata.key()) || (waits && is_in_scope(&policy.metadata.namespace))
+        };
+        let touched: Vec<_> = inputs.policies.iter().map(|policy| &policy.object).filter(is_touched).collect();
+        let is_held = |meta: &Meta| claim::holder_of(meta).is_some_and(|holder| policies.contains(&holder));
+        let bound: Vec<_> = inputs
+            .bindings
+            .iter()
+            .filter(|(key, binding)| is_in_scope(&key.name.namespace) || is_held(&binding.metadata))
+            .collect();
+        for (key, binding) in bound {
+            self.read(
+                view,
+                &binding.spec.resource.api_version,
+                &key.kind,
+                if scopes.contains("") { "" } else { &key.name.namespace },
+            )
+            .await?;
+            found.insert(key.clone());
+        }
+        for policy in touched {
+            for selector in &policy.spec.resource_selectors {
+                found.extend(self.select(view, selector, &policy.metadata.key()).await?);
+            }
+        }
+        if scopes.contains("") {
+            self.read(view, &NAMESPACES.api_version, &NAMESPACES.kind, "").await?;
+            found.extend(view.of_kind("", &NAMESPACES.kind).map(|(key, _)| key.clone()));
+        }
+        Ok(found)
+    }
+}
+
+/// A plan that passed over what it could not read might hide a deletion.
+pub fn require_all_read(view: &View) -> Result<()> {
+    ensure!(
+        view.forbidden.is_empty(),
+        "a plan needs the right to list {}",
+        Vec::from_iter(view.forbidden.clone()).join(", ")
+    );
+    Ok(())
+}

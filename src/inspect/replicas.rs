@@ -1,0 +1,72 @@
+//! The replicas of Fairlead and their shards, from their Leases.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{
+    api::{marks::SETTINGS, names::ENGINE},
+    decide::skip::SkipFlags,
+    runtime::{
+        lease::{
+            LEADER, Record,
+            map::{Report, ShardMap},
+        },
+        shard::{Shard, Shards},
+    },
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replica {
+    pub name: String,
+    pub leaving: bool,
+    pub renew_time: String,
+    /// By role, for the roles that it plays.
+    pub shards: BTreeMap<String, Shards>,
+    #[serde(skip)]
+    pub lease_seconds: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Replicas {
+    pub leader: Option<String>,
+    pub replicas: Vec<Replica>,
+    /// The defaults, if no replica has said.
+    #[serde(skip)]
+    pub skips: SkipFlags,
+}
+
+impl Replicas {
+    pub fn of(leases: Vec<Record>) -> Self {
+        let (leaders, leases): (Vec<_>, Vec<_>) = leases.into_iter().partition(|lease| lease.meta.name == LEADER);
+        let map: ShardMap = leaders.first().and_then(Record::parse).unwrap_or_default();
+        let plays_engine =
+            |lease: &&Record| lease.parse::<Report>().is_some_and(|report| report.busy.contains_key(ENGINE));
+        let settings = leases
+            .iter()
+            .filter(plays_engine)
+            .find_map(|lease| serde_json::from_str(lease.meta.annotation(SETTINGS)?).ok());
+        let replica = |lease: Record| {
+            let report = Some(lease.parse::<Report>().unwrap_or_default()).filter(|report| !report.has_left())?;
+            let shards = report.busy.keys().map(|role| (role.clone(), map.served_by(role, &lease.meta.name))).collect();
+            let lease_seconds = lease.duration.as_secs();
+            Some(Replica {
+                name: lease.meta.name,
+                leaving: report.leaving,
+                renew_time: lease.renew_time,
+                shards,
+                lease_seconds,
+            })
+        };
+        let replicas: Vec<_> = leases.into_iter().filter_map(replica).collect();
+        let leader =
+            leaders.into_iter().map(|lease| lease.holder).find(|name| replicas.iter().any(|r| r.name == *name));
+        Self { leader, replicas, skips: settings.unwrap_or_default() }
+    }
+
+    pub fn owner(&self, role: &str, shard: Shard) -> Option<&str> {
+        let serves = |replica: &&Replica| replica.shards.get(role).is_some_and(|shards| shards.contains(shard));
+        self.replicas.iter().find(serves).map(|replica| replica.name.as_str())
+    }
+}

@@ -1,0 +1,55 @@
+//! Some of a hub's objects, as read once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    api::{
+        object::{Name, ObjectKey, decode},
+        resource::Resource,
+    },
+    runtime::client::{Client, Selection},
+};
+
+#[derive(Clone, Default)]
+pub struct View {
+    pub objects: BTreeMap<ObjectKey, Value>,
+    /// The plurals of the kinds that the user may not list.
+    pub forbidden: BTreeSet<String>,
+}
+
+impl View {
+    /// A kind that the hub does not serve has no objects.
+    pub async fn load(&mut self, hub: &Client, selection: Selection) -> Result<()> {
+        match hub.list(&selection).await {
+            Ok(objects) => objects.into_iter().for_each(|object| self.insert(object)),
+            Err(error) if error.code() == Some(403) => {
+                drop(self.forbidden.insert(selection.resource.plural.to_string()))
+            }
+            Err(error) if error.code() == Some(404) => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot list {}", selection.resource.plural)),
+        }
+        Ok(())
+    }
+
+    pub fn insert(&mut self, object: Value) {
+        self.objects.insert(ObjectKey::of(&object), object);
+    }
+
+    pub fn may_list(&self, resource: &Resource) -> bool {
+        !self.forbidden.contains(&*resource.plural)
+    }
+
+    pub fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = (&ObjectKey, &Value)> {
+        let first = ObjectKey { group: group.into(), kind: kind.into(), name: Name::default() };
+        self.objects.range(first..).take_while(move |(key, _)| key.is(group, kind))
+    }
+
+    /// Like the controller, it passes over what it cannot read.
+    pub fn all<T: DeserializeOwned>(&self, resource: &Resource) -> impl Iterator<Item = T> {
+        self.of_kind(resource.group(), &resource.kind).filter_map(|(_, object)| decode(object).ok())
+    }
+}

@@ -1,0 +1,150 @@
+//! The path and body of each kind of request to an API server.
+
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::error::{Error, Result};
+use crate::api::{
+    json,
+    object::{EDITED_AT, Meta, Name},
+    resource::{Resource, SECRETS},
+};
+
+pub(super) const JSON: &str = "application/json";
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// Some objects of one kind.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub resource: Resource,
+    namespace: String,
+    filters: Vec<(&'static str, String)>,
+    metadata_only: bool,
+}
+
+impl Selection {
+    pub fn all(resource: &Resource) -> Self {
+        Self { resource: resource.clone(), namespace: String::new(), filters: Vec::new(), metadata_only: false }
+    }
+
+    /// The empty namespace selects all of them.
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    pub fn labelled(mut self, key: &str, value: &str) -> Self {
+        self.filters.push(("labelSelector", format!("{key}={value}")));
+        self
+    }
+
+    pub fn with_fields(mut self, selector: &str) -> Self {
+        self.filters.push(("fieldSelector", selector.into()));
+        self
+    }
+
+    pub fn only(mut self, name: &Name) -> Self {
+        let escaped = name.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        self.filters.push(("fieldSelector", format!("metadata.name={escaped}")));
+        self.within(&name.namespace)
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
+    pub(super) fn request(&self, parameters: &[(&str, &str)], metadata_kind: &str) -> Request {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(&self.filters).extend_pairs(parameters);
+        let mut request = Request::to(Method::GET, &self.resource, &Name::new(&self.namespace, ""));
+        request.path = format!("{}?{}", request.path, query.finish());
+        if self.metadata_only {
+            request.accept = format!("{JSON};as={metadata_kind};g=meta.k8s.io;v=v1,{JSON}");
+        }
+        request
+    }
+}
+
+pub struct Page {
+    pub items: Vec<Value>,
+    pub resource_version: String,
+    pub next: Option<String>,
+}
+
+/// The object itself, or its status subresource.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Main,
+    Status,
+}
+
+#[derive(Clone)]
+pub(super) struct Request {
+    pub method: Method,
+    pub path: String,
+    /// Requests with the same topic wait together after a 429.
+    pub topic: String,
+    pub accept: String,
+    pub body: bytes::Bytes,
+    pub carries_secret: bool,
+}
+
+impl Request {
+    pub fn get(path: &str, accept: &str) -> Self {
+        let (path, topic, accept) = (path.into(), path.into(), accept.into());
+        Self { method: Method::GET, path, topic, accept, body: Default::default(), carries_secret: false }
+    }
+
+    pub fn to(method: Method, resource: &Resource, name: &Name) -> Self {
+        let segment = |text| format!("/{}", utf8_percent_encode(text, PATH_SEGMENT));
+        let mut path = match resource.group() {
+            "" => "/api".to_owned(),
+            group => format!("/apis{}", segment(group)),
+        } + &segment(resource.version());
+        if resource.namespaced && name.is_namespaced() {
+            path = path + "/namespaces" + &segment(&name.namespace);
+        }
+        path += &segment(&resource.plural);
+        if !name.name.is_empty() {
+            path += &segment(&name.name);
+        }
+        Self { method, path, carries_secret: *resource == SECRETS, ..Self::get(&resource.plural, JSON) }
+    }
+
+    pub fn suffixed(mut self, suffix: &str) -> Self {
+        self.path += suffix;
+        self
+    }
+
+    pub fn sending(self, body: &Value) -> Self {
+        Self { body: serde_json::to_vec(body).unwrap_or_default().into(), ..self }
+    }
+}
+
+/// A resourceVersion without a uid can bring a deleted object back, so a write needs both.
+pub(super) fn preconditions(seen: &Meta) -> Result<Value> {
+    if seen.name.is_empty() || seen.uid.is_empty() || seen.resource_version.is_empty() {
+        return Err(Error::Invalid(format!("{} has no uid or resourceVersion", seen.key())));
+    }
+    Ok(json!({"uid": seen.uid, "resourceVersion": seen.resource_version}))
+}
+
+pub(super) fn creation(resource: &Resource, mut object: Value) -> Request {
+    set_type(&mut object, resource);
+    Request::to(Method::POST, resource, &Name::new(Name::of(&object).namespace, "")).sending(&object)
+}
+
+pub(super) fn update(method: Method, resource: &Resource, seen: &Meta, mut body: Value) -> Result<Request> {
+    let preconditions = preconditions(seen)?;
+    for field in ["uid", "resourceVersion"] {
+        json::set(&mut body, &["metadata", field], preconditions[field].clone());
+    }
+    json::remove(&mut body, &EDITED_AT);
+    set_type(&mut body, resource);
+    Ok(Request::to(method, resource, &seen.key()).sending(&body))
+}
+
+pub(super) fn set_type(object: &mut Value, resource: &Resource) {
+    json::set(object, &["apiVersion"], &*resource.api_version);
+    json::set(object, &["kind"], &*resource.kind);
+}
