@@ -100,6 +100,8 @@ pub static EVENTS: Resource = Resource::namespaced("v1", "Event", "events");
 pub static SERVICE_ACCOUNTS: Resource = Resource::namespaced("v1", "ServiceAccount", "serviceaccounts");
 pub static DEPLOYMENTS: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");
 pub static LEASES: Resource = Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases");
+pub static ACCESS_REVIEWS: Resource =
+    Resource::global("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 pub static CLUSTER_ROLES: Resource = Resource::global(RBAC, "ClusterRole", "clusterroles");
 pub static CLUSTER_ROLE_BINDINGS: Resource = Resource::global(RBAC, "ClusterRoleBinding", "clusterrolebindings");
 pub static CRDS: Resource =

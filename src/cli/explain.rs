@@ -69,13 +69,6 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
     let facts = facts
         .into_iter()
         .filter_map(|(label, value)| Some(format!("{:9} {}", format!("{label}:"), value.filter(|v| !v.is_empty())?)));
-    let dependency = |it: &crate::inspect::explain::DependencyReport| {
-        format!(
-            "{}: {}",
-            [Some(&it.kind), it.name.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join(" "),
-            it.state
-        )
-    };
     let sections = [
         format!("{}: {}", it.object, it.summary),
         list(
@@ -91,7 +84,7 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
                 .collect(),
         ),
         clusters(&it.clusters, most_rows),
-        list("Dependencies", it.dependencies.iter().map(dependency).collect()),
+        list("Dependencies", it.dependencies.iter().map(ToString::to_string).collect()),
         list("Recent warnings", it.warnings.clone()),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")

@@ -167,6 +167,7 @@ mod tests {
             "--skipped-propagating-namespaces=(",
             "--skipped-propagating-apis=apps/Deployment",
             "--roles=scheduler",
+            "--trace-url=javascript:{}",
         ] {
             let error = command_line().try_get_matches_from(["fairlead", "run", bad]).unwrap_err().to_string();
             assert!(error.contains(bad.split('=').next().unwrap()), "{error}");

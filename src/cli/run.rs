@@ -34,7 +34,10 @@ use crate::{
         trace::Exporter,
         workers::RetryLimits,
     },
-    server,
+    server::{
+        self,
+        page::{self, Door},
+    },
 };
 
 const HUB_DEADLINE: Duration = Duration::from_secs(30);
@@ -57,9 +60,15 @@ enum Events {
 pub struct Args {
     #[command(flatten)]
     hub: Hub,
-    /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080
+    /// Serve the fleet page, /healthz, /readyz and /metrics here, such as 0.0.0.0:8080
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Make the fleet page ask for a token on loopback too
+    #[arg(long)]
+    page_requires_token: bool,
+    /// Where the fleet page links a trace to, with {} for its id
+    #[arg(long, value_name = "URL", value_parser = trace_url)]
+    trace_url: Option<String>,
     /// The roles that this replica plays
     #[arg(long, value_delimiter = ',', default_value = "decision-engine,applier,api")]
     roles: Vec<Role>,
@@ -149,6 +158,11 @@ fn readable_as<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<String
     text.parse::<T>().map(|_| text.into()).map_err(|error| error.to_string())
 }
 
+fn trace_url(text: &str) -> Result<String, String> {
+    let is_web = text.starts_with("http://") || text.starts_with("https://");
+    (is_web && text.contains("{}")).then(|| text.into()).ok_or("use an http or https URL with {} for the id".into())
+}
+
 fn rate(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|rate| (0.01..=1e6).contains(rate)).ok_or("use a number from 0.01 to 1000000".into())
 }
@@ -207,7 +221,9 @@ pub async fn run(args: Args) -> Result<()> {
     let membership = Arc::new(membership);
     if let Some(address) = args.listen {
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        server::start(&actors, listener, membership.clone());
+        let door = Door::new(config.clone(), address, args.page_requires_token);
+        let page = args.roles.contains(&Role::Api).then(|| page::routes(&actors, &hub, door, args.trace_url.clone()));
+        server::start(&actors, listener, membership.clone(), page);
     }
 
     let hub_id = tokio::select! {

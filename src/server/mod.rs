@@ -1,4 +1,6 @@
-//! HTTP: health and metrics.
+//! HTTP: health, metrics and the fleet page.
+
+pub mod page;
 
 use std::sync::Arc;
 
@@ -19,10 +21,10 @@ struct Process {
     membership: Arc<Membership>,
 }
 
-pub fn start(actors: &Actors, listener: TcpListener, membership: Arc<Membership>) {
+pub fn start(actors: &Actors, listener: TcpListener, membership: Arc<Membership>, page: Option<Router>) {
     let routes =
         Router::new().route("/healthz", get(health)).route("/readyz", get(readiness)).route("/metrics", get(metrics));
-    let routes = routes.with_state(Process { actors: actors.clone(), membership });
+    let routes = routes.with_state(Process { actors: actors.clone(), membership }).merge(page.unwrap_or_default());
     actors.run("HTTP server", async move {
         if let Err(error) = axum::serve(listener, routes).await {
             tracing::error!(%error, "cannot serve HTTP");

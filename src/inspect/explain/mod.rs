@@ -112,6 +112,15 @@ pub struct DependencyReport {
     pub state: String,
 }
 
+impl std::fmt::Display for DependencyReport {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{} {name}: {}", self.kind, self.state),
+            None => write!(f, "{}: {}", self.kind, self.state),
+        }
+    }
+}
+
 /// All that was read about the object.
 struct Case<'a> {
     key: ObjectKey,

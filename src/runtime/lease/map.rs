@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::shard::{Shard, Shards};
+use crate::runtime::shard::Shards;
 
 /// Tells one map from every other, even after the leader Lease was deleted and made again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,11 +80,6 @@ impl ShardMap {
 
     pub fn served_by(&self, role: &str, replica: &str) -> Shards {
         self.grant(role, replica).serves
-    }
-
-    #[cfg(test)]
-    fn owner(&self, role: &str, shard: Shard) -> Option<&str> {
-        self.grants.get(role)?.iter().find(|(_, grant)| grant.serves.contains(shard)).map(|(replica, _)| &**replica)
     }
 
     pub fn grantees(&self) -> impl Iterator<Item = &String> {
@@ -185,6 +180,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::runtime::shard::Shard;
+
+    fn owner(map: &ShardMap, shard: Shard) -> Option<&str> {
+        map.grants.get("r")?.iter().find(|(_, grant)| grant.serves.contains(shard)).map(|(replica, _)| &**replica)
+    }
 
     fn obedient(map: &ShardMap, names: &[String]) -> Replicas {
         let report = |name: &str| Report {
@@ -216,7 +216,7 @@ mod tests {
             names.extend(joins.then(|| changed.clone()));
             let next = converge(map.clone(), &names);
             for shard in Shards::ALL.iter() {
-                let (before, after) = (map.owner("r", shard), next.owner("r", shard));
+                let (before, after) = (owner(&map, shard), owner(&next, shard));
                 assert!(after.is_some());
                 assert!(before == after || [before, after].contains(&Some(&changed)));
             }

@@ -54,6 +54,8 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
         false,
     ),
     ("ResourceQuota", "v1", "resourcequotas", true),
+    ("Role", "rbac.authorization.k8s.io/v1", "roles", true),
+    ("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings", true),
     ("SchedulingProfile", "fairlead.dev/v1alpha1", "schedulingprofiles", false),
     ("Secret", "v1", "secrets", true),
     ("Service", "v1", "services", true),
@@ -251,6 +253,20 @@ impl Api {
             let events = self.events(object);
             if events.iter().any(|line| line.starts_with(start)) { Ok(()) } else { Err((start, events)) }
         });
+    }
+
+    /// The token of a new user who may read this namespace, and nothing else.
+    pub fn reader_token(&self) -> String {
+        let named = |kind| json!({"kind": kind, "metadata": {"name": "reader"}});
+        let (mut role, mut grant) = (named("Role"), named("RoleBinding"));
+        role["rules"] = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]);
+        grant["roleRef"] = json!({"kind": "Role", "name": "reader"});
+        grant["subjects"] = json!([{"kind": "ServiceAccount", "name": "reader"}]);
+        [named("ServiceAccount"), role, grant].into_iter().for_each(|object| drop(self.create(object)));
+        let reply = self.must("POST", &format!("{}/token", self.path("ServiceAccount/reader")), &json!({"spec": {}}));
+        let reader = Self { token: reply["status"]["token"].as_str().unwrap().into(), ..self.clone() };
+        eventually("the reader's rights", 200, || reader.call("GET", &self.path("Role/reader"), &Value::Null).0);
+        reader.token
     }
 
     /// Every event from now on, after one for each object that exists. It ends when the server does.

@@ -1,0 +1,136 @@
+//! An outline of every binding and cluster, whichever shard it is in.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::{Refusal, viewer::Viewer};
+use crate::{
+    api::{
+        binding::{Binding, TargetCluster},
+        cluster::Cluster,
+        common::Health,
+        object::{ObjectKey, decode},
+        resource::{BINDINGS, CLUSTERS, Resource, Scoped},
+    },
+    decide::{claim, schedule::describe},
+    inspect::{obstacle, replicas::Replicas},
+    runtime::{
+        actors::Actors,
+        client::{Client, Selection},
+        error::Error,
+        lease::read_leases,
+        store::{Store, no_terms},
+        watch::start_watcher,
+    },
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const REVIEWS_AT_ONCE: usize = 16;
+
+/// The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Stuck,
+    Unhealthy,
+    Pending,
+    Applied,
+}
+
+pub struct Workload {
+    pub key: ObjectKey,
+    pub policy: String,
+    pub places: String,
+    pub standing: Standing,
+    pub why: String,
+    /// All that a search looks in, in lower case.
+    pub words: String,
+}
+
+impl Workload {
+    fn of(binding: &Value) -> Result<Self, String> {
+        let binding: Binding = decode(binding)?;
+        let (key, destinations, copies) =
+            (binding.template(), binding.spec.destinations(), &binding.status.aggregated_status);
+        let unhealthy = copies.iter().find(|copy| copy.health == Some(Health::Unhealthy));
+        let (standing, why) = match (obstacle(&binding.status), unhealthy) {
+            (Some(why), _) => (Standing::Stuck, why),
+            (None, Some(copy)) => (Standing::Unhealthy, format!("in {}", copy.cluster_name)),
+            _ if copies.is_empty() || copies.len() < destinations.len() => (Standing::Pending, String::new()),
+            _ => (Standing::Applied, String::new()),
+        };
+        let required = binding.spec.required_in().into_iter().filter(|name| !binding.spec.targets(name));
+        let targets = required.map(|name| TargetCluster { name: name.into(), replicas: None });
+        let places = describe(&binding.spec.clusters.iter().cloned().chain(targets).collect::<Vec<_>>());
+        let policy = claim::holder_of(&binding.metadata).map(|name| name.name).unwrap_or_default();
+        let words =
+            format!("{} {} {policy} {standing:?} {}", key.kind, key.name, Vec::from_iter(destinations).join(" "));
+        Ok(Self { key, policy, places, standing, why, words: words.to_lowercase() })
+    }
+}
+
+fn outline(cluster: &Value) -> Result<Cluster, String> {
+    let mut cluster: Cluster = decode(cluster)?;
+    cluster.status.api_enablements = Vec::new();
+    Ok(cluster)
+}
+
+pub struct Census {
+    workloads: Scoped<Arc<Store<Workload>>>,
+    clusters: Arc<Store<Cluster>>,
+}
+
+/// A part that the viewer may not read is None.
+pub struct Seen {
+    pub workloads: Vec<Arc<Workload>>,
+    pub clusters: Option<Vec<Arc<Cluster>>>,
+    pub replicas: Option<Replicas>,
+}
+
+impl Census {
+    pub fn watching(actors: &Actors, hub: &Client) -> Self {
+        fn follow<T: Send + Sync + 'static>(
+            actors: &Actors,
+            hub: &Client,
+            resource: &Resource,
+            keep: fn(&Value) -> Result<T, String>,
+        ) -> Arc<Store<T>> {
+            let store = Store::new(resource, keep, no_terms, |_| {});
+            start_watcher(actors, hub, Selection::all(resource), store.clone());
+            store
+        }
+        Self {
+            workloads: BINDINGS.map(|resource| follow(actors, hub, resource, Workload::of)),
+            clusters: follow(actors, hub, &CLUSTERS, outline),
+        }
+    }
+
+    pub async fn seen_by(&self, viewer: &Viewer) -> Result<Seen, Refusal> {
+        let synced = async {
+            tokio::join!(self.clusters.synced(), self.workloads.cluster.synced(), self.workloads.namespaced.synced())
+        };
+        let unready = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "Still reading the hub.".into());
+        tokio::time::timeout(PATIENCE, synced).await.map_err(unready)?;
+        let mut workloads = self.workloads.namespaced.all();
+        if !viewer.may_list(&BINDINGS.namespaced, "").await? {
+            let namespaces: BTreeSet<_> =
+                workloads.iter().map(|workload| workload.key.name.namespace.clone()).collect();
+            let review = |namespace: String| async move {
+                Ok::<_, Error>(viewer.may_list(&BINDINGS.namespaced, &namespace).await?.then_some(namespace))
+            };
+            let allowed: BTreeSet<_> =
+                stream::iter(namespaces).map(review).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+            workloads.retain(|workload| allowed.contains(&Some(workload.key.name.namespace.clone())));
+        }
+        if viewer.may_list(&BINDINGS.cluster, "").await? {
+            workloads.extend(self.workloads.cluster.all());
+        }
+        let replicas = match read_leases(&viewer.hub).await {
+            Err(error) if error.code() == Some(403) => None,
+            leases => Some(Replicas::of(leases?)),
+        };
+        Ok(Seen { workloads, clusters: viewer.may_list(&CLUSTERS, "").await?.then(|| self.clusters.all()), replicas })
+    }
+}

@@ -1,0 +1,63 @@
+//! The view of one object.
+
+use maud::{Markup, html};
+
+use super::badge;
+use crate::inspect::explain::{ClusterReport, Explanation};
+
+const CLUSTERS_SHOWN: usize = 200;
+
+pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
+    html! {
+        section #explanation {
+            p { a href="#" { "← The fleet" } }
+            h2 { (it.object) }
+            p { (it.summary) }
+            @for problem in &it.problems { p.notice { (problem.cause) br; b { "Fix: " } (problem.fix) } }
+            dl {
+                @if let Some(policy) = &it.policy { dt { "Policy" } dd { (policy) } }
+                @for miss in &it.near_misses {
+                    dt { "Lost" }
+                    dd { (miss.policy) ": " (miss.reason) @if let Some(fix) = &miss.fix { div.quiet { "Fix: " (fix) } } }
+                }
+                @for needed in &it.dependencies { dt { "Needs" } dd { (needed) } }
+                @if !it.required_by.is_empty() { dt { "Needed by" } dd { (it.required_by.join(", ")) } }
+                @if let Some(replica) = &it.replica { dt { "Replica" } dd { (replica) } }
+                @if let Some(id) = &it.trace_id {
+                    dt { "Trace" }
+                    dd { @if let Some(url) = trace_url { a #trace href=(url.replace("{}", id)) rel="noreferrer" { (id) } } @else { (id) } }
+                }
+                @for warning in &it.warnings { dt { "Warning" } dd { (warning) } }
+                @if !it.unreadable.is_empty() { dt { "Not readable by you" } dd { (it.unreadable.join(", ")) } }
+            }
+            @if !it.clusters.is_empty() {
+                table {
+                    thead { tr { @for title in ["Cluster", "Replicas", "Copy", "Room", "Score", "Overrides", "Note"] { th { (title) } } } }
+                    tbody { @for cluster in it.clusters.iter().take(CLUSTERS_SHOWN) { (row(cluster, it)) } }
+                }
+            }
+            @if it.clusters.len() > CLUSTERS_SHOWN {
+                p.quiet { "and " (it.clusters.len() - CLUSTERS_SHOWN) " more; " code { "fairlead explain --all-clusters" } " lists them all" }
+            }
+        }
+    }
+}
+
+fn row(it: &ClusterReport, whole: &Explanation) -> Markup {
+    let tone = match it.state {
+        Some("applied") => "good",
+        Some("failed" | "unreachable") => "bad",
+        _ => "wary",
+    };
+    html! {
+        tr {
+            td { (it.name) }
+            td { @if let Some(count) = it.replicas { (count) } }
+            td { @if it.state.is_some() { (badge(tone, &it.condition())) } }
+            td { @if let Some(count) = it.room { (count) } }
+            td { (it.scoring()) }
+            td { (it.overrides.join(", ")) }
+            td title=[it.filter.and_then(|filter| whole.legend.get(filter))] { (it.remark()) }
+        }
+    }
+}
