@@ -70,7 +70,7 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
         .into_iter()
         .filter_map(|(label, value)| Some(format!("{:9} {}", format!("{label}:"), value.filter(|v| !v.is_empty())?)));
     let sections = [
-        format!("{}: {}", it.object, it.summary),
+        format!("{} {}.", it.object, it.summary),
         list(
             "Problems",
             it.problems.iter().map(|problem| with_fix(problem.cause.clone(), Some(&problem.fix))).collect(),

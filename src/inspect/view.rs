@@ -26,9 +26,7 @@ impl View {
     pub async fn load(&mut self, hub: &Client, selection: Selection) -> Result<()> {
         match hub.list(&selection).await {
             Ok(objects) => objects.into_iter().for_each(|object| self.insert(object)),
-            Err(error) if error.code() == Some(403) => {
-                _ = self.forbidden.insert(selection.resource.plural.to_string())
-            }
+            Err(error) if error.code() == Some(403) => _ = self.forbidden.insert(selection.resource.plural.to_string()),
             Err(error) if error.code() == Some(404) => {}
             Err(error) => return Err(error).with_context(|| format!("cannot list {}", selection.resource.plural)),
         }

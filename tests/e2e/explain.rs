@@ -42,7 +42,9 @@ fn it_shows_the_winner_the_losers_and_every_cluster() {
     space.catch_up();
     let volumes = json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": "settings"}}]}}});
     space.create(deployment("web", 3).with(spec(volumes)));
-    eventually("the summary", "is applied in 2 of its 2 clusters", || explain(&space, "deploy/web")["summary"].clone());
+    eventually("the summary", "is applied in all 2 of its clusters", || {
+        explain(&space, "deploy/web")["summary"].clone()
+    });
     eventually("the dependency", "applied", || explain(&space, "deploy/web")["dependencies"][0]["state"].clone());
 
     let found = explain(&space, "deployments.v1.apps/web");
@@ -95,7 +97,7 @@ fn what_goes_nowhere_has_a_cause_and_a_fix() {
     space.create(policy("old", "Deployment", &[1]).with(selecting(&[outdated])));
     expect_problem(&space, "deploy/web", "no policy selects it", "apps/v1");
     space.create(policy("nowhere", "Deployment", &[9]));
-    expect_problem(&space, "deploy/web", "3", "widen the policy's placement");
+    expect_problem(&space, "deploy/web", "outside the cluster affinity", "widen the policy's placement");
 
     space.member(1).create(config_map("taken", "theirs"));
     space.create(policy("maps", "ConfigMap/taken", &[1]));
@@ -126,6 +128,6 @@ fn it_runs_as_a_kubectl_plugin_and_completes_in_a_shell() {
     assert!(printed(&["--version"]).contains(env!("CARGO_PKG_VERSION")));
     fs::write(dir.path().join("script"), printed(&["completions", "bash"])).unwrap();
     let ask =
-        "source script; COMP_WORDS=(fairlead expl) COMP_CWORD=1; _fairlead fairlead expl fairlead; echo $COMPREPLY";
+        "source ./script; COMP_WORDS=(fairlead expl) COMP_CWORD=1; _fairlead fairlead expl fairlead; echo $COMPREPLY";
     assert_eq!(Command::new("bash").args(["-c", ask]).current_dir(&dir).output().unwrap().stdout, b"explain\n");
 }

@@ -57,7 +57,8 @@ impl ClusterReport {
         let filtered = self
             .reason
             .map(|reason| self.filter.map_or_else(|| reason.into(), |filter| format!("{reason} ({filter})")));
-        filtered.or_else(|| self.state.is_none().then(|| "fits, but was not selected or has no share".into()))
+        let passed_over = if self.room == Some(0) { "no room for a replica" } else { "fits, but was not chosen" };
+        filtered.or_else(|| self.state.is_none().then(|| passed_over.into()))
     }
 }
 

@@ -60,6 +60,7 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
             }
             (_, 0) => "goes nowhere".into(),
             (1, 1) => "is applied in its one cluster".into(),
+            (applied, all) if applied == all => format!("is applied in all {all} of its clusters"),
             (applied, all) => format!("is applied in {applied} of its {all} clusters"),
         };
     (problems, summary)

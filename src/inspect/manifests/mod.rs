@@ -16,6 +16,7 @@ use self::located::Lines;
 use crate::{
     api::{
         json,
+        names::is_dns_label,
         object::{Name, type_of},
     },
     runtime::discovery::Catalog,
@@ -144,9 +145,8 @@ pub fn prepare(manifests: &mut [Manifest], namespace: &str, catalog: Option<&Cat
         let meant =
             schemas.keys().filter(is_like).min().map(|(version, name)| format!("; did you mean {name} in {version}?"));
         // Offline, any other kind may be a custom one.
-        if is_namespaced.is_none()
-            && (catalog.is_some() || meant.is_some() || api_version.ends_with("karmada.io/v1alpha1"))
-        {
+        let may_be_custom = catalog.is_none() && meant.is_none() && !api_version.ends_with("karmada.io/v1alpha1");
+        if is_namespaced.is_none() && !(may_be_custom && is_dns_label(&kind.to_lowercase())) {
             complaints.push(
                 manifest
                     .complaint("kind", &format!("there is no {kind} in {api_version}{}", meant.unwrap_or_default())),
@@ -239,6 +239,9 @@ mod tests {
                 "f:2: Deployment a: kind: there is no Deployment in v1; did you mean Deployment in apps/v1?",
             ),
             (MAP.replace("  name: a\n", ""), "f:3: ConfigMap: metadata.name: is required"),
+            (MAP.replace("name: a", "name: A"), "f:4: ConfigMap A: metadata.name: must be lower-case"),
+            (format!("{MAP}  namespace: a.b"), "f:5: ConfigMap a: metadata.namespace: must be lower-case"),
+            (MAP.replace("ConfigMap", "Ｍａｐ"), "f:2: Ｍａｐ a: kind: there is no"),
             ("hunter2".into(), "f:1: this is not a Kubernetes object"),
         ] {
             let said = prepared(&text).unwrap_err();

@@ -11,7 +11,12 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::located::join;
-use crate::api::{crd, json::items, object::type_of};
+use crate::api::{
+    crd,
+    json::items,
+    names::{is_dns_label, is_dns_subdomain},
+    object::{Name, type_of},
+};
 
 pub struct Schema {
     /// Made when it is first needed.
@@ -87,6 +92,7 @@ pub fn known() -> Schemas {
 pub fn faults(schemas: &Schemas, object: &Value) -> Vec<(String, String)> {
     static METADATA: LazyLock<Value> = LazyLock::new(generated::<ObjectMeta>);
     let ((api_version, kind), mut body, mut found) = (type_of(object), object.clone(), Vec::new());
+    let name = Name::of(object);
     check(&METADATA, &object["metadata"], "metadata", &mut found);
     if let (Some(schema), Some(fields)) = (schemas.get(&(api_version.into(), kind.into())), body.as_object_mut()) {
         let (mut schema, is_envelope) =
@@ -96,6 +102,13 @@ pub fn faults(schemas: &Schemas, object: &Value) -> Vec<(String, String)> {
             required.retain(|field| !field.as_str().is_some_and(is_envelope));
         }
         check(&schema, &body, "", &mut found);
+        // Roles may be called almost anything.
+        if !is_dns_subdomain(&name.name) && !api_version.starts_with("rbac.") {
+            found.push(("metadata.name".into(), "must be lower-case letters, digits, - and .".into()));
+        }
+    }
+    if name.is_namespaced() && !is_dns_label(&name.namespace) {
+        found.push(("metadata.namespace".into(), "must be lower-case letters, digits and -".into()));
     }
     found
 }

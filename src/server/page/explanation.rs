@@ -12,7 +12,7 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
         section #explanation {
             p { a href="#" { "← The fleet" } }
             h2 { (it.object) }
-            p { (it.summary) }
+            p { "It " (it.summary) "." }
             @for problem in &it.problems { p.notice { (problem.cause) br; b { "Fix: " } (problem.fix) } }
             dl {
                 @if let Some(policy) = &it.policy { dt { "Policy" } dd { (policy) } }
