@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::{
-    api::{marks::SETTINGS, names::ENGINE},
+    api::{
+        marks::SETTINGS,
+        names::ENGINE,
+        time::{self, Seconds},
+    },
     decide::skip::SkipFlags,
     runtime::{
         lease::{
@@ -15,6 +19,9 @@ use crate::{
         shard::{Shard, Shards},
     },
 };
+
+/// How far off our idea of the hub's time may be.
+const CLOCK_SLACK: Seconds = 4;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -63,6 +70,15 @@ impl Replicas {
         let leader =
             leaders.into_iter().map(|lease| lease.holder).find(|name| replicas.iter().any(|r| r.name == *name));
         Self { leader, replicas, skips: settings.unwrap_or_default() }
+    }
+
+    /// Any living replica removes the Leases of the dead, so only the last ones to die leave theirs behind.
+    pub fn alive_at(mut self, now: Seconds) -> Self {
+        let expiry = |it: &Replica| Some(time::parse(&it.renew_time)?.saturating_add_unsigned(it.lease_seconds));
+        if self.replicas.iter().all(|it| expiry(it).is_some_and(|expiry| expiry < now - CLOCK_SLACK)) {
+            self.replicas.clear();
+        }
+        self
     }
 
     pub fn owner(&self, role: &str, shard: Shard) -> Option<&str> {

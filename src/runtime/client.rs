@@ -181,6 +181,13 @@ impl Client {
         if name.name.is_empty() {
             return Err(Error::Invalid(format!("a {} has no name", resource.kind)));
         }
+        // No object has such a name, and the server would take it for the path to something else.
+        if [&name.namespace, &name.name]
+            .iter()
+            .any(|part| part.contains(['/', '%']) || [".", ".."].contains(&part.as_str()))
+        {
+            return Ok(None);
+        }
         match self.call(Request::to(Method::GET, resource, name)).await {
             Err(error) if error.says_absent(&name.name) => Ok(None),
             reply => reply.map(Some),

@@ -86,6 +86,17 @@ fn it_shows_the_winner_the_losers_and_every_cluster() {
         ["summary", "policy", "problems"].map(|field| &found[field])
     );
     assert!(limited["unreadable"].as_array().unwrap().contains(&json!("clusters")), "{limited}");
+
+    let fleet_wide = selector("ConfigMap/held").with(json!({"namespace": space.namespace}));
+    space.create(cluster_policy(&space.namespace, fleet_wide, &[1]));
+    space.create(config_map("held", "1"));
+    space.expect("ResourceBinding/held-configmap", "/status/aggregatedStatus/0/applied", true);
+    space.create(policy("late", "ConfigMap/held", &[2]));
+    let limited: Value = shared()
+        .succeed(&["explain", "cm/held", "-o", "json", "--kubeconfig", path.to_str().unwrap()])
+        .parse()
+        .unwrap();
+    assert_eq!((&limited["policy"]["kind"], &limited["problems"]), (&json!("ClusterPropagationPolicy"), &json!([])));
 }
 
 #[test]
@@ -113,6 +124,10 @@ fn what_goes_nowhere_has_a_cause_and_a_fix() {
         "--skipped-propagating-namespaces",
     );
 
+    let namespace = format!("ns/{}", space.namespace);
+    eventually("the namespace in member3", "applied", || explain(&space, &namespace)["clusters"][2]["state"].clone());
+
+    shared().fail(&["explain", "deploy/web/scale", "-n", &space.namespace], "the hub has no Deployment");
     shared().fail(&["explain", "deploy/absent", "-n", &space.namespace], "the hub has no Deployment");
     shared().fail(&["explain", "gadget/web"], "the hub has no kind gadget");
     shared().fail(&["explain", "web"], "as in deployment/web");

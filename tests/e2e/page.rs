@@ -88,4 +88,9 @@ fn the_page_shows_the_fleet_live_and_each_user_only_their_own() {
     assert_eq!([".card", ".shards"].map(count), [0, 0]);
     let (status, reply) = guarded.call("GET", explained, &Value::Null);
     assert!(status != 200 && reply.to_string().contains("forbidden"), "{reply}");
+
+    ["a", "b"].into_iter().for_each(|replica| world.kill(replica));
+    browser.open(&open.url);
+    eventually("the shards without a replica", 128, || count(".shards .unserved"));
+    assert!(world.succeed(&["explain", "deploy/web", "-n", "shop"]).contains("no replica of Fairlead is serving it"));
 }

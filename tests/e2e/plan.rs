@@ -13,7 +13,7 @@ use crate::harness::{
     api::api_version,
     eventually,
     objects::*,
-    world::{FAIRLEAD, Space, shared},
+    world::{FAIRLEAD, Space, World, shared},
 };
 
 const KINDS: [&str; 2] = ["Deployment", "ConfigMap"];
@@ -27,7 +27,7 @@ fn id(object: &Value) -> String {
 }
 
 /// The exit code, and all that it printed.
-fn run_plan(space: &Space, objects: &[Value], flags: &[&str]) -> (i32, String) {
+fn run_plan(world: &World, space: &Space, objects: &[Value], flags: &[&str]) -> (i32, String) {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(
         &file,
@@ -35,7 +35,7 @@ fn run_plan(space: &Space, objects: &[Value], flags: &[&str]) -> (i32, String) {
     )
     .unwrap();
     let output =
-        shared().command(&[&["plan", "-n", &space.namespace, "-f", file.path().to_str().unwrap()], flags].concat());
+        world.command(&[&["plan", "-n", &space.namespace, "-f", file.path().to_str().unwrap()], flags].concat());
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
@@ -62,7 +62,7 @@ fn plan_and_do(space: &Space, objects: &[Value], is_deletion: bool) -> Value {
     let (before, on_hub) =
         (copies(space), || objects.iter().map(|object| space.read(&id(object), "/spec")).collect::<Value>());
     let (untouched, flags) = (on_hub(), if is_deletion { &["-ojson", "--delete"][..] } else { &["-ojson"] });
-    let (code, text) = run_plan(space, objects, flags);
+    let (code, text) = run_plan(shared(), space, objects, flags);
     assert_eq!((code, on_hub()), (1, untouched), "{text}");
     let (plan, mut promised): (Value, _) = (text.parse().unwrap(), BTreeMap::new());
     for object in plan["objects"].as_array().unwrap() {
@@ -93,7 +93,9 @@ fn plan_and_do(space: &Space, objects: &[Value], is_deletion: bool) -> Value {
     space.catch_up();
     assert_eq!(happened(), promised);
     if !is_deletion {
-        eventually("planning it again", (0, "No changes to the fleet.\n".to_owned()), || run_plan(space, objects, &[]));
+        eventually("planning it again", (0, "No changes to the fleet.\n".to_owned()), || {
+            run_plan(shared(), space, objects, &[])
+        });
     }
     plan
 }
@@ -120,7 +122,7 @@ fn the_plan_is_what_then_happens() {
 
     let usurper = divided("q", &[2, 3], &[(2, 1), (3, 2)]).with(selecting(&[selector("Deployment/web")]));
     let usurper = [usurper.with(spec(json!({"priority": 5, "preemption": "Always"})))];
-    let text = run_plan(&space, &usurper, &[]).1;
+    let text = run_plan(shared(), &space, &usurper, &[]).1;
     assert!(text.contains("DELETE from member1 (replicas 3 -> 0)") && text.contains("2 to DELETE"), "{text}");
     let claim = plan_and_do(&space, &usurper, false)["objects"][1]["claim"].clone();
     assert_eq!([&claim["from"]["name"], &claim["to"]["name"]], ["p", "q"]);
@@ -138,13 +140,64 @@ fn a_secrets_content_is_in_no_plan_and_no_explanation() {
     space.create(secret("hunter2"));
     space.member(1).uid("Secret/s");
     let explained = shared().succeed(&["explain", "secret/s", "-n", &space.namespace, "-o", "json"]);
-    let (changed, deleted) =
-        (run_plan(&space, &[secret("hunter3")], &[]), run_plan(&space, &[secret("hunter2")], &["--delete"]));
-    let refused = run_plan(&space, &[object("Secret", "s").with(data("hunter3 is not base64"))], &[]);
+    let (changed, deleted) = (
+        run_plan(shared(), &space, &[secret("hunter3")], &[]),
+        run_plan(shared(), &space, &[secret("hunter2")], &["--delete"]),
+    );
+    let refused = run_plan(shared(), &space, &[object("Secret", "s").with(data("hunter3 is not base64"))], &[]);
     assert_eq!([changed.0, deleted.0, refused.0], [1, 1, 2], "{changed:?} {deleted:?} {refused:?}");
     for text in [explained, changed.1, deleted.1, refused.1] {
         assert!(!text.contains("hunter") && !text.contains("aHVudGVy"), "{text}");
     }
+}
+
+#[test]
+fn it_foresees_what_follows_from_rebalancers_taints_and_definitions() {
+    let world = World::running(2, &["a"], &[]);
+    world.define("Pool");
+    let space = world.space();
+    let tolerant = json!({"clusterTolerations": [{"key": "slow", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 3600}]});
+    let mounts = spec(json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": "settings"}}]}}}));
+    let following = spec(json!({"propagateDeps": true, "failover": {"cluster": {}}}));
+    space.create(placing(in_turn(&[1, 2]).with(tolerant)).with(following));
+    [config_map("settings", "1"), deployment("web", 2).with(mounts)]
+        .into_iter()
+        .for_each(|object| drop(space.create(object)));
+    let held = spec(json!({"suspension": {"dispatchingOnClusters": {"clusterNames": ["member2"]}}}));
+    space.create(policy("pools", "Pool", &[]).with(held));
+    space.create(object("Pool", "pool"));
+    space.member(1).uid("Pool/pool");
+    space.member(1).uid("ConfigMap/settings");
+    space.expect("ResourceBinding/web-deployment", "/status/aggregatedStatus/0/applied", true);
+
+    let actions = |object: Value, flags: &[&str]| {
+        let text = run_plan(&world, &space, &[object], &[&["-ojson"], flags].concat()).1;
+        let plan: Value = text.parse().unwrap_or_else(|_| panic!("{text}"));
+        let of = |it: &Value| {
+            let describe = |copy: &Value| {
+                format!("{} {} {}", copy["action"], it["object"]["name"], copy["cluster"]).replace('"', "")
+            };
+            it["copies"].as_array().unwrap().iter().map(describe).collect::<Vec<_>>()
+        };
+        plan["objects"].as_array().unwrap().iter().flat_map(of).collect::<Vec<_>>()
+    };
+    let tainting = |key: &str| {
+        let condition = json!({"conditionType": "Ready", "operator": "In", "statusValues": ["True"]});
+        let rule = json!({"targetClusters": {"clusterNames": ["member1"]}, "addOnConditions": [condition], "taints": [{"key": key, "effect": "NoExecute"}]});
+        object("ClusterTaintPolicy", key).with(spec(rule))
+    };
+    let moved = ["evict settings member1", "create settings member2", "evict web member1", "create web member2"];
+    assert_eq!(actions(tainting("fast"), &[]), moved);
+    assert_eq!(actions(tainting("slow"), &[]), moved);
+    assert_eq!(actions(definition("Pool"), &["--delete"]), ["delete pool member1"]);
+    let resumed = spec(json!({"suspension": {"dispatchingOnClusters": {"clusterNames": ["member9"]}}}));
+    assert_eq!(actions(policy("pools", "Pool", &[]).with(resumed), &[]), ["create pool member2"]);
+
+    space.patch("PropagationPolicy/p", spec(json!({"placement": in_turn(&[2, 1])})));
+    space.expect("ResourceBinding/web-deployment", "/spec/placement/clusterAffinities/0/affinityName", "group2");
+    let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": space.namespace, "name": "web"});
+    let rebalanced = actions(object("WorkloadRebalancer", "again").with(spec(json!({"workloads": [web]}))), &[]);
+    assert!(rebalanced.contains(&"create web member2".into()), "{rebalanced:?}");
 }
 
 #[test]

@@ -6,7 +6,14 @@ use serde::Serialize;
 
 use super::Case;
 use crate::{
-    api::{binding::Binding, common::Health, resource::OVERRIDES},
+    api::{
+        binding::Binding,
+        common::Health,
+        names::cluster_of,
+        object::ObjectKey,
+        resource::{OVERRIDES, WORKS},
+        work::Work,
+    },
     decide::{
         render::overrides::Overrides,
         schedule::{assess::assess, plugin::Verdict},
@@ -64,7 +71,7 @@ impl ClusterReport {
 
 /// Those with a copy come first, and of them those in trouble.
 pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'static str>) {
-    let Some(binding) = case.binding else { return Default::default() };
+    let Some(binding) = case.binding else { return (of_namespace(case), BTreeMap::new()) };
     let (inputs, peers) = (case.inputs, case.inputs.peers(binding));
     let (assessments, mut legend) = assess(binding, inputs.snapshot(binding, &peers));
     let mut rows: BTreeMap<&str, ClusterReport> = BTreeMap::new();
@@ -95,6 +102,32 @@ pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'sta
         (row.state.is_none(), row.state == Some("applied"), row.health == Some(Health::Healthy), row.reason)
     });
     (rows, legend)
+}
+
+/// A namespace that is synced has Works and no binding.
+fn of_namespace(case: &Case) -> Vec<ClusterReport> {
+    let works =
+        case.view.all::<Work>(&WORKS).filter(|work| work.spec.manifests().any(|it| ObjectKey::of(it) == case.key));
+    let row = |work: Work| {
+        let outcome = work.status.outcome_of(work.metadata.generation);
+        let error = outcome.filter(|applied| !applied.holds()).map(|failed| failed.message.clone());
+        let state = if error.is_some() {
+            "failed"
+        } else if outcome.is_some() {
+            "applied"
+        } else {
+            "pending"
+        };
+        Some(ClusterReport {
+            name: cluster_of(&work.metadata.namespace)?.into(),
+            state: Some(state),
+            error,
+            ..Default::default()
+        })
+    };
+    let mut rows: Vec<_> = works.filter_map(row).collect();
+    rows.sort_by_key(|row| row.state == Some("applied"));
+    rows
 }
 
 fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str, ClusterReport>) {

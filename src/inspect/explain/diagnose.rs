@@ -28,10 +28,10 @@ fn problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
 
 /// The problems, and one line that sums it all up.
 pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, String) {
-    if case.key.is("", "Namespace") && case.skips.syncs_namespace(&case.meta) {
-        return (Vec::new(), "goes to every member, like every namespace that is not skipped".into());
-    }
-    let mut problems: Vec<_> = barred(case).or_else(|| of_claim(case, found)).into_iter().collect();
+    let mut problems = match case.is_synced_namespace() {
+        true => of_copies(found),
+        false => barred(case).or_else(|| of_claim(case, found)).into_iter().collect(),
+    };
     if let Some(binding) = case.binding {
         problems.extend(of_scheduling(binding).into_iter().chain(of_copies(found)));
         let missing = found
@@ -55,6 +55,7 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
     let count = |test: fn(Option<&str>) -> bool| found.clusters.iter().filter(|row| test(row.state)).count();
     let summary =
         match (count(|state| state == Some("applied")), count(|state| state.is_some_and(|state| state != "leaving"))) {
+            _ if case.is_synced_namespace() => "goes to every member, like every namespace that is not skipped".into(),
             _ if !case.view.may_list(BINDINGS.of(&case.key.name)) => {
                 "cannot be followed without the right to list its namespace's bindings".into()
             }

@@ -22,7 +22,7 @@ use crate::{
         change::Change,
         interpreter::Dependency,
         marks::BINDING_ID,
-        names::{ENGINE, is_label_value},
+        names::{ENGINE, is_label_value, work_names},
         object::{Meta, Name, ObjectKey},
         policy::Policy,
         resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, Resource, WORKS},
@@ -137,6 +137,10 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    fn is_synced_namespace(&self) -> bool {
+        self.key.is("", "Namespace") && self.skips.syncs_namespace(&self.meta)
+    }
+
     fn owner(&self) -> Option<&Policy> {
         if let Claim::Owner { policy, .. } = self.claim { Some(policy) } else { None }
     }
@@ -171,7 +175,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
             .with_fields(&about_it),
     )
     .await?;
-    let replicas = read_leases(hub).await.ok().map(Replicas::of);
+    let replicas = read_leases(hub).await.ok().map(|leases| Replicas::of(leases).alive_at(hub.now()));
     view.forbidden.extend(replicas.is_none().then(|| LEASES.plural.to_string()));
 
     let skips =
@@ -183,6 +187,14 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let claim = claim::choose(&key, &meta.labels, holder.as_ref(), policies, |version| {
         served_as.iter().any(|served| served == version)
     });
+    // The marks still say who owns it when the owner is out of the user's sight, and then no other is in effect.
+    let is_holder_unseen = holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name)));
+    let claim = if is_holder_unseen { Claim::Pending } else { claim };
+    if key.is("", "Namespace") && skips.syncs_namespace(&meta) {
+        for work in work_names(&key, "") {
+            view.load(hub, Selection::all(&WORKS).with_fields(&format!("metadata.name={}", work.name))).await?;
+        }
+    }
     let replica = replicas.as_ref().map(|replicas| replicas.owner(ENGINE, shard_of_template(&key)).map(String::from));
     let has_engine = replica.as_ref().map(Option::is_some);
     let case = Case {
@@ -198,9 +210,8 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         has_engine,
     };
 
-    // The marks still say who owns it when the owner is frozen, or is out of the user's sight.
-    let unseen_holder = holder.filter(|name| case.claim == Claim::Frozen || !view.may_list(POLICIES.of(name)));
-    let policy = unseen_holder.or(case.owner().map(|policy| policy.metadata.key()));
+    let policy = holder.filter(|_| is_holder_unseen || case.claim == Claim::Frozen);
+    let policy = policy.or(case.owner().map(|policy| policy.metadata.key()));
     let subject = Subject { key: &case.key, labels: &case.meta.labels, served_as: &served_as };
     let losers = policies.iter().filter(|loser| Some(loser.object.metadata.key()) != policy);
     let near_misses = losers.filter_map(|loser| {

@@ -17,7 +17,7 @@ use crate::{
     api::{
         json,
         names::is_dns_label,
-        object::{Name, type_of},
+        object::{Name, split_api_version, type_of},
     },
     runtime::discovery::Catalog,
 };
@@ -138,14 +138,16 @@ pub fn prepare(manifests: &mut [Manifest], namespace: &str, catalog: Option<&Cat
         );
         let is_namespaced =
             served.map(|served| served.resource.namespaced).or(known.map(|schema| schema.is_namespaced));
+        let group = split_api_version(api_version).0;
+        let is_ours = group.ends_with(".karmada.io") || group == "fairlead.dev";
         let is_like = |(version, name): &&(String, String)| {
-            (name == kind && !api_version.contains('.'))
+            (name == kind && (!api_version.contains('.') || (is_ours && split_api_version(version).0 == group)))
                 || (version == api_version && strsim::osa_distance(&name.to_lowercase(), &kind.to_lowercase()) <= 2)
         };
         let meant =
             schemas.keys().filter(is_like).min().map(|(version, name)| format!("; did you mean {name} in {version}?"));
         // Offline, any other kind may be a custom one.
-        let may_be_custom = catalog.is_none() && meant.is_none() && !api_version.ends_with("karmada.io/v1alpha1");
+        let may_be_custom = catalog.is_none() && meant.is_none() && !is_ours;
         if is_namespaced.is_none() && !(may_be_custom && is_dns_label(&kind.to_lowercase())) {
             complaints.push(
                 manifest
@@ -242,6 +244,10 @@ mod tests {
             (MAP.replace("name: a", "name: A"), "f:4: ConfigMap A: metadata.name: must be lower-case"),
             (format!("{MAP}  namespace: a.b"), "f:5: ConfigMap a: metadata.namespace: must be lower-case"),
             (MAP.replace("ConfigMap", "Ｍａｐ"), "f:2: Ｍａｐ a: kind: there is no"),
+            (
+                policy.replace("v1alpha1", "v1"),
+                "f:2: PropagationPolicy p: kind: there is no PropagationPolicy in policy.karmada.io/v1; did you",
+            ),
             ("hunter2".into(), "f:1: this is not a Kubernetes object"),
         ] {
             let said = prepared(&text).unwrap_err();

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
+use super::knock_on::goes_with;
 use crate::{
     api::{
         json,
@@ -115,18 +116,18 @@ pub fn merge(manifest: &Manifest, live: Option<&Value>, now: Seconds) -> Result<
     }
 }
 
-/// A namespace takes what is in it along, and a Cluster lingers until it has been emptied.
-pub fn delete(view: &mut View, manifest: &Manifest, now: Seconds) -> Result<()> {
+/// Returns the object, if it would be gone at once. A Cluster lingers until it has been emptied.
+pub fn delete(view: &mut View, manifest: &Manifest, now: Seconds) -> Result<Option<Value>> {
     let key = ObjectKey::of(&manifest.object);
-    let Some(live) = view.objects.get_mut(&key) else { return Ok(()) };
+    let Some(live) = view.objects.get_mut(&key) else { return Ok(None) };
     if Meta::of(live).label(DELETION_PROTECTED) == Some("Always") {
         bail!(manifest.complaint("", &format!("the hub would refuse: it is labelled {DELETION_PROTECTED}")));
     }
     if type_of(live).1 == CLUSTERS.kind && key.group == CLUSTERS.group() {
         json::set(live, &["metadata", "deletionTimestamp"], time::format(now));
-    } else {
-        let is_inside = |other: &ObjectKey| key.is("", "Namespace") && other.name.namespace == key.name.name;
-        view.objects.retain(|other, _| *other != key && (!is_inside(other) || other.group == WORKS.group()));
+        return Ok(None);
     }
-    Ok(())
+    let deleted = live.take();
+    view.objects.retain(|other, _| *other != key && (!goes_with(&deleted, other) || other.group == WORKS.group()));
+    Ok(Some(deleted))
 }

@@ -4,11 +4,12 @@ mod apply;
 mod changes;
 mod diff;
 mod forecast;
+mod knock_on;
 mod scope;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -30,7 +31,7 @@ use crate::{
         object::{Name, ObjectKey, type_of},
         quantity::{Amounts, quantities},
         resource::{
-            BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, PRIORITY_CLASSES, QUOTAS,
+            BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUOTAS, TAINT_POLICIES,
             WORKS,
         },
         time::Seconds,
@@ -55,11 +56,15 @@ pub struct Plan {
 /// Without a hub, the fleet is what the files say.
 pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_deletion: bool) -> Result<Plan> {
     let (mut plan, (mut view, skips, now)) = (Plan::default(), read(hub).await?);
-    let mut reader =
-        Reader { hub, listed: BTreeSet::new(), settled: BTreeSet::new(), deleted_namespaces: BTreeSet::new() };
+    let mut reader = Reader { hub, listed: BTreeSet::new(), settled: BTreeSet::new(), deleted: Vec::new() };
     let mut unborn = BTreeSet::new();
     for manifest in manifests {
         let (key, (api_version, kind)) = (ObjectKey::of(&manifest.object), type_of(&manifest.object));
+        let is_derived = key.group == WORKS.group() && hub.is_some();
+        ensure!(
+            !is_derived,
+            manifest.complaint("kind", "Fairlead writes these itself, and cannot plan a change to one")
+        );
         let served = hub.and_then(|(hub, catalog)| Some((hub, &catalog.find(api_version, kind)?.resource)));
         if let Some((hub, resource)) = served.filter(|_| reader.settled.insert(key.clone())) {
             let live = hub
@@ -70,8 +75,7 @@ pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_d
         }
         reader.settled.insert(key.clone());
         if is_deletion {
-            apply::delete(&mut view, manifest, now)?;
-            reader.deleted_namespaces.extend(key.is("", "Namespace").then_some(key.name.name));
+            reader.deleted.extend(apply::delete(&mut view, manifest, now)?);
             continue;
         }
         let (live, mut stored) = (view.objects.get(&key), None);
@@ -88,9 +92,10 @@ pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_d
         unborn.extend((live.is_none() && manifest.object["metadata"]["uid"].is_null()).then_some(key));
         view.insert(stored);
     }
+    knock_on::taint_clusters(&mut view, now);
+    let rebalanced = knock_on::rebalance(&mut view, now);
     let (skips, inputs) = (skips.parsed().unwrap_or_default(), Inputs::of(&view, now));
-    let mut affected = reader.affected(&mut view, &inputs).await?;
-    affected.extend(reader.settled.iter().filter(|key| key.kind == PRIORITY_CLASSES.kind).cloned());
+    let affected = reader.affected(&mut view, &inputs, &rebalanced).await?;
     plan.assume_capable_clusters(&mut view, &reader.settled);
 
     let present = Present::of(&view, inputs.bindings);
@@ -160,7 +165,15 @@ pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_d
 async fn read(hub: Option<(&Client, &Catalog)>) -> Result<(View, SkipFlags, Seconds)> {
     let mut view = View::default();
     let Some((hub, _)) = hub else { return Ok((view, SkipFlags::default(), jiff::Timestamp::now().as_second())) };
-    let others = [&POLICIES.namespaced, &OVERRIDES.namespaced, &QUOTAS, &CUSTOMIZATIONS, &INTERPRETER_WEBHOOKS, &WORKS];
+    let others = [
+        &POLICIES.namespaced,
+        &OVERRIDES.namespaced,
+        &QUOTAS,
+        &CUSTOMIZATIONS,
+        &INTERPRETER_WEBHOOKS,
+        &TAINT_POLICIES,
+        &WORKS,
+    ];
     for resource in FLEET_WIDE.into_iter().chain(BINDINGS.both()).chain(others) {
         view.load(hub, Selection::all(resource)).await?;
     }

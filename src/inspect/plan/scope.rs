@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
+use super::knock_on::goes_with;
 use crate::{
     api::{
         object::{Meta, Name, ObjectKey, split_api_version},
         policy::{Policy, ResourceSelector},
-        resource::{BINDINGS, NAMESPACES, POLICIES, PRIORITY_CLASSES},
+        resource::{BINDINGS, NAMESPACES, POLICIES, PRIORITY_CLASSES, REBALANCERS},
     },
     decide::{claim, selector::closeness},
     inspect::{inputs::Inputs, view::View},
@@ -30,10 +32,14 @@ pub struct Reader<'a> {
     pub listed: BTreeSet<(String, String, String)>,
     /// The objects that the files have changed or deleted, which nothing that is read may undo.
     pub settled: BTreeSet<ObjectKey>,
-    pub deleted_namespaces: BTreeSet<String>,
+    pub deleted: Vec<Value>,
 }
 
 impl Reader<'_> {
+    fn is_taken_along(&self, key: &ObjectKey) -> bool {
+        self.deleted.iter().any(|deleted| goes_with(deleted, key))
+    }
+
     pub async fn read(&mut self, view: &mut View, api_version: &str, kind: &str, namespace: &str) -> Result<()> {
         let Some((hub, catalog)) = self.hub else { return Ok(()) };
         let group = split_api_version(api_version).0;
@@ -45,8 +51,7 @@ impl Reader<'_> {
             let mut read = View::default();
             read.load(hub, Selection::all(&served.resource).within(namespace)).await?;
             require_all_read(&read)?;
-            read.objects
-                .retain(|key, _| !self.settled.contains(key) && !self.deleted_namespaces.contains(&key.name.namespace));
+            read.objects.retain(|key, _| !self.settled.contains(key) && !self.is_taken_along(key));
             view.objects.extend(read.objects);
         }
         Ok(())
@@ -67,18 +72,23 @@ impl Reader<'_> {
             .collect())
     }
 
-    pub async fn affected(&mut self, view: &mut View, inputs: &Inputs) -> Result<BTreeSet<ObjectKey>> {
+    pub async fn affected(
+        &mut self,
+        view: &mut View,
+        inputs: &Inputs,
+        rebalanced: &BTreeSet<ObjectKey>,
+    ) -> Result<BTreeSet<ObjectKey>> {
         let (configuration, mut found): (BTreeSet<_>, BTreeSet<_>) =
             self.settled.iter().cloned().partition(is_configuration);
-        found.retain(|key| key.group != BINDINGS.cluster.group());
+        found.retain(|key| ![BINDINGS.cluster.group(), REBALANCERS.group()].contains(&key.group.as_str()));
+        // These are templates as well.
+        found.extend(configuration.iter().filter(|key| key.kind == PRIORITY_CLASSES.kind).cloned());
         let is_policy = |key: &&ObjectKey| key.kind == POLICIES.of(&key.name).kind;
         let policies: BTreeSet<_> = configuration.iter().filter(is_policy).map(|key| key.name.clone()).collect();
         // Any other kind of configuration can affect all that is placed from its scope.
         let scopes: BTreeSet<_> =
             configuration.iter().filter(|key| !is_policy(key)).map(|key| key.name.namespace.clone()).collect();
-        let is_in_scope = |namespace: &String| {
-            scopes.contains("") || scopes.contains(namespace) || self.deleted_namespaces.contains(namespace)
-        };
+        let is_in_scope = |namespace: &String| scopes.contains("") || scopes.contains(namespace);
         let is_touched = |policy: &&Policy| {
             let waits = !policy.spec.dependent_overrides.is_empty() || policy.spec.schedule_priority.is_some();
             policies.contains(&policy.metadata.key()) || (waits && is_in_scope(&policy.metadata.namespace))
@@ -88,7 +98,12 @@ impl Reader<'_> {
         let bound: Vec<_> = inputs
             .bindings
             .iter()
-            .filter(|(key, binding)| is_in_scope(&key.name.namespace) || is_held(&binding.metadata))
+            .filter(|(key, binding)| {
+                is_in_scope(&key.name.namespace)
+                    || is_held(&binding.metadata)
+                    || self.is_taken_along(key)
+                    || rebalanced.contains(key)
+            })
             .collect();
         for (key, binding) in bound {
             self.read(
@@ -98,7 +113,9 @@ impl Reader<'_> {
                 if scopes.contains("") { "" } else { &key.name.namespace },
             )
             .await?;
-            found.insert(key.clone());
+            // A binding whose template was deleted with --cascade=orphan is let go, and its copies stay.
+            let is_orphan = !binding.metadata.is_owned_by(binding.template_uid()) && !view.objects.contains_key(key);
+            found.extend((!is_orphan).then(|| key.clone()));
         }
         for policy in touched {
             for selector in &policy.spec.resource_selectors {

@@ -129,7 +129,7 @@ impl Census {
         }
         let replicas = match read_leases(&viewer.hub).await {
             Err(error) if error.code() == Some(403) => None,
-            leases => Some(Replicas::of(leases?)),
+            leases => Some(Replicas::of(leases?).alive_at(viewer.hub.now())),
         };
         Ok(Seen { workloads, clusters: viewer.may_list(&CLUSTERS, "").await?.then(|| self.clusters.all()), replicas })
     }

@@ -1,0 +1,61 @@
+//! What the hub and Fairlead would do to other objects because of those in the files.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        binding::Binding,
+        cluster::Cluster,
+        json,
+        names::binding_names,
+        object::{Name, ObjectKey, decode},
+        operations::{Rebalancer, TaintPolicy},
+        resource::{BINDINGS, CLUSTERS, CRDS, REBALANCERS, TAINT_POLICIES},
+        time::{self, Seconds},
+    },
+    decide::{rebalance, taints},
+    inspect::view::View,
+};
+
+/// Gives each Cluster the taints that the ClusterTaintPolicies call for.
+pub fn taint_clusters(view: &mut View, now: Seconds) {
+    let mut aged: Vec<_> =
+        view.of_kind(TAINT_POLICIES.group(), &TAINT_POLICIES.kind).map(|(_, policy)| policy).collect();
+    aged.sort_by_key(|policy| {
+        policy["metadata"]["creationTimestamp"].as_str().map_or((true, ""), |created| (false, created))
+    });
+    let policies: Vec<Arc<TaintPolicy>> = aged.into_iter().filter_map(|policy| decode(policy).ok()).collect();
+    for cluster in view.all::<Cluster>(&CLUSTERS).collect::<Vec<_>>() {
+        if let Some(object) = view.objects.get_mut(&CLUSTERS.key(cluster.metadata.key())) {
+            json::set(object, &["spec", "taints"], json!(taints::wanted(&cluster, &policies, now)));
+        }
+    }
+}
+
+/// Marks the bindings that WorkloadRebalancers have yet to reach, and returns their templates.
+pub fn rebalance(view: &mut View, now: Seconds) -> BTreeSet<ObjectKey> {
+    let mut templates = BTreeSet::new();
+    for rebalancer in view.all::<Rebalancer>(&REBALANCERS) {
+        templates.extend(rebalance::pending(&rebalancer).into_iter().map(|workload| {
+            let name = Name::new(workload.namespace.clone().unwrap_or_default(), &workload.name);
+            ObjectKey::new(&workload.api_version, &workload.kind, name)
+        }));
+    }
+    for name in templates.iter().flat_map(binding_names) {
+        let is_named =
+            |binding: &&mut Value| decode::<Binding>(binding).is_ok_and(|it| templates.contains(&it.template()));
+        if let Some(binding) = view.objects.get_mut(&BINDINGS.of(&name).key(name)).filter(is_named) {
+            json::set(binding, &["spec", "rescheduleTriggeredAt"], time::format(now));
+        }
+    }
+    templates
+}
+
+/// A namespace takes along what is in it, and a CRD every object of its kind.
+pub fn goes_with(deleted: &Value, other: &ObjectKey) -> bool {
+    let (key, spec) = (ObjectKey::of(deleted), &deleted["spec"]);
+    (key.is("", "Namespace") && other.name.namespace == key.name.name)
+        || (key.is(CRDS.group(), &CRDS.kind) && spec["group"] == *other.group && spec["names"]["kind"] == *other.kind)
+}
