@@ -46,16 +46,16 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
         }
         return Ok(None);
     }
-    if let Some(reply) = member.works.set_metadata(hub, meta, &meta.clone().with_finalizer(WORK_FINALIZER)).await? {
-        work = decode(&reply)?;
-    }
-
     let (change, is_new) = (Change::on(&work.metadata), work.status.outcome_of(work.metadata.generation).is_none());
     let parent = change
         .as_ref()
         .filter(|change| is_new || change.is_recent(hub.now_millis()))
         .and_then(|change| change.parent.clone());
     trace::belongs_to(if is_new { "apply" } else { "follow copy" }, parent, None);
+    if let Some(reply) = member.works.set_metadata(hub, meta, &meta.clone().with_finalizer(WORK_FINALIZER)).await? {
+        work = decode(&reply)?;
+    }
+
     let was_applied = work.status.outcome_of(work.metadata.generation).is_some_and(Condition::holds);
     // Waiting for the member's list spares it a read for every Work in the replay.
     // And a suspended Work's status comes from that list alone.

@@ -22,6 +22,11 @@ impl Pass<'_> {
         Change::latest(works.iter().map(|work| &work.meta).chain(binding.map(|binding| &binding.metadata)))
     }
 
+    fn has_reached_every_work(&self, traceparent: &Option<String>) -> bool {
+        let joined: Vec<_> = self.works().iter().map(|work| Change::on(&work.meta)?.joined).collect();
+        !joined.is_empty() && joined.iter().all(|joined| joined == traceparent)
+    }
+
     /// If the pass changes anything, it is for the pipeline that deployed the template, or for a parent, or a change of its own.
     pub(super) fn trace_as_change(&self, template: &Template, binding: Option<&Binding>, parents: &[Arc<Held>]) {
         if !trace::is_on() {
@@ -30,8 +35,9 @@ impl Pass<'_> {
         let (last, now) = (self.last_change(binding).unwrap_or_default(), self.hub.now_millis());
         // The annotation stays on the template, and must not draw in every change from then on.
         let offered = template.meta.annotation(TRACEPARENT).filter(|offered| offered.len() < 100).map(String::from);
-        let is_underway =
-            last.is_recent(now) && offered.as_ref().zip(last.trace_id()).is_some_and(|(text, id)| text.contains(id));
+        let is_underway = last.is_recent(now)
+            && offered.as_ref().zip(last.trace_id()).is_some_and(|(text, id)| text.contains(id))
+            && !self.has_reached_every_work(&offered);
         let pipeline = offered.clone().filter(|_| offered != last.joined || is_underway);
         let parent = Change::latest(parents.iter().map(|parent| &parent.meta))
             .filter(|change| change.is_recent(now) && change.at > last.at);

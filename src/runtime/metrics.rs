@@ -34,12 +34,16 @@ impl<M: Clone, const N: usize> Series<M, N> {
     pub fn of(&self, values: [&'static str; N]) -> M {
         self.family.get_or_create(&std::array::from_fn(|index| (self.labels[index], values[index]))).clone()
     }
+
+    /// Shows a series at zero, since a rate over one that starts at one would miss the first.
+    fn start(&self, values: [&'static str; N]) {
+        self.of(values);
+    }
 }
 
 impl<M: Clone> Series<M, 1> {
-    /// A rate over a series that starts at one would miss the first.
     fn starting_with(self, values: &[&'static str]) -> Self {
-        values.iter().for_each(|value| drop(self.of([value])));
+        values.iter().for_each(|value| self.start([value]));
         self
     }
 }
@@ -77,7 +81,7 @@ impl Default for Metrics {
         let (r, count, gauge) = (&mut registry, Counter::default, Gauge::default);
         // From a millisecond to over two minutes.
         let time = || Histogram::new(exponential_buckets(0.001, 2.5, 14));
-        Self {
+        let metrics = Self {
             passes: Series::new(r, "passes", ["queue", "result"], "Passes: done, conflict, error or panic", count),
             pass_time: Series::new(r, "pass_duration_seconds", ["queue"], "How long a pass takes", time),
             queue_depth: Series::new(
@@ -102,7 +106,7 @@ impl Default for Metrics {
                 "From hearing of a change to a member's answer",
                 time,
             )
-            .starting_with(&["applied"]),
+            .starting_with(&["applied", "failed"]),
             matches: Series::new(r, "policy_matches", ["result"], "Searches for a template's policy", count)
                 .starting_with(&["matched", "unmatched"]),
             applies: Series::new(r, "policy_applies", ["result"], "Writes of a binding's spec", count)
@@ -135,11 +139,27 @@ impl Default for Metrics {
             clusters: Series::new(r, "clusters", ["state"], "Clusters whose applier is this replica", gauge)
                 .starting_with(&["ready", "not_ready"]),
             registry,
+        };
+        for server in ["hub", "member"] {
+            metrics.request_time.start([server]);
+            for method in ["GET", "POST", "PUT", "PATCH", "DELETE"] {
+                for result in ["ok", "not_found", "conflict", "throttled", "refused", "server_error", "unreachable"] {
+                    metrics.requests.start([server, method, result]);
+                }
+            }
         }
+        metrics
     }
 }
 
 impl Metrics {
+    pub fn add_queue(&self, queue: &'static str) {
+        ["done", "conflict", "error", "panic"].into_iter().for_each(|result| self.passes.start([queue, result]));
+        self.pass_time.start([queue]);
+        self.queue_wait.start([queue]);
+        self.retries.start([queue]);
+    }
+
     pub fn set_shards_held(&self, role: &'static str, count: usize) {
         let gained = count as i64 - self.shards_held.of([role]).set(count as i64);
         self.handovers.of([role]).inc_by(gained.max(0).unsigned_abs());

@@ -95,6 +95,7 @@ impl<K: Key> Workers<K> {
     ) {
         let pass: Pass<K> = Arc::new(move |job| pass(job).boxed());
         let retries = Arc::new(limits.rate.limiter());
+        actors.metrics.add_queue(self.name);
         for (index, inbox) in self.inboxes.iter().enumerate() {
             let (name, shared, pass, retries) = (self.name, inbox.clone(), pass.clone(), retries.clone());
             let (free, metrics) = ((self.concurrency + index) / self.inboxes.len(), actors.metrics.clone());
