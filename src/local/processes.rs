@@ -53,10 +53,18 @@ impl Processes {
 
     /// Ends any earlier process of this name first.
     pub fn start(&self, name: &str, program: &Path, args: &[String]) -> Result<()> {
+        self.start_with(name, program, args, &[])
+    }
+
+    pub fn start_with(&self, name: &str, program: &Path, args: &[String], variables: &[(&str, &str)]) -> Result<()> {
         self.kill(name);
         let log = File::options().create(true).append(true).open(self.log_path(name))?;
         let mut command = Command::new(program);
-        command.args(args).current_dir(self.dir()).process_group(self.leader.id().try_into()?);
+        command
+            .args(args)
+            .envs(variables.iter().copied())
+            .current_dir(self.dir())
+            .process_group(self.leader.id().try_into()?);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
         self.children.lock().insert(name.into(), (command, child));

@@ -1,6 +1,8 @@
 pub mod api;
 pub mod checker;
+pub mod collector;
 pub mod objects;
+pub mod prometheus;
 pub mod proxy;
 pub mod webhook;
 pub mod world;

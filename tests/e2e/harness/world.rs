@@ -142,6 +142,10 @@ impl World {
 
     /// Starts a replica and does not wait for it.
     pub fn launch(&self, name: &str, flags: &[&str]) {
+        self.launch_with(name, flags, &[]);
+    }
+
+    pub fn launch_with(&self, name: &str, flags: &[&str], variables: &[(&str, &str)]) {
         let port = free_port().unwrap();
         let mut args = vec!["run".to_owned(), format!("--listen=127.0.0.1:{port}")];
         args.extend(flags.iter().map(ToString::to_string));
@@ -152,7 +156,7 @@ impl World {
                 args.push(default.into());
             }
         }
-        self.fleet.processes.start(name, Path::new(FAIRLEAD), &args).unwrap();
+        self.fleet.processes.start_with(name, Path::new(FAIRLEAD), &args, variables).unwrap();
         self.replicas.lock().insert(name.into(), port);
     }
 
@@ -167,8 +171,12 @@ impl World {
         eventually(&format!("/readyz of {name}"), if ready { 200 } else { 503 }, || self.ask(name, "/readyz").0);
     }
 
+    pub fn address(&self, replica: &str) -> String {
+        format!("127.0.0.1:{}", self.replicas.lock()[replica])
+    }
+
     pub fn ask(&self, replica: &str, path: &str) -> (u16, Value) {
-        let url = format!("http://127.0.0.1:{}", self.replicas.lock()[replica]);
+        let url = format!("http://{}", self.address(replica));
         Api::new(replica, &url, "", self.fleet.processes.dir()).call("GET", path, &Value::Null)
     }
 

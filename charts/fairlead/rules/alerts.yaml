@@ -1,0 +1,64 @@
+groups:
+  - name: fairlead
+    rules:
+      - alert: FairleadEngineAbsent
+        expr: absent(fairlead_shards_held{role="decision-engine"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No decision engine is being scraped, so changes may not be placed.
+      - alert: FairleadApplierAbsent
+        expr: absent(fairlead_shards_held{role="applier"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No applier is being scraped, so changes may not reach the members.
+      - alert: FairleadShardsUnserved
+        expr: sum by (role) (fairlead_shards_held) < 64
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Only {{ $value }} of the 64 {{ $labels.role }} shards are served. See `fairlead status`."
+      - alert: FairleadShardsFlapping
+        expr: sum by (role) (increase(fairlead_shard_handovers_total[15m])) > 256
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.role }} shards keep moving. Look for replicas that restart or lose their Lease."
+      - alert: FairleadClusterNotReady
+        expr: sum(fairlead_clusters{state="not_ready"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clusters that are not ready: {{ $value }}. `fairlead status` names them."
+      - alert: FairleadPropagationSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(fairlead_propagation_seconds_bucket{result="applied"}[10m]))) > 30
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One change in a hundred takes over {{ $value | humanizeDuration }} to reach a member."
+      - alert: FairleadQueueBacklog
+        expr: sum by (queue) (fairlead_queue_depth) > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} keys wait in the {{ $labels.queue }} queue."
+      - alert: FairleadPassesFailing
+        expr: sum by (queue) (rate(fairlead_passes_total{result="error"}[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Passes of the {{ $labels.queue }} queue keep failing. `fairlead status` lists what is stuck."
+      - alert: FairleadPassPanicked
+        expr: sum by (queue) (increase(fairlead_passes_total{result="panic"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A pass of the {{ $labels.queue }} queue panicked. This is a bug, and the log has its key."
+      - alert: FairleadRequestsFailing
+        expr: >-
+          sum by (server) (rate(fairlead_requests_total{result=~"throttled|server_error|unreachable"}[5m]))
+          / sum by (server) (rate(fairlead_requests_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.server }} requests fail."
