@@ -25,6 +25,8 @@ fn start(world: &World, endpoint: &str) {
         let variables = [
             ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint),
             ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "tenant=shop"),
+            ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
             // Longer than any test, so that whatever waits for a collector fails.
             ("OTEL_EXPORTER_OTLP_TIMEOUT", "600000"),
             ("OTEL_BSP_SCHEDULE_DELAY", "50"),
@@ -66,6 +68,9 @@ fn a_change_is_one_trace_and_costs_nothing_more() {
     assert_eq!(writes_of_an_edit(&world, &space, "traced"), untraced);
 
     let trace = a_deployment_is_followed_there_and_back(&world, &space, &collector);
+    assert_eq!(Vec::from_iter(collector.header("tenant")), ["grpc shop", "http/protobuf shop"]);
+    assert!(collector.header("grpc-encoding").contains("grpc gzip"));
+    assert!(collector.header("content-encoding").contains("http/protobuf gzip"));
     logs_carry_the_id(&world, &trace);
     exemplars_name_traces_that_were_sent(&world, &collector);
     a_pipeline_gets_the_change_that_it_made_and_no_later_one(&world, &space, &collector);
@@ -213,9 +218,12 @@ fn a_pipeline_gets_the_change_that_it_made_and_no_later_one(world: &World, space
     expect_paths(collector, pipeline, &[&format!("{step} > propagate > apply > hub PATCH works")]);
     assert_ne!(edit("by hand", &traceparent), pipeline);
 
+    let unsampled = "4bf92f3577b34da6a3ce929d0e0e4736";
+    assert_eq!(edit("unsampled", &format!("00-{unsampled}-{step}-00")), unsampled);
     let next = edit("malformed", "not a traceparent");
     assert_ne!(next, pipeline);
     expect_paths(collector, &next, &["propagate > apply > hub PATCH works"]);
+    assert_eq!(paths(&collector.spans(), unsampled), BTreeSet::new());
 }
 
 fn a_refused_secret_is_a_failed_span_without_its_content(space: &Space, collector: &Collector) {

@@ -1,9 +1,15 @@
 //! A receiver of OTLP on loopback, over gRPC and HTTP, that keeps every span.
 
-use std::{collections::BTreeMap, future::ready, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    io::Read,
+    sync::Arc,
+};
 
 use axum::{Router, body::Body, extract::State, response::IntoResponse, routing::post};
 use bytes::Bytes;
+use flate2::read::GzDecoder;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full};
 use opentelemetry_proto::tonic::{
@@ -40,16 +46,22 @@ impl Span {
     }
 }
 
+struct Request {
+    protocol: &'static str,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
 #[derive(Clone)]
 pub struct Collector {
     pub url: String,
-    bodies: Arc<Mutex<Vec<(&'static str, Bytes)>>>,
+    requests: Arc<Mutex<Vec<Request>>>,
 }
 
 impl Collector {
     pub fn start() -> Self {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let collector = Self { url: format!("http://{}", listener.local_addr().unwrap()), bodies: Arc::default() };
+        let collector = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
         let routes = Router::new()
             .route("/v1/traces", post(over_http))
             .route("/opentelemetry.proto.collector.trace.v1.TraceService/Export", post(over_grpc));
@@ -57,23 +69,41 @@ impl Collector {
         collector
     }
 
+    fn keep(&self, protocol: &'static str, headers: &HeaderMap, message: &[u8]) {
+        let mut body = Vec::new();
+        if ["content-encoding", "grpc-encoding"].iter().any(|name| headers.get(*name).is_some_and(|how| how == "gzip"))
+        {
+            GzDecoder::new(message).read_to_end(&mut body).unwrap();
+        } else {
+            body.extend(message);
+        }
+        self.requests.lock().push(Request { protocol, headers: headers.clone(), body });
+    }
+
+    /// Each protocol with each value that it sent in the header.
+    pub fn header(&self, name: &str) -> BTreeSet<String> {
+        let value =
+            |request: &Request| Some(format!("{} {}", request.protocol, request.headers.get(name)?.to_str().ok()?));
+        self.requests.lock().iter().filter_map(value).collect()
+    }
+
     pub fn spans(&self) -> Vec<Span> {
-        self.bodies.lock().iter().flat_map(|(protocol, body)| decode(protocol, body)).collect()
+        self.requests.lock().iter().flat_map(|request| decode(request.protocol, &request.body)).collect()
     }
 
     /// Looks at the bytes, so that no field is overlooked.
     pub fn was_sent(&self, text: &str) -> bool {
-        self.bodies.lock().iter().any(|(_, body)| String::from_utf8_lossy(body).contains(text))
+        self.requests.lock().iter().any(|request| String::from_utf8_lossy(&request.body).contains(text))
     }
 }
 
-async fn over_http(State(collector): State<Collector>, body: Bytes) -> impl IntoResponse {
-    collector.bodies.lock().push(("http/protobuf", body));
+async fn over_http(State(collector): State<Collector>, headers: HeaderMap, body: Bytes) -> impl IntoResponse {
+    collector.keep("http/protobuf", &headers, &body);
     [(CONTENT_TYPE, "application/x-protobuf")]
 }
 
-async fn over_grpc(State(collector): State<Collector>, body: Bytes) -> impl IntoResponse {
-    collector.bodies.lock().push(("grpc", body.slice(GRPC_PREFIX..)));
+async fn over_grpc(State(collector): State<Collector>, headers: HeaderMap, body: Bytes) -> impl IntoResponse {
+    collector.keep("grpc", &headers, &body[GRPC_PREFIX..]);
     let success = HeaderMap::from_iter([(HeaderName::from_static("grpc-status"), HeaderValue::from(0))]);
     let reply = Full::new(Bytes::from_static(&[0; GRPC_PREFIX])).with_trailers(ready(Some(Ok(success))));
     ([(CONTENT_TYPE, "application/grpc")], Body::new(reply))
