@@ -29,6 +29,11 @@ pub fn require_fit(value: &Value, limit: usize) -> Result<(), String> {
     if size > limit { Err(format!("it takes {size} bytes as JSON, and the limit is {limit}")) } else { Ok(()) }
 }
 
+/// For each step of a patch. Steps that build on each other could otherwise nest deeper than the stack.
+pub fn require_shallow(pointer: &str) -> Result<(), String> {
+    if pointer.matches('/').count() > DEPTH { Err(format!("a path is more than {DEPTH} levels deep")) } else { Ok(()) }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -9,11 +9,11 @@ use super::{
     schedule::{Scheduling, describe},
 };
 use crate::api::{
-    binding::{Binding, BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
+    binding::{Binding, BindingSpec, BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
     common::{AnyObject, Condition, Health},
     json, marks,
     names::cluster_of,
-    object::{Meta, Name, ObjectKey, decode},
+    object::{Meta, Name, ObjectKey},
     work::{Work, WorkSpec},
 };
 
@@ -58,7 +58,7 @@ impl WorkSummary {
             template_uid: json::annotation(manifest, marks::TEMPLATE_UID).unwrap_or_default().into(),
             template_generation: count(json::annotation(manifest, marks::TEMPLATE_GENERATION)).unwrap_or(0),
             replicas: count(work.metadata.annotation(marks::SHARE)).or(built_in).filter(|count| *count > 0),
-            completions: decode(&manifest["spec"]["completions"]).ok(),
+            completions: interpret::fixed_completions(manifest),
             preserves: work.spec.preserve_resources_on_deletion == Some(true),
             spec: fingerprint(&work.spec),
             has_copy: copy.is_some(),
@@ -82,9 +82,15 @@ impl WorkSummary {
         namespaced.or_else(|| meta.annotation(marks::BINDING_NAME.cluster).map(Name::global))
     }
 
-    /// Whether its cluster has the copy, or is about to be sent it.
-    pub fn delivers(&self) -> bool {
-        !self.meta.is_deleting() && (self.has_copy || !self.is_suspended)
+    /// Whether its cluster has the copy with its whole share, or is about to be sent it.
+    pub fn delivers(&self, spec: &BindingSpec) -> bool {
+        let share =
+            spec.replicas.and_then(|_| spec.clusters.iter().find(|target| target.name == self.cluster())?.replicas);
+        let is_divided = spec.placement.as_ref().is_some_and(|placement| placement.division().is_some());
+        // A suspended Work follows the binding, so only the member's report says what is there.
+        let reported = self.status.as_ref().map_or(0, |status| json::number(&status.0["replicas"]));
+        let is_there = self.has_copy && (!is_divided || reported >= share.unwrap_or(0).into());
+        !self.meta.is_deleting() && self.replicas.unwrap_or(0) >= share.unwrap_or(0) && (is_there || !self.is_suspended)
     }
 
     /// Whether it is ours to manage: a binding's, or a synced namespace's.
@@ -224,6 +230,30 @@ mod tests {
                 "later",
             );
             assert_eq!(again.status, binding.status, "a second pass changes nothing");
+        }
+    }
+
+    #[test]
+    fn a_work_delivers_only_a_share_that_it_has_and_that_can_reach_the_member() {
+        let divided = json!({"replicaScheduling": {}});
+        for (placement, replicas, is_suspended, reported, expected) in [
+            (&divided, 6, false, None, true),
+            (&divided, 3, false, Some(3), false),
+            (&divided, 6, true, Some(3), false),
+            (&divided, 6, true, Some(6), true),
+            (&json!({}), 6, true, Some(3), true),
+            (&json!({}), 6, true, None, false),
+        ] {
+            let web = binding(json!({"spec": {"placement": placement, "clusters": [{"name": "b", "replicas": 6}]}}));
+            let status = reported.map(|count: i32| AnyObject(json!({"replicas": count})));
+            let work = WorkSummary {
+                replicas: Some(replicas),
+                is_suspended,
+                has_copy: status.is_some(),
+                status,
+                ..Arc::unwrap_or_clone(work("b", true, 2))
+            };
+            assert_eq!(work.delivers(&web.spec), expected, "{placement} {replicas} {is_suspended} {reported:?}");
         }
     }
 }

@@ -72,6 +72,15 @@ pub fn claimed(
     binding
 }
 
+/// Without a count, every cluster would be sent the whole of what is now divided.
+pub fn require_count(current: &Binding, wanted: &Binding, is_workload: bool) -> Result<(), String> {
+    let is_divided = wanted.spec.placement.as_ref().is_some_and(|placement| placement.division().is_some());
+    if is_divided && current.spec.replicas.is_some() && !is_workload && wanted.spec.components.is_empty() {
+        return Err("no interpreter counts its replicas any more; bring one back, or stop dividing them".into());
+    }
+    Ok(())
+}
+
 pub fn describe_workload(spec: &mut BindingSpec, workload: Workload) {
     spec.replicas = workload.replicas.filter(|count| *count > 0);
     (spec.replica_requirements, spec.components) = (workload.requirements, workload.components);

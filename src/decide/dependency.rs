@@ -19,6 +19,13 @@ pub fn recorded(binding: &Binding) -> Vec<Dependency> {
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
+/// `found` is None if no interpreter knows the kind. That says nothing of what one has listed before.
+pub fn require_answer(binding: &Binding, found: Option<Vec<Dependency>>) -> Result<Vec<Dependency>, String> {
+    found.or_else(|| recorded(binding).is_empty().then(Vec::new)).ok_or_else(|| {
+        "no interpreter lists its dependencies any more; bring one back, or turn propagateDeps off".into()
+    })
+}
+
 /// Lists `found` on the binding, and returns those that it left out because they are in another namespace.
 /// While some cluster `runs_older` content, it still needs what was listed before.
 pub fn record(binding: &mut Binding, found: Vec<Dependency>, runs_older: bool) -> Result<Vec<Dependency>, String> {

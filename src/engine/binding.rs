@@ -34,13 +34,26 @@ pub struct Bound {
     pub is_workload: bool,
     /// The template asks for more than it was granted, so its Works stay as they are.
     pub is_held: bool,
+    /// A quota refused its count, and it is placed at the one that it had.
+    pub is_placed_as_granted: bool,
     pub alarm: Alarm,
 }
 
 impl Bound {
+    pub fn is_placed(&self) -> bool {
+        self.scheduling.is_placed() || self.is_placed_as_granted
+    }
+
     /// For a binding that no policy is acting on.
     pub fn unscheduled(binding: Binding) -> Self {
-        Self { binding, scheduling: Scheduling::NotOurs, is_workload: false, is_held: false, alarm: Alarm::default() }
+        Self {
+            binding,
+            scheduling: Scheduling::NotOurs,
+            is_workload: false,
+            is_held: false,
+            is_placed_as_granted: false,
+            alarm: Alarm::default(),
+        }
     }
 }
 
@@ -60,6 +73,9 @@ impl Pass<'_> {
         let mut current = self.or_blank(current)?;
         let mut wanted =
             bind::claimed(&current, &template.body, workload, policy, is_due, self.engine.stores.priority_of(policy));
+        if let Err(fault) = bind::require_count(&current, &wanted, is_workload) {
+            return Err(self.explain(template.alone(), "GetReplicasFailed", fault.into()).await);
+        }
         self.list_dependencies(template, &mut wanted).await?;
         self.attach(&mut wanted, parents);
         if is_workload && wanted.spec.replicas != current.spec.replicas {

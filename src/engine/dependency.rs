@@ -4,18 +4,20 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     held::{Held, needs_term, works_term},
+    kinds::Sight,
     notices::About,
     pass::{Pass, Template},
 };
 use crate::{
     api::{
-        binding::Binding,
+        binding::{Binding, BindingSnapshot},
         marks::DEPENDENCIES,
         names::execution_namespace,
         object::{Meta, Name},
     },
     decide::{
-        dependency,
+        aggregate::WorkSummary,
+        claim, dependency,
         selector::{closeness, terms},
     },
     runtime::{
@@ -34,7 +36,10 @@ impl Pass<'_> {
             !work.meta.is_deleting() && (!work.is_applied() || work.template_generation < template.meta.generation)
         });
         let found = self.engine.interpreter.dependencies(&template.body).await;
-        match found.and_then(|found| Ok(dependency::record(binding, found, runs_older)?)) {
+        match found.and_then(|found| {
+            let found = dependency::require_answer(binding, found)?;
+            Ok(dependency::record(binding, found, runs_older)?)
+        }) {
             Ok(foreign) => {
                 if let Some(first) = foreign.first() {
                     let (kind, namespace) = (&first.kind, first.namespace.as_deref().unwrap_or_default());
@@ -66,6 +71,38 @@ impl Pass<'_> {
             .into_values()
             .filter(|parent| !parent.meta.is_deleting() && parent.template != *key && names_it(parent))
             .collect()
+    }
+
+    /// For a template whose own binding is going or gone. A parent that is between two bindings names no dependencies,
+    /// and its copies still need them.
+    pub(super) fn awaits_a_parents_binding(&self, binding: Option<&Binding>, is_claimed: bool) -> bool {
+        let (works, namespace) = (&self.engine.stores.works, &self.key.name.namespace);
+        let is_unbound = |work: &Arc<WorkSummary>| {
+            let name = work.binding().filter(|name| name.namespace == *namespace && !work.meta.is_deleting());
+            name.is_some_and(|name| self.bindings().get(&name).is_none_or(|held| held.meta.is_deleting()))
+        };
+        match binding {
+            Some(binding) => {
+                let has_unbound_work = |parent: &BindingSnapshot| {
+                    works.find(&works_term(&Name::new(namespace, &parent.name))).iter().any(is_unbound)
+                };
+                binding.metadata.is_deleting() && binding.spec.required_by.iter().any(has_unbound_work)
+            }
+            // Nothing says any more who its parents were, so any claimed neighbour may be one.
+            // Those never wait here themselves, so no two wait for each other.
+            None if !is_claimed && self.key.name.is_namespaced() => {
+                let may_be_a_parents = |work: &Arc<WorkSummary>| {
+                    is_unbound(work)
+                        && match self.engine.look_for(&work.template) {
+                            Sight::Present(_, held) => claim::holder_of(&held.meta).is_some(),
+                            _ => false,
+                        }
+                };
+                let mut own = self.works().into_iter().filter(is_unbound);
+                own.any(|own| works.within(&own.meta.namespace).iter().any(may_be_a_parents))
+            }
+            None => false,
+        }
     }
 
     /// Brings `requiredBy` up to date, and says whether the parents disagree. What it drops is confirmed live first.

@@ -13,6 +13,7 @@ use super::{
     binding::Bound,
     notices::About,
     pass::{Pass, Template},
+    works::HeldBack,
 };
 use crate::{
     api::{
@@ -84,34 +85,44 @@ impl Engine {
 impl Pass<'_> {
     /// Removes the copies that are to go before their successors come, and says whether one is still there.
     /// One in a member that is out of reach is not waited for, since it may never go.
-    pub(super) async fn purge_directly(&mut self, binding: &Binding) -> Result<bool> {
-        let spec = &binding.spec;
+    /// None goes unless its successors can be sent, and the second result says why they cannot.
+    pub(super) async fn purge_directly(&mut self, template: &Template, bound: &Bound) -> Result<(bool, HeldBack)> {
+        let (binding, spec) = (&bound.binding, &bound.binding.spec);
         if spec.clusters.is_empty() || !spec.graceful_eviction_tasks.iter().any(|task| task.is_direct()) {
-            return Ok(false);
+            return Ok((false, HeldBack::default()));
         }
         let (mut old, needed) = (self.works(), spec.destinations());
         old.retain(|work| {
             let cluster = work.cluster();
+            let mut own = spec.graceful_eviction_tasks.iter().filter(|task| task.from_cluster == cluster);
             let is_purged =
-                spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && task.is_direct());
+                own.any(|task| task.is_direct() && (bound.is_placed() || tasks::is_made_up_for(binding, task)));
             is_purged && !needed.contains(cluster) && !spec.suspends_dispatch_to(cluster)
         });
         let is_in_touch =
             |cluster: &str| self.engine.stores.clusters.get(&Name::global(cluster)).is_some_and(|c| !c.is_lost());
         let lingers = old.iter().any(|work| is_in_touch(work.cluster()));
-        self.delete_works(old, Some(binding)).await.map(|()| lingers)
+        if old.iter().all(|work| work.meta.is_deleting()) {
+            return Ok((lingers, HeldBack::default()));
+        }
+        let unready = self.render_works(template, Some(bound), needed).await?.held_back;
+        let mut targets = spec.clusters.iter().map(|target| &target.name);
+        let has_successor = targets.any(|name| !spec.suspends_dispatch_to(name) && self.open_cluster(name).is_some());
+        if unready.is_empty() && !bound.is_held && has_successor {
+            self.delete_works(old, Some(binding)).await?;
+        }
+        Ok((lingers, unready))
     }
 
     /// Ends the tasks whose old copy is no longer needed, and removes it. The Works must be up to date.
     pub(super) async fn finish_evictions(&mut self, template: &Template, bound: &mut Bound) -> Result<()> {
-        if bound.binding.spec.graceful_eviction_tasks.is_empty()
-            || matches!(bound.scheduling, Scheduling::Failed { .. })
-        {
+        if bound.binding.spec.graceful_eviction_tasks.is_empty() {
             return Ok(());
         }
         let (stores, works, mut wanted) = (&self.engine.stores, self.works(), bound.binding.clone());
         let sites = stores.clusters.all();
-        let finished = tasks::finish(&mut wanted, &Copies::new(&works, &sites), self.hub.now(), &mut bound.alarm);
+        let (copies, now) = (Copies::new(&works, &sites), self.hub.now());
+        let finished = tasks::finish(&mut wanted, bound.is_placed(), &copies, now, &mut bound.alarm);
         if finished.is_empty() {
             return Ok(());
         }
@@ -119,6 +130,11 @@ impl Pass<'_> {
             self.relies_on(&stores.works, &work.meta.key(), Some(&work.meta));
         }
         bound.binding = self.store(template, &bound.binding, wanted).await?;
+        // The cluster can be chosen again. If scheduling has failed for want of it, its copy must last until then.
+        bound.alarm.set(now);
+        if matches!(bound.scheduling, Scheduling::Failed { .. }) {
+            return Ok(());
+        }
         self.remove_surplus(&bound.binding).await
     }
 

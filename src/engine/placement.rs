@@ -16,7 +16,8 @@ use crate::{
         failover::{self, Decision},
         interpret, quota,
         schedule::{
-            Scheduling,
+            self, Scheduling,
+            candidate::Alarm,
             fleet::{Site, Snapshot},
         },
     },
@@ -40,6 +41,12 @@ impl Drop for Assumed<'_> {
     }
 }
 
+enum Attempt<'a> {
+    Granted(Box<Bound>, Assumed<'a>),
+    /// By a quota.
+    Refused(String, Alarm),
+}
+
 impl<'a> Pass<'a> {
     /// `unplaced` is the binding with all its other changes made. Keep the guard until the result is stored.
     pub(super) async fn place(
@@ -51,15 +58,44 @@ impl<'a> Pass<'a> {
         if interpret::has_finished(self.key, &template.body["status"]) {
             return Ok((Bound::unscheduled(unplaced), None));
         }
+        let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
+        let (message, alarm) = match self.try_to_place(template, current, granted, &unplaced).await? {
+            Attempt::Granted(bound, assumed) => return Ok((*bound, Some(assumed))),
+            Attempt::Refused(message, alarm) => (message, alarm),
+        };
+        let (mut binding, scheduling) = (unplaced.clone(), Scheduling::Failed { reason: quota::EXCEEDED, message });
+        let is_held = quota::hold(granted, &mut binding);
+        // What it has already must still fail over.
+        if !is_held
+            && let Some(smaller) = quota::at_granted_count(granted, &binding)
+            && let Attempt::Granted(mut bound, assumed) =
+                self.try_to_place(template, current, granted, &smaller).await?
+        {
+            bound.binding.spec.replicas = binding.spec.replicas;
+            return Ok((
+                Bound { is_placed_as_granted: bound.scheduling.is_placed(), scheduling, ..*bound },
+                Some(assumed),
+            ));
+        }
+        Ok((Bound { scheduling, is_held, alarm, ..Bound::unscheduled(binding) }, None))
+    }
+
+    async fn try_to_place(
+        &mut self,
+        template: &Template,
+        current: &Binding,
+        granted: &Binding,
+        unplaced: &Binding,
+    ) -> Result<Attempt<'a>> {
         let (stores, mut groups) = (&self.engine.stores, Groups::default());
         let sites = stores.clusters.all();
-        let mut outcome = self.decide(current, &unplaced, &sites, &groups);
+        let mut outcome = self.decide(current, unplaced, &sites, &groups);
         let adds_cluster =
             |placed: &Binding| placed.spec.clusters.iter().any(|target| !unplaced.spec.targets(&target.name));
         if unplaced.spec.workload_affinity_groups.is_some() && adds_cluster(&outcome.0) {
             drop(outcome);
-            groups = self.read_groups(&unplaced).await?;
-            outcome = self.decide(current, &unplaced, &sites, &groups);
+            groups = self.read_groups(unplaced).await?;
+            outcome = self.decide(current, unplaced, &sites, &groups);
         }
         let (placed, Decision { scheduling, mut alarm, obstacle }, assumed) = outcome;
         alarm.set(groups.earliest_expiry().filter(|_| !scheduling.is_placed()));
@@ -80,12 +116,10 @@ impl<'a> Pass<'a> {
             self.warn(template.alone(), "ProfileNotFound", &message).await;
         }
 
-        let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
-        if let Some(message) = self.reserve_quota(granted, &placed).await? {
-            let mut binding = unplaced.clone();
-            let is_held = quota::hold(granted, &mut binding);
-            let scheduling = Scheduling::Failed { reason: quota::EXCEEDED, message };
-            return Ok((Bound { scheduling, is_held, alarm, ..Bound::unscheduled(binding) }, None));
+        if schedule::is_ours(&placed.spec)
+            && let Some(message) = self.reserve_quota(granted, &placed).await?
+        {
+            return Ok(Attempt::Refused(message, alarm));
         }
         if let Some(groups) = groups {
             self.reserve_in_groups(groups, template, &placed).await?;
@@ -94,7 +128,7 @@ impl<'a> Pass<'a> {
             let seen = sites.iter().find(|site| site.name() == dropped.name).map(|site| &site.metadata);
             self.relies_on(&stores.clusters, &Name::global(&dropped.name), seen);
         }
-        Ok((Bound { scheduling, alarm, ..Bound::unscheduled(placed) }, Some(assumed)))
+        Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), assumed))
     }
 
     fn decide(

@@ -58,12 +58,16 @@ impl Pass<'_> {
     /// Deletes the Works of clusters that the binding has left, once every cluster that it names is being served.
     pub(super) async fn remove_surplus(&mut self, binding: &Binding) -> Result<()> {
         let (spec, mut works) = (&binding.spec, self.works());
-        let served: HashSet<_> = works.iter().filter(|work| work.delivers()).map(|work| work.cluster()).collect();
+
         let is_decided = !spec.clusters.is_empty()
             || binding.metadata.annotation(APPLIED_PLACEMENT).is_some()
             || (spec.placement.is_none() && !spec.required_by.is_empty());
-        let (destinations, is_served) =
-            (spec.destinations(), |name: &&str| served.contains(name) || finished_copy(binding, name).is_some());
+        let destinations = spec.destinations();
+        if works.iter().all(|work| destinations.contains(work.cluster())) {
+            return Ok(());
+        }
+        let served: HashSet<_> = works.iter().filter(|work| work.delivers(spec)).map(|work| work.cluster()).collect();
+        let is_served = |name: &&str| served.contains(name) || finished_copy(binding, name).is_some();
         if !is_decided || !destinations.iter().all(is_served) {
             return Ok(());
         }

@@ -101,6 +101,10 @@ impl Pass<'_> {
         let is_going = meta.is_deleting() || home.is_some_and(|namespace| namespace.meta.is_deleting());
         let parents = if is_going { Vec::new() } else { self.parents(meta) };
         let will_rebind = (claim != Claim::Nobody || !parents.is_empty()) && !is_going;
+        if !is_going && self.awaits_a_parents_binding(binding.as_ref(), holder.is_some()) {
+            // Retries back off, which suits a parent that stays frozen.
+            return Err(Error::Stale);
+        }
         if let Some(deleted) = binding.as_ref().filter(|binding| binding.metadata.is_deleting()) {
             // The next binding adopts the Works, so deleting one by hand restarts nothing.
             return if will_rebind { self.let_go(deleted).await } else { self.tear_down(deleted).await };
@@ -122,18 +126,18 @@ impl Pass<'_> {
                 if let Some(missing) = engine.stores.awaited_by(policy) {
                     let message = format!("{} is waiting for {missing}", describe(policy));
                     self.warn(template.alone(), "ApplyPolicyFailed", &message).await;
-                } else {
-                    if store.resource.api_version != api_version {
-                        template = self.in_version(&template, api_version).await?;
-                    }
-                    let name = policy.metadata.key();
-                    if holder.is_none() && binding.is_none() && self.works().is_empty() {
-                        self.trust();
-                    } else if holder.as_ref() != Some(&name) {
-                        self.relies_on(engine.stores.policies.of(&name), &name, Some(&policy.metadata));
-                    }
-                    return self.propagate(template, policy, holder.filter(|_| preempts), &parents, binding).await;
+                    return self.stand_by(Some(&template), binding).await;
                 }
+                if store.resource.api_version != api_version {
+                    template = self.in_version(&template, api_version).await?;
+                }
+                let name = policy.metadata.key();
+                if holder.is_none() && binding.is_none() && self.works().is_empty() {
+                    self.trust();
+                } else if holder.as_ref() != Some(&name) {
+                    self.relies_on(engine.stores.policies.of(&name), &name, Some(&policy.metadata));
+                }
+                return self.propagate(template, policy, holder.filter(|_| preempts), &parents, binding).await;
             }
             Claim::Owner { policy, .. } if holder == Some(policy.metadata.key()) => {}
             Claim::Frozen => {}
@@ -246,10 +250,13 @@ impl Pass<'_> {
             self.tell_of_preemption(&template, policy, &loser, claimed.as_ref().err()).await;
         }
         let mut bound = claimed?;
-        let is_held = self.purge_directly(&bound.binding).await? || bound.is_held;
+        let (lingers, unready) = self.purge_directly(&template, &bound).await?;
+        let is_held = lingers || bound.is_held;
         let due = if is_held { BTreeSet::new() } else { bound.binding.spec.destinations() };
-        let held_back = self.sync_works(&template, Some(&bound), due).await?;
-        if !is_held && held_back.error.is_none() && held_back.reasons.is_empty() {
+        let mut held_back = self.sync_works(&template, Some(&bound), due).await?;
+        held_back.reasons.extend(unready.reasons);
+        held_back.error = held_back.error.or(unready.error);
+        if !is_held && held_back.is_empty() {
             self.finish_evictions(&template, &mut bound).await?;
         }
 

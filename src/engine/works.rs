@@ -49,6 +49,20 @@ pub struct HeldBack {
     pub error: Option<Error>,
 }
 
+impl HeldBack {
+    pub fn is_empty(&self) -> bool {
+        self.error.is_none() && self.reasons.is_empty()
+    }
+}
+
+/// The Works that are due, before any is sent.
+#[derive(Default)]
+pub struct Rendered {
+    pub held_back: HeldBack,
+    writes: Vec<(String, Write)>,
+    overridden: BTreeSet<Name>,
+}
+
 pub enum Write {
     Create(Value),
     Patch(Arc<WorkSummary>, Value),
@@ -79,61 +93,9 @@ impl Pass<'_> {
         bound: Option<&Bound>,
         clusters: BTreeSet<&str>,
     ) -> Result<HeldBack> {
-        let (binding, existing, policies) =
-            (bound.map(|b| &b.binding), self.works(), self.engine.stores.overrides_for(self.key));
-        let (about, overrides) = (About(template, binding), Overrides::select(&template.body, policies.clone()));
-        let by_cluster: HashMap<_, _> = existing.iter().map(|work| (work.cluster(), work)).collect();
-        let targets = bound.iter().filter(|bound| bound.is_workload).flat_map(|bound| &bound.binding.spec.clusters);
-        let shares: HashMap<_, _> =
-            targets.map(|target| (target.name.as_str(), target.replicas.unwrap_or(0))).collect();
-        let renderer =
-            Renderer::new(&template.meta, binding, &overrides).dividing_completions(&template.body, &existing);
-        let has_finished = |cluster: &str| {
-            interpret::has_finished(self.key, &template.body["status"])
-                || binding.is_some_and(|b| finished_copy(b, cluster).is_some())
-        };
-        // One that is being deleted has to finish first, and wakes us when it has.
-        let is_due =
-            |name: &&str| by_cluster.get(name).map_or_else(|| !has_finished(name), |work| !work.meta.is_deleting());
-        let clusters: Vec<_> = clusters.into_iter().filter(is_due).filter_map(|name| self.open_cluster(name)).collect();
-
-        let (mut held_back, mut writes, mut overridden) = (HeldBack::default(), Vec::new(), BTreeSet::new());
-        let rendering = trace::stage("render");
-        for cluster in clusters {
-            let name = cluster.metadata.name.as_str();
-            let (current, share) = (by_cluster.get(name).copied(), shares.get(name).copied());
-            let meta = self.work_metadata(name, current)?;
-            let revised = match share {
-                Some(share) => self.engine.interpreter.revise(&template.body, share).await.map(Cow::Owned),
-                None => Ok(Cow::Borrowed(&template.body)),
-            };
-            // A share that one cluster gives up must not be taken from it unless the others can be given theirs.
-            let revised = match revised {
-                Ok(revised) => revised,
-                Err(error) => {
-                    self.hold_back(&mut held_back, about, name.into(), error).await;
-                    return Ok(held_back);
-                }
-            };
-            let sound = overrides::require_sound(&meta, &self.key.name.namespace, &policies);
-            match sound
-                .map_err(Unrenderable::by_override)
-                .and_then(|()| renderer.render(&revised, share, &cluster, &meta))
-            {
-                Ok(wanted) => {
-                    overridden.extend(self.note_overrides(&cluster, &meta, &wanted.metadata, &policies));
-                    writes.extend(Write::towards(&wanted, current).map(|write| (name.to_owned(), write)));
-                }
-                Err(Unrenderable { reason, message }) => {
-                    self.warn(if reason == "SyncWorkFailed" { about } else { template.alone() }, reason, &message)
-                        .await;
-                    held_back.reasons.insert(name.into(), message);
-                }
-            }
-        }
-
-        drop(rendering);
-
+        let binding = bound.map(|bound| &bound.binding);
+        let about = About(template, binding);
+        let Rendered { mut held_back, writes, overridden } = self.render_works(template, bound, clusters).await?;
         let has_writes = !writes.is_empty();
         for (cluster, error) in self.send(writes).await? {
             self.hold_back(&mut held_back, about, cluster, error).await;
@@ -153,6 +115,68 @@ impl Pass<'_> {
             }
         }
         Ok(held_back)
+    }
+
+    pub(super) async fn render_works(
+        &mut self,
+        template: &Template,
+        bound: Option<&Bound>,
+        clusters: BTreeSet<&str>,
+    ) -> Result<Rendered> {
+        let (binding, existing, policies) =
+            (bound.map(|b| &b.binding), self.works(), self.engine.stores.overrides_for(self.key));
+        let (about, overrides) = (About(template, binding), Overrides::select(&template.body, policies.clone()));
+        let by_cluster: HashMap<_, _> = existing.iter().map(|work| (work.cluster(), work)).collect();
+        let targets = bound.iter().filter(|bound| bound.is_workload).flat_map(|bound| &bound.binding.spec.clusters);
+        let shares: HashMap<_, _> =
+            targets.map(|target| (target.name.as_str(), target.replicas.unwrap_or(0))).collect();
+        let renderer =
+            Renderer::new(&template.meta, binding, &overrides).dividing_completions(&template.body, &existing);
+        let has_finished = |cluster: &str| {
+            interpret::has_finished(self.key, &template.body["status"])
+                || binding.is_some_and(|b| finished_copy(b, cluster).is_some())
+        };
+        // One that is being deleted has to finish first, and wakes us when it has.
+        let is_due =
+            |name: &&str| by_cluster.get(name).map_or_else(|| !has_finished(name), |work| !work.meta.is_deleting());
+        let clusters: Vec<_> = clusters.into_iter().filter(is_due).filter_map(|name| self.open_cluster(name)).collect();
+
+        let (mut held_back, mut writes, mut overridden) = (HeldBack::default(), Vec::new(), BTreeSet::new());
+        let _stage = trace::stage("render");
+        for cluster in clusters {
+            let name = cluster.metadata.name.as_str();
+            let (current, share) = (by_cluster.get(name).copied(), shares.get(name).copied());
+            let meta = self.work_metadata(name, current)?;
+            let revised = match share {
+                Some(share) => self.engine.interpreter.revise(&template.body, share).await.map(Cow::Owned),
+                None => Ok(Cow::Borrowed(&template.body)),
+            };
+            // A share that one cluster gives up must not be taken from it unless the others can be given theirs.
+            let revised = match revised {
+                Ok(revised) => revised,
+                Err(error) => {
+                    self.hold_back(&mut held_back, about, name.into(), error).await;
+                    return Ok(Rendered { held_back, ..Rendered::default() });
+                }
+            };
+            let sound = overrides::require_sound(&meta, &self.key.name.namespace, &policies);
+            match sound
+                .map_err(Unrenderable::by_override)
+                .and_then(|()| renderer.render(&revised, share, &cluster, &meta))
+            {
+                Ok(wanted) => {
+                    overridden.extend(self.note_overrides(&cluster, &meta, &wanted.metadata, &policies));
+                    writes.extend(Write::towards(&wanted, current).map(|write| (name.to_owned(), write)));
+                }
+                Err(Unrenderable { reason, message }) => {
+                    self.warn(if reason == "SyncWorkFailed" { about } else { template.alone() }, reason, &message)
+                        .await;
+                    held_back.reasons.insert(name.into(), message);
+                }
+            }
+        }
+
+        Ok(Rendered { held_back, writes, overridden })
     }
 
     async fn hold_back(&mut self, held_back: &mut HeldBack, about: About<'_>, cluster: String, error: Error) {

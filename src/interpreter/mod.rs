@@ -98,17 +98,17 @@ impl Interpreter {
         Ok(update)
     }
 
-    /// Several customizations may each name some, and then all count.
-    pub async fn dependencies(&self, template: &Value) -> Result<Vec<Dependency>> {
+    /// Several customizations may each name some, and then all count. None if nothing knows the kind.
+    pub async fn dependencies(&self, template: &Value) -> Result<Option<Vec<Dependency>>> {
         let sources = self.sources.of(Operation::Dependencies, type_of(template));
         if sources.is_empty() {
-            return Ok(dependencies::of(template));
+            return Ok(dependencies::are_built_in(template).then(|| dependencies::of(template)));
         }
         let (question, mut found) = (Question::new(Operation::Dependencies, template, Value::Null), Vec::new());
         for source in sources {
             found.extend(self.put::<Option<Vec<_>>>(source, question.clone()).await?.into_iter().flatten());
         }
-        Ok(found)
+        Ok(Some(found))
     }
 
     pub async fn reflect_status(&self, copy: &Value) -> Result<Option<Value>> {

@@ -43,8 +43,10 @@ impl Connection {
             None => connect(hub, &webhook.client_config, deadline).await.map_err(Failure::Down)?,
         };
         let reply = tokio::time::timeout(deadline, client.post_path(&path, &request(&uid, question))).await;
-        let reply =
-            reply.map_err(|_| format!("no answer within {seconds}s")).and_then(|r| r.map_err(|e| e.to_string()));
+        // An outage is told to every object that waits, and the server's words may quote this one.
+        let reply = reply
+            .map_err(|_| format!("no answer within {seconds}s"))
+            .and_then(|r| r.map_err(|e| e.redacted().to_string()));
         *self.0.lock() = reply.is_ok().then_some((client, path));
         answer(&uid, question, &reply.map_err(Failure::Down)?["response"]).map_err(Failure::Refused)
     }
@@ -128,6 +130,7 @@ fn patched(mut object: Value, response: &Value) -> Result<Value, String> {
     let patch: json_patch::Patch =
         patch.and_then(|text| serde_json::from_slice(&text).ok()).ok_or("response.patch is no JSONPatch")?;
     for (index, step) in patch.iter().enumerate() {
+        limits::require_shallow(step.path().as_str())?;
         json_patch::patch(&mut object, std::slice::from_ref(step))
             .map_err(|error| format!("response.patch[{index}]: {}", error.kind))?;
         // A few copies of the whole into itself would fill any memory.
@@ -158,6 +161,11 @@ mod tests {
             (Operation::Revise, patch(json!([{"op": "add", "path": "/a", "value": 2}])), Ok(json!({"a": 2}))),
             (Operation::Revise, patch(json!([{"op": "remove", "path": "/b"}])), Err("response.patch[0]")),
             (Operation::Revise, patch(json!("text")), Err("response.patch is no JSONPatch")),
+            (
+                Operation::Revise,
+                patch(json!([{"op": "add", "path": "/a".repeat(101), "value": 2}])),
+                Err("a path is more"),
+            ),
             (Operation::Revise, patch(json!(doubling)), Err("it takes")),
         ] {
             let response = merged(json!({"uid": "u", "successful": true}), response);

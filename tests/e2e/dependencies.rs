@@ -93,3 +93,39 @@ fn an_ingress_brings_its_certificate() {
     );
     space.expect_copies("Secret/tls", "/kind", json!([null, "Secret", null]));
 }
+
+#[test]
+fn deleting_the_bindings_of_a_frozen_workload_and_its_dependency_deletes_no_copy() {
+    let space = shared().space();
+    space.create(config_map("c", "hub"));
+    space.create(following("web", &[1]));
+    space.create(deployment("web", 1).with(mounting("c")));
+    let uid = space.member(1).uid("ConfigMap/c");
+    space.member(1).uid("Deployment/web");
+    space.patch("PropagationPolicy/web", spec(json!({"dependentOverrides": ["missing"]})));
+    space.expect_event("Deployment/web", "ApplyPolicyFailed");
+    space.delete("ResourceBinding/web-deployment");
+    space.expect_gone("ResourceBinding/web-deployment");
+    space.await_replacement("ResourceBinding/c-configmap", || {
+        space.delete("ResourceBinding/c-configmap");
+        space.catch_up();
+        space.patch("PropagationPolicy/web", spec(json!({"dependentOverrides": null})));
+    });
+    space.catch_up();
+    assert_eq!(space.member(1).uid("ConfigMap/c"), uid);
+}
+
+#[test]
+fn a_dependency_whose_policy_waits_for_an_override_follows_nobody() {
+    let space = shared().space();
+    space.create(policy("own", "ConfigMap/c", &[2]).with(spec(json!({"dependentOverrides": ["o"]}))));
+    space.create(config_map("c", "hub"));
+    space.expect_event("ConfigMap/c", "ApplyPolicyFailed");
+    space.create(following("web", &[1]));
+    space.create(deployment("web", 1).with(mounting("c")));
+    space.expect_replicas("web", json!([1, null, null]));
+    space.catch_up();
+    space.expect_data("c", json!([null, null, null]));
+    space.patch("PropagationPolicy/own", spec(json!({"dependentOverrides": null})));
+    space.expect_data("c", json!(["hub", "hub", null]));
+}

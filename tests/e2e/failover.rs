@@ -151,3 +151,22 @@ fn an_unhealthy_application_moves_with_its_state_and_a_direct_purge_comes_first(
     space.roll_out(2, "web", 3);
     space.expect(BINDING, TASKS, Value::Null);
 }
+
+#[test]
+fn a_direct_purge_waits_until_the_new_copy_can_be_rendered() {
+    let space = shared().space();
+    let broken = json!({"plaintext": [{"path": "/spec/nothing", "operator": "remove"}]});
+    let rule = json!({"targetCluster": {"clusterNames": ["member2"]}, "overriders": broken});
+    space.create(object("OverridePolicy", "o").with(spec(json!({"overrideRules": [rule]}))));
+    let application = json!({"decisionConditions": {"tolerationSeconds": 1}, "purgeMode": "Directly"});
+    space.create(
+        placing(in_turn(&[1, 2])).with(spec(json!({"propagateDeps": true, "failover": {"application": application}}))),
+    );
+    space.create(deployment("web", 1));
+    space.expect(BINDING, &format!("{TASKS}/0/fromCluster"), "member1");
+    space.expect_event("Deployment/web", "ApplyOverridePolicyFailed");
+    space.catch_up();
+    space.expect_replicas("web", json!([1, null, null]));
+    space.delete("OverridePolicy/o");
+    space.expect_replicas("web", json!([null, 1, null]));
+}

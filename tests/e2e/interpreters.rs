@@ -75,6 +75,30 @@ fn scripts_explain_a_custom_kind_and_reach_nothing_outside_its_namespace() {
 }
 
 #[test]
+fn a_workload_whose_interpreter_goes_is_frozen_until_its_policy_needs_none() {
+    let space = shared().space();
+    shared().define("Orphan");
+    let needs = "function GetDependencies() return {{apiVersion = 'v1', kind = 'ConfigMap', name = 'c'}} end";
+    let revise = ("replicaRevision", "function ReviseReplica(o, n) o.spec.size = n; return o end");
+    space.create(customization("orphan", "Orphan", &[SIZE, revise, ("dependencyInterpretation", needs)]));
+    space.create(config_map("c", "hub"));
+    space.create(divided("Orphan"));
+    space.create(object("Orphan", "o").with(spec(json!({"size": 8}))));
+    space.expect_copies("Orphan/o", "/spec/size", json!([2, 6, null]));
+    space.expect_data("c", json!(["hub", "hub", null]));
+
+    space.delete("ResourceInterpreterCustomization/orphan");
+    space.expect_event("Orphan/o", "GetReplicasFailed: no interpreter");
+    space.expect_copies("Orphan/o", "/spec/size", json!([2, 6, null]));
+    space.patch("PropagationPolicy/p", spec(json!({"placement": {"replicaScheduling": null}})));
+    space.expect_event("Orphan/o", "GetDependenciesFailed: no interpreter");
+    space.expect_data("c", json!(["hub", "hub", null]));
+    space.patch("PropagationPolicy/p", spec(json!({"propagateDeps": false})));
+    space.expect_copies("Orphan/o", "/spec/size", json!([8, 8, null]));
+    space.expect_data("c", json!([null, null, null]));
+}
+
+#[test]
 fn a_script_that_loops_or_does_not_compile_freezes_its_own_objects_alone() {
     let space = shared().space();
     shared().define("Looper");

@@ -78,3 +78,27 @@ fn overall_holds_against_a_burst_from_every_shard_and_admits_more_as_room_appear
     };
     eventually("the reservations", json!({}), pending);
 }
+
+#[test]
+fn what_was_granted_still_fails_over_and_another_schedulers_binding_is_not_held_back() {
+    let space = shared().space();
+    space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": "2"}}))));
+    space.expect(QUOTA, "/status/overallUsed/cpu", "0");
+    space.create(placing(in_turn(&[1, 2])).with(selecting(&[selector("Deployment/web")])));
+    space.create(deployment("web", 2).with(requesting("1")));
+    space.expect_replicas("web", json!([2, null, null]));
+    space.patch("Deployment/web", spec(json!({"replicas": 3})));
+    space.expect_event("Deployment/web", "ScheduleBindingFailed: 1 more cpu");
+    let application = json!({"decisionConditions": {"tolerationSeconds": 1}});
+    space.patch("PropagationPolicy/p", spec(json!({"propagateDeps": true, "failover": {"application": application}})));
+    space.expect_replicas("web", json!([2, 2, null]));
+    space.roll_out(2, "web", 2);
+    space.expect_replicas("web", json!([null, 2, null]));
+
+    space.create(policy("other", "Deployment/other", &[3]).with(spec(json!({"schedulerName": "elsewhere"}))));
+    space.create(deployment("other", 1).with(requesting("1")));
+    space.uid("ResourceBinding/other-deployment");
+    space.patch("ResourceBinding/other-deployment", spec(json!({"clusters": [{"name": "member3", "replicas": 1}]})));
+    space.patch("Deployment/other", requesting("2"));
+    space.member(3).expect("Deployment/other", "/spec/template/spec/containers/0/resources/requests/cpu", "2");
+}

@@ -2,10 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use serde_json::Value;
+
 use crate::{
-    api::{binding::Binding, common::Health},
+    api::{binding::Binding, common::Health, json::number},
     decide::{
         aggregate::{WorkSummary, finished_copy},
+        interpret,
         schedule::fleet::Site,
     },
 };
@@ -32,6 +35,24 @@ impl<'a> Copies<'a> {
     pub fn health(&self, cluster: &str) -> Health {
         let work = self.works.get(cluster).filter(|work| work.is_applied() && self.is_in_touch(cluster));
         work.map_or(Health::Unknown, |work| work.health)
+    }
+
+    /// The Work hears of it a write before the binding does.
+    pub fn has_finished(&self, binding: &Binding, cluster: &str) -> bool {
+        self.status(cluster).is_some_and(|status| interpret::has_finished(&binding.template(), status))
+            || finished_copy(binding, cluster).is_some()
+    }
+
+    pub fn status(&self, cluster: &str) -> Option<&'a Value> {
+        Some(&self.works.get(cluster)?.status.as_ref()?.0)
+    }
+
+    /// How many replicas are known to be serving.
+    pub fn ready(&self, cluster: &str) -> i64 {
+        match self.health(cluster) {
+            Health::Healthy => self.works[cluster].replicas.unwrap_or(0).into(),
+            _ => self.status(cluster).map_or(0, |status| number(&status["readyReplicas"])),
+        }
     }
 
     /// Whether every cluster that the binding is placed on has its share, and it passes `test`.

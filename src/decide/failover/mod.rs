@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use self::copies::Copies;
 use super::{
-    aggregate::{WorkSummary, finished_copy},
+    aggregate::WorkSummary,
     schedule::{
         self, NO_CLUSTER_FIT, Scheduling,
         candidate::Alarm,
@@ -24,6 +24,7 @@ use super::{
 use crate::api::{
     binding::{Binding, EvictionTask, TargetCluster},
     common::Health,
+    marks::APPLIED_PLACEMENT,
     policy::{ClusterPurgeMode, PurgeMode},
     time::Seconds,
 };
@@ -55,6 +56,7 @@ pub fn place(
         && binding.spec.graceful_eviction_tasks.is_empty()
         && fleet.sites.iter().all(|site| site.spec.taints.is_empty());
     let copies = if is_calm { Copies::new(&[], &[]) } else { Copies::new(works, fleet.sites) };
+    let was_evicting = !binding.spec.graceful_eviction_tasks.is_empty();
     tasks::review(binding, &copies, fleet.now);
     let mut due = due_evictions(binding, &copies, fleet.now, &mut decision);
     if !due.is_empty() && is_mostly_down(fleet.sites) {
@@ -67,7 +69,7 @@ pub fn place(
     for leaving in
         std::iter::once(&due[..]).chain(due.chunks(1).filter(|_| due.len() > 1)).filter(|tasks| !tasks.is_empty())
     {
-        match evicted(binding, leaving, &copies, fleet, &mut decision.alarm) {
+        match evicted(binding, leaving, works, &copies, fleet, &mut decision.alarm) {
             Ok((moved, scheduling)) => {
                 if has_turn() {
                     *binding = moved;
@@ -79,17 +81,55 @@ pub fn place(
             Err(failure) => drop(stranded.get_or_insert(failure)),
         }
     }
-    let scheduling = schedule::schedule(binding, fleet, false, &mut decision.alarm);
+    // Neither an eviction's course nor a lack of room for more is a reason to stop what runs.
+    let outgrows = !binding.spec.clusters.is_empty()
+        && schedule::excess(&binding.spec).is_some_and(|excess| excess < 0)
+        && binding.spec.placement.as_ref().is_some_and(schedule::weighs_clusters);
+    let before = (was_evicting || outgrows).then(|| binding.clone());
+    let scheduling = reschedule(binding, works, fleet, false, &mut decision.alarm);
+    if let Some(before) = before.filter(|before| {
+        before.metadata.annotation(APPLIED_PLACEMENT) == binding.metadata.annotation(APPLIED_PLACEMENT)
+    }) {
+        tasks::keep_displaced(&before, binding, fleet);
+    }
     if scheduling.is_placed() && due.is_empty() && decision.obstacle.is_none() {
-        follow_scores(binding, fleet, &mut decision.alarm);
+        follow_scores(binding, works, fleet, &mut decision.alarm);
     }
     Decision { scheduling: stranded.unwrap_or(scheduling), ..decision }
+}
+
+/// Schedules, but lets a divided Job drop a cluster's completions only if a new cluster takes them.
+fn reschedule(
+    binding: &mut Binding,
+    works: &[Arc<WorkSummary>],
+    fleet: Snapshot,
+    may_move: bool,
+    alarm: &mut Alarm,
+) -> Scheduling {
+    if works.iter().all(|work| work.completions.is_none()) || schedule::excess(&binding.spec).is_none() {
+        return schedule::schedule(binding, fleet, may_move, alarm);
+    }
+    let (before, copies) = (binding.clone(), Copies::new(works, fleet.sites));
+    let scheduling = schedule::schedule(binding, fleet, may_move, alarm);
+    let has_work_left = |name: &str| {
+        copies.works.get(name).is_none_or(|work| work.completions != Some(0)) && !copies.has_finished(&before, name)
+    };
+    let dropped = before.spec.clusters.iter().find(|old| !binding.spec.targets(&old.name) && has_work_left(&old.name));
+    match dropped.filter(|_| binding.spec.clusters.iter().all(|target| before.spec.targets(&target.name))) {
+        Some(TargetCluster { name, .. }) => {
+            let message = format!("the completions in {name} can move only to a cluster that has none");
+            *binding = before;
+            Scheduling::Failed { reason: NO_CLUSTER_FIT, message }
+        }
+        None => scheduling,
+    }
 }
 
 /// The binding as it would be with these evictions under way.
 fn evicted(
     binding: &Binding,
     leaving: &[EvictionTask],
+    works: &[Arc<WorkSummary>],
     copies: &Copies,
     fleet: Snapshot,
     alarm: &mut Alarm,
@@ -100,14 +140,19 @@ fn evicted(
     Memory::edit(&mut moved.metadata, |memory| {
         memory.unhealthy_since.retain(|name, _| leaving.iter().all(|task| task.from_cluster != *name))
     });
-    let scheduling = schedule::schedule(&mut moved, fleet, false, alarm);
+    let scheduling = reschedule(&mut moved, works, fleet, false, alarm);
+    tasks::keep_displaced(binding, &mut moved, fleet);
     let before = schedule::held_by(binding);
     let gains = |target: &TargetCluster| {
         before.get(target.name.as_str()).is_none_or(|held| *held < target.replicas.unwrap_or(0))
     };
     // Without a new place, an unhealthy copy would only be deleted and then scheduled where it was.
     let needs_gain = leaving.iter().any(|task| task.reason == tasks::UNHEALTHY);
-    let is_refuge = |target: &TargetCluster| copies.is_in_touch(&target.name) && (gains(target) || !needs_gain);
+    let is_refuge = |target: &TargetCluster| {
+        copies.is_in_touch(&target.name)
+            && !binding.spec.suspends_dispatch_to(&target.name)
+            && (gains(target) || !needs_gain)
+    };
     let (reason, why) = match scheduling {
         Scheduling::Failed { reason, message } => (reason, message),
         Scheduling::Placed { .. } if !moved.spec.clusters.iter().any(is_refuge) => {
@@ -147,7 +192,7 @@ fn due_evictions(binding: &mut Binding, copies: &Copies, now: Seconds, decision:
         let by_health =
             by_health.map(|(rules, since)| since.saturating_add(rules.decision_conditions.toleration_seconds.into()));
         let Some(time) =
-            by_taint.into_iter().chain(by_health).min().filter(|_| finished_copy(binding, &target.name).is_none())
+            by_taint.into_iter().chain(by_health).min().filter(|_| !copies.has_finished(binding, &target.name))
         else {
             continue;
         };
@@ -173,8 +218,7 @@ fn due_evictions(binding: &mut Binding, copies: &Copies, now: Seconds, decision:
                 (task, failover.cluster.as_ref().map_or(&None, |rules| &rules.state_preservation))
             }
         };
-        let status =
-            copies.works.get(target.name.as_str()).and_then(|work| work.status.as_ref()).map_or(&Value::Null, |s| &s.0);
+        let status = copies.status(&target.name).unwrap_or(&Value::Null);
         match state.as_ref().map(|wanted| state::preserve(wanted, status)).transpose() {
             Ok(labels) => {
                 task.preserved_label_state = labels.unwrap_or_default();
@@ -187,7 +231,7 @@ fn due_evictions(binding: &mut Binding, copies: &Copies, now: Seconds, decision:
 }
 
 /// Lets scores move a binding whose profile allows it. The old copies stay until the new ones are healthy.
-fn follow_scores(binding: &mut Binding, fleet: Snapshot, alarm: &mut Alarm) {
+fn follow_scores(binding: &mut Binding, works: &[Arc<WorkSummary>], fleet: Snapshot, alarm: &mut Alarm) {
     let Some(from) = schedule::movable_from(binding, fleet).filter(|_| binding.spec.graceful_eviction_tasks.is_empty())
     else {
         return;
@@ -196,7 +240,7 @@ fn follow_scores(binding: &mut Binding, fleet: Snapshot, alarm: &mut Alarm) {
         return alarm.set(from);
     }
     let mut moved = binding.clone();
-    if schedule::schedule(&mut moved, fleet, true, alarm).is_placed() && moved.spec.clusters != binding.spec.clusters {
+    if reschedule(&mut moved, works, fleet, true, alarm).is_placed() && moved.spec.clusters != binding.spec.clusters {
         let left = binding.spec.clusters.iter().filter(|target| !moved.spec.targets(&target.name));
         let leaving: Vec<_> = left
             .map(|target| tasks::new(binding, target, tasks::OUTSCORED, "another cluster scores higher", fleet.now))

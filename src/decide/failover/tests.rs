@@ -16,6 +16,9 @@ struct Story {
     web: Binding,
     health: BTreeMap<String, Health>,
     last: Option<Decision>,
+    /// Added to every Work.
+    manifest: Value,
+    status: Value,
 }
 
 fn lost() -> Value {
@@ -25,8 +28,14 @@ fn lost() -> Value {
 
 impl Story {
     fn begin(spec: Value) -> Self {
-        let mut story =
-            Self { fleet: Fleet::plain(), web: binding(json!({"spec": spec})), health: BTreeMap::new(), last: None };
+        let mut story = Self {
+            fleet: Fleet::plain(),
+            web: binding(json!({"spec": spec})),
+            health: BTreeMap::new(),
+            last: None,
+            manifest: json!({}),
+            status: json!({"id": 7}),
+        };
         story.step();
         story.health.extend(story.web.spec.clusters.iter().map(|target| (target.name.clone(), Health::Healthy)));
         story
@@ -38,9 +47,9 @@ impl Story {
             let applied =
                 json!({"type": "Applied", "status": "True", "reason": "", "message": "", "lastTransitionTime": ""});
             let identifier = json!({"ordinal": 0, "version": "", "kind": "", "resource": "", "name": ""});
-            let status = json!({"conditions": [applied], "manifestStatuses": [{"identifier": identifier, "health": health, "status": {"id": 7}}]});
+            let status = json!({"conditions": [applied], "manifestStatuses": [{"identifier": identifier, "health": health, "status": self.status}]});
             let mut work = WorkSummary::of(typed(
-                json!({"metadata": {"namespace": format!("karmada-es-{cluster}")}, "spec": {}, "status": status}),
+                json!({"metadata": {"namespace": format!("karmada-es-{cluster}")}, "spec": {"workload": {"manifests": [self.manifest]}}, "status": status}),
             ));
             work.replicas = held.get(cluster.as_str()).copied();
             Arc::new(work)
@@ -53,7 +62,13 @@ impl Story {
         let works = self.works();
         let mut decision = place(&mut self.web, &works, self.fleet.snapshot(), || true);
         let works = self.works();
-        tasks::finish(&mut self.web, &Copies::new(&works, &self.fleet.sites), self.fleet.now, &mut decision.alarm);
+        tasks::finish(
+            &mut self.web,
+            decision.scheduling.is_placed(),
+            &Copies::new(&works, &self.fleet.sites),
+            self.fleet.now,
+            &mut decision.alarm,
+        );
         self.last = Some(decision);
         let leaving =
             self.web.spec.graceful_eviction_tasks.iter().map(|task| format!(", leaving {}", task.from_cluster));
@@ -167,6 +182,96 @@ fn an_application_fails_over_after_an_unbroken_spell_of_ill_health() {
         let before = story.report("a", Health::Unhealthy);
         assert_eq!(story.at(99), before);
         assert!(story.last().obstacle.is_some() || !story.last().scheduling.is_placed());
+    }
+}
+
+#[test]
+fn a_healthy_cluster_that_an_eviction_displaces_keeps_its_copy_and_comes_back_with_the_other() {
+    for (cluster, ending) in [("c", "c (6)"), ("a", "a (3), b (3)")] {
+        let mut story = Story::begin(json!({"placement": merged(groups(&["ab", "c"]), dynamic())}));
+        story.fleet.change("b", room(0));
+        assert_eq!([story.change("a", lost()), story.step()], ["c (6), leaving a, leaving b"; 2]);
+        story.fleet.change(cluster, json!({}));
+        assert_eq!(story.report(cluster, Health::Healthy), ending);
+    }
+}
+
+#[test]
+fn a_group_that_is_outgrown_keeps_its_copy_until_the_next_one_works() {
+    let mut story = Story::begin(json!({"placement": merged(groups(&["a", "b"]), dynamic())}));
+    story.web.spec.replicas = Some(7);
+    assert_eq!([story.change("a", room(0)), story.report("b", Health::Healthy)], ["b (7), leaving a", "b (7)"]);
+}
+
+#[test]
+fn a_recovered_copy_gets_its_replicas_back_from_those_that_took_them() {
+    for strategy in [aggregated(), dynamic()] {
+        let clusters = json!([{"name": "a", "replicas": 3}, {"name": "b", "replicas": 3}]);
+        let mut story = Story::begin(json!({"placement": merged(groups(&["ab"]), strategy), "clusters": clusters}));
+        story.health.insert("b".into(), Health::Unhealthy);
+        assert_eq!([story.change("a", lost()), story.change("a", json!({}))], ["b (6), leaving a", "a (3), b (3)"]);
+    }
+}
+
+#[test]
+fn another_scheduler_has_to_place_the_replicas_before_the_old_copy_goes() {
+    let clusters = json!([{"name": "a", "replicas": 3}, {"name": "b", "replicas": 3}]);
+    let mut story = Story::begin(json!({"placement": dynamic(), "clusters": clusters, "schedulerName": "other"}));
+    assert_eq!([story.change("a", lost()), story.step()], ["b (3), leaving a"; 2]);
+    story.web.spec.clusters[0].replicas = Some(6);
+    assert_eq!(story.step(), "b (6)");
+}
+
+#[test]
+fn a_suspended_cluster_is_no_refuge() {
+    let suspension = json!({"dispatchingOnClusters": {"clusterNames": ["b"]}});
+    let mut story = Story::begin(json!({"placement": groups(&["a", "b"]), "suspension": suspension}));
+    assert_eq!(story.change("a", lost()), "a (6)");
+}
+
+#[test]
+fn a_task_does_not_bar_its_cluster_for_ever() {
+    let mut story = Story::begin(json!({"placement": groups(&["a", "b"])}));
+    story.health.insert("a".into(), Health::Unhealthy);
+    story.change("a", lost());
+    story.web.spec.placement = Some(typed(groups(&["a"])));
+    assert_eq!(story.change("a", json!({})), "b (6), leaving a");
+    assert_eq!([story.report("b", Health::Healthy), story.step()], ["b (6)", "a (6)"]);
+
+    let mut story =
+        Story::begin(json!({"placement": groups(&["a", "b"]), "failover": {"cluster": {"purgeMode": "Directly"}}}));
+    story.change("a", lost());
+    story.health.remove("a");
+    assert_eq!((story.report("b", Health::Unhealthy), story.last().alarm.0), ("b (6), leaving a".into(), Some(600)));
+    assert_eq!(story.at(600), "b (6)");
+}
+
+fn job(placement: Value) -> Story {
+    let mut story = Story::begin(json!({"placement": placement}));
+    (story.web.spec.resource.api_version, story.web.spec.resource.kind) = ("batch/v1".into(), "Job".into());
+    let apis = json!([{"groupVersion": "batch/v1", "resources": [{"name": "jobs", "kind": "Job"}]}]);
+    story.fleet = Fleet::of(vec![json!({"status": {"apiEnablements": apis}}); 3]);
+    story.manifest = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"completions": 5}});
+    story
+}
+
+#[test]
+fn a_job_that_has_just_failed_is_not_run_again() {
+    for (conditions, expected) in
+        [(json!([]), "b (6), leaving a"), (json!([{"type": "Failed", "status": "True"}]), "a (6)")]
+    {
+        let mut story = job(groups(&["a", "b"]));
+        story.status = json!({"conditions": conditions});
+        assert_eq!(story.change("a", tainted("NoExecute")), expected);
+    }
+}
+
+#[test]
+fn a_divided_job_drops_a_cluster_only_for_a_new_one() {
+    for (group, expected, is_placed) in [("b", "a (3), b (3)", false), ("bc", "b (3), c (3)", true)] {
+        let mut story = job(merged(groups(&["ab"]), weighted(&[])));
+        story.web.spec.placement = Some(typed(merged(groups(&[group]), weighted(&[]))));
+        assert_eq!((story.step(), story.last().scheduling.is_placed()), (expected.into(), is_placed));
     }
 }
 

@@ -63,6 +63,11 @@ pub fn of_pod(pod: &Value, namespace: &str) -> Vec<Dependency> {
     references(named_by_pod(pod), namespace)
 }
 
+pub fn are_built_in(object: &Value) -> bool {
+    pod_spec_pointer(object).is_some()
+        || matches!(group_and_kind(object), ("networking.k8s.io", "Ingress") | ("batch", "CronJob"))
+}
+
 pub fn of(object: &Value) -> Vec<Dependency> {
     let mut named = match group_and_kind(object) {
         ("networking.k8s.io", "Ingress") => names_at(object, "spec.tls.*.secretName").map(|n| ("Secret", n)).collect(),

@@ -74,6 +74,13 @@ pub fn pod_requirements(pod: &Value) -> Result<PodRequirements, String> {
     })
 }
 
+/// A Job's completions, unless it is elastic: an Indexed Job's may change in step with its parallelism.
+pub fn fixed_completions(object: &Value) -> Option<i32> {
+    let spec = &object["spec"];
+    let is_elastic = spec["completionMode"] == "Indexed" && spec["completions"] == spec["parallelism"];
+    decode(&spec["completions"]).ok().filter(|_| group_and_kind(object) == ("batch", "Job") && !is_elastic)
+}
+
 pub fn revise_replicas(object: &mut Value, replicas: i32) {
     if let Some(field) = replica_field(object) {
         json::set(object, &field, replicas);

@@ -64,14 +64,14 @@ impl<'a> Renderer<'a> {
         let given = |cluster: &str| {
             let finished =
                 finished_copy(binding, cluster).and_then(|copy| decode(&copy.status.as_ref()?.0["succeeded"]).ok());
-            works.iter().find(|work| work.cluster() == cluster).map_or(finished, |work| work.completions)
+            works
+                .iter()
+                .find(|work| work.cluster() == cluster && !work.meta.is_deleting())
+                .map_or(finished, |work| work.completions)
         };
         let targets = &binding.spec.clusters;
         self.completions = targets.iter().filter_map(|t| Some((t.name.as_str(), given(&t.name)?))).collect();
-        let mut rest = self.completions.values().fold(total, |rest, share| rest.saturating_sub(*share));
-        if rest < 0 || (rest > 0 && self.completions.len() == targets.len()) {
-            (rest, self.completions) = (total, HashMap::new());
-        }
+        let rest = self.completions.values().fold(total, |rest, share| rest.saturating_sub(*share)).max(0);
         let new: Vec<_> = targets.iter().filter(|target| !self.completions.contains_key(&*target.name)).collect();
         let weights: Vec<i64> = new.iter().map(|target| target.replicas.unwrap_or(0).into()).collect();
         let shares = divide::by_weight(rest, &weights, binding.template_uid());
@@ -207,6 +207,14 @@ mod tests {
             json!({"clusters": clusters, "placement": {"replicaScheduling": {}}}),
         );
         assert_eq!(manifest(&work)["spec"]["completions"], 5, "what the other cluster does not have");
+        let mut alone = WorkSummary::default();
+        (alone.meta.namespace, alone.completions) = ("karmada-es-a".into(), Some(4));
+        let spec = json!({"clusters": [{"name": "a", "replicas": 3}], "placement": {"replicaScheduling": {}}});
+        assert_eq!(
+            manifest(&rendered_beside(&[Arc::new(alone)], &job, spec))["spec"]["completions"],
+            4,
+            "what it was given"
+        );
     }
 
     #[test]

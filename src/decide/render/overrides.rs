@@ -47,7 +47,7 @@ impl Overrides {
 
     pub fn apply(&self, manifest: &mut Value, cluster: &Cluster) -> Result<Applied<'_>, String> {
         let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
-        let mut applied = Applied::new();
+        let (mut applied, mut budget) = (Applied::new(), patch::Budget::default());
         for policy in &self.0 {
             let (name, before) = (policy.object.metadata.key(), identity(manifest));
             let failure = |cause: &str| blame(&name, cause);
@@ -55,7 +55,7 @@ impl Overrides {
                 return Err(failure(fault));
             }
             for overriders in rules_for(&policy.object, cluster) {
-                patch::apply(manifest, overriders).map_err(|cause| failure(&cause))?;
+                patch::apply(manifest, overriders, &mut budget).map_err(|cause| failure(&cause))?;
                 applied.push((name.clone(), overriders));
             }
             if identity(manifest) != before {

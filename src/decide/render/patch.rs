@@ -7,18 +7,42 @@ use crate::{
     api::{
         common::AnyValue,
         json::{self, items, items_mut},
+        limits,
         overrides::{FieldOverrider, ImageOverrider, ListOperator, MapOverrider, Operator, Overriders, WordsOverrider},
     },
     decide::interpret::pod_spec_pointer,
 };
 
-pub fn apply(manifest: &mut Value, overriders: &Overriders) -> Result<(), String> {
-    overriders.image_overrider.iter().try_for_each(|overrider| edit_images(manifest, overrider))?;
-    overriders.command_overrider.iter().for_each(|overrider| edit_words(manifest, "command", overrider));
-    overriders.args_overrider.iter().for_each(|overrider| edit_words(manifest, "args", overrider));
+/// The bytes that overrides may still add to one manifest. One small edit can apply to thousands of containers.
+pub struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(limits::MANIFEST)
+    }
+}
+
+impl Budget {
+    fn spend(&mut self, bytes: usize) -> Result<(), String> {
+        self.0 = self
+            .0
+            .checked_sub(bytes)
+            .ok_or_else(|| format!("the overrides add more than {} bytes", limits::MANIFEST))?;
+        Ok(())
+    }
+
+    fn replace(&mut self, text: &mut String, new: String) -> Result<(), String> {
+        self.spend(new.len().saturating_sub(text.len())).map(|()| *text = new)
+    }
+}
+
+pub fn apply(manifest: &mut Value, overriders: &Overriders, budget: &mut Budget) -> Result<(), String> {
+    overriders.image_overrider.iter().try_for_each(|overrider| edit_images(manifest, overrider, budget))?;
+    overriders.command_overrider.iter().try_for_each(|overrider| edit_words(manifest, "command", overrider, budget))?;
+    overriders.args_overrider.iter().try_for_each(|overrider| edit_words(manifest, "args", overrider, budget))?;
     overriders.labels_overrider.iter().for_each(|overrider| edit_map(manifest, "labels", overrider));
     overriders.annotations_overrider.iter().for_each(|overrider| edit_map(manifest, "annotations", overrider));
-    overriders.field_overrider.iter().try_for_each(|overrider| edit_embedded(manifest, overrider))?;
+    overriders.field_overrider.iter().try_for_each(|overrider| edit_embedded(manifest, overrider, budget))?;
     overriders.plaintext.iter().try_for_each(|edit| operate(manifest, edit.operator, &edit.path, &edit.value))
 }
 
@@ -26,13 +50,13 @@ fn containers(manifest: &mut Value) -> &mut [Value] {
     pod_spec_pointer(manifest).map_or(&mut [], |pod| items_mut(manifest, &format!("{pod}/containers")))
 }
 
-fn edit_images(manifest: &mut Value, overrider: &ImageOverrider) -> Result<(), String> {
+fn edit_images(manifest: &mut Value, overrider: &ImageOverrider, budget: &mut Budget) -> Result<(), String> {
     let images = match &overrider.predicate {
         Some(predicate) => vec![string_at(manifest, &predicate.path)?],
         None => containers(manifest).iter_mut().filter_map(|container| string_at(container, "/image").ok()).collect(),
     };
     for text in images {
-        *text = image::edit(text, overrider)?;
+        budget.replace(text, image::edit(text, overrider)?)?;
     }
     Ok(())
 }
@@ -44,15 +68,24 @@ fn string_at<'a>(object: &'a mut Value, pointer: &str) -> Result<&'a mut String,
     }
 }
 
-fn edit_words(manifest: &mut Value, field: &str, overrider: &WordsOverrider) {
+fn edit_words(
+    manifest: &mut Value,
+    field: &str,
+    overrider: &WordsOverrider,
+    budget: &mut Budget,
+) -> Result<(), String> {
     for container in containers(manifest).iter_mut().filter(|container| container["name"] == overrider.container_name) {
         let mut words = items(&container[field]).to_vec();
         match overrider.operator {
-            ListOperator::Add => words.extend(overrider.value.iter().map(|word| json!(word))),
+            ListOperator::Add => {
+                budget.spend(overrider.value.iter().map(|word| word.len() + r#""","#.len()).sum())?;
+                words.extend(overrider.value.iter().map(|word| json!(word)));
+            }
             ListOperator::Remove => words.retain(|word| !overrider.value.iter().any(|unwanted| word == unwanted)),
         }
         json::set(container, &[field], words);
     }
+    Ok(())
 }
 
 fn edit_map(manifest: &mut Value, field: &str, overrider: &MapOverrider) {
@@ -66,7 +99,7 @@ fn edit_map(manifest: &mut Value, field: &str, overrider: &MapOverrider) {
     }
 }
 
-fn edit_embedded(manifest: &mut Value, overrider: &FieldOverrider) -> Result<(), String> {
+fn edit_embedded(manifest: &mut Value, overrider: &FieldOverrider, budget: &mut Budget) -> Result<(), String> {
     let FieldOverrider { field_path, json, yaml } = overrider;
     if json.is_empty() == yaml.is_empty() {
         return Err(format!("the fieldOverrider for {field_path} needs either json or yaml"));
@@ -80,11 +113,11 @@ fn edit_embedded(manifest: &mut Value, overrider: &FieldOverrider) -> Result<(),
             .map_err(|cause| format!("in {field_path}, {cause}"))?;
     }
     let written = if yaml.is_empty() { Some(document.to_string()) } else { serde_saphyr::to_string(&document).ok() };
-    *text = written.ok_or_else(|| format!("the result at {field_path} cannot be written as {format}"))?;
-    Ok(())
+    budget.replace(text, written.ok_or_else(|| format!("the result at {field_path} cannot be written as {format}"))?)
 }
 
 fn operate(document: &mut Value, operator: Operator, path: &str, value: &Option<AnyValue>) -> Result<(), String> {
+    limits::require_shallow(path)?;
     let operation = json!({"op": operator, "path": path, "value": value});
     let operation = serde_json::from_value(operation).map_err(|_| format!("{path:?} is not a JSON Pointer"))?;
     json_patch::patch(document, &[operation]).map_err(|_| format!("the path {path} does not exist"))
@@ -98,7 +131,7 @@ mod tests {
     fn after(overriders: Value, pointer: &str) -> Result<Value, String> {
         let annotations = json!({"json": r#"{"port":1}"#, "yaml": "db:\n  port: 1\n", "secret": "{hunter2"});
         let mut manifest = deployment(json!({"metadata": {"labels": {"a/b": "1"}, "annotations": annotations}}));
-        apply(&mut manifest, &typed(overriders))?;
+        apply(&mut manifest, &typed(overriders), &mut Budget::default())?;
         Ok(manifest.pointer(pointer).cloned().unwrap_or_default())
     }
 
@@ -136,6 +169,24 @@ mod tests {
             (embedded("secret", "yaml", "/a"), "the string at /metadata/annotations/secret is not YAML"),
         ] {
             assert_eq!(after(overriders, ""), Err(expected.into()));
+        }
+    }
+
+    #[test]
+    fn growth_and_depth_are_stopped_on_the_way() {
+        let (long, containers) = ("x".repeat(700_000), vec![json!({"name": "app", "image": "web"}); 20]);
+        let too_much = "the overrides add more than 1440000 bytes";
+        for (overriders, expected) in [
+            (json!({"imageOverrider": [{"component": "Repository", "operator": "add", "value": long}]}), too_much),
+            (json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": [long]}]}), too_much),
+            (
+                json!({"plaintext": [{"path": "/a".repeat(101), "operator": "add", "value": 1}]}),
+                "a path is more than 100 levels deep",
+            ),
+        ] {
+            let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+            assert_eq!(apply(&mut manifest, &typed(overriders), &mut Budget::default()), Err(expected.into()));
+            assert!(manifest.to_string().len() < limits::MANIFEST);
         }
     }
 }

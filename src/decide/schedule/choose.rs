@@ -56,10 +56,21 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
             (needed == 0 && !is_whole) || candidates[*index].held.is_some() || candidates[*index].room > 0
         });
         let spread = spread.insert(Spread::new(constraints, &candidates));
-        chosen = spread.select(&roomy, mode.is_firm, needed).ok_or_else(|| match spread.select(&ranked, false, 0) {
-            Some(_) => (UNSCHEDULABLE, "no clusters within the spread constraints have room for it".to_owned()),
-            None => {
-                (NO_CLUSTER_FIT, format!("the {} clusters that fit cannot meet the spread constraints", ranked.len()))
+        let only_grows = mode.is_firm
+            && mode.is_same_placement
+            && spec.graceful_eviction_tasks.is_empty()
+            && (1..needed).contains(&request.held.values().map(|held| i64::from(*held)).sum())
+            && candidates.iter().filter(|candidate| candidate.held.is_some()).count() == request.held.len();
+        chosen = spread.select(&roomy, mode.is_firm, only_grows, needed).ok_or_else(|| {
+            match spread.select(&ranked, false, false, 0) {
+                Some(_) if only_grows => {
+                    (UNSCHEDULABLE, "within the spread constraints, it has no room to grow where it is".to_owned())
+                }
+                Some(_) => (UNSCHEDULABLE, "no clusters within the spread constraints have room for it".to_owned()),
+                None => (
+                    NO_CLUSTER_FIT,
+                    format!("the {} clusters that fit cannot meet the spread constraints", ranked.len()),
+                ),
             }
         })?;
         chosen.sort_unstable();

@@ -59,11 +59,14 @@ impl Scheduling {
     }
 }
 
+pub fn is_ours(spec: &BindingSpec) -> bool {
+    matches!(spec.scheduler_name.as_deref(), None | Some("" | DEFAULT_SCHEDULER))
+}
+
 /// The placement, if it is for us to act on now.
 pub fn our_placement(spec: &BindingSpec) -> Option<&Placement> {
-    let is_ours = matches!(spec.scheduler_name.as_deref(), None | Some("" | DEFAULT_SCHEDULER));
     let is_suspended = spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true));
-    spec.placement.as_ref().filter(|_| is_ours && !is_suspended)
+    spec.placement.as_ref().filter(|_| is_ours(spec) && !is_suspended)
 }
 
 /// Fills in the binding's clusters. A failure changes nothing. Unless `may_move`, no score outvotes Steady.
@@ -119,6 +122,13 @@ pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &
 /// Whether what other bindings have placed bears on this placement.
 pub fn weighs_clusters(placement: &Placement) -> bool {
     Strategy::of(placement).counts_room() || !placement.spread_constraints.is_empty()
+}
+
+/// How many replicas the clusters have beyond the count, if they share it.
+pub fn excess(spec: &BindingSpec) -> Option<i64> {
+    spec.placement.as_ref()?.division()?;
+    let placed: i64 = spec.clusters.iter().filter_map(|target| target.replicas).map(i64::from).sum();
+    Some(placed - i64::from(spec.replicas?))
 }
 
 pub fn held_by(binding: &Binding) -> HashMap<&str, i32> {

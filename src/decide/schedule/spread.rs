@@ -100,7 +100,8 @@ impl<'a> Spread<'a> {
     }
 
     /// `ranked` has the best first. The clusters chosen have room for `needed` replicas between them.
-    pub fn select(&self, ranked: &[usize], is_firm: bool, needed: i64) -> Option<Vec<usize>> {
+    /// With `keeps_all`, they include every one that holds the workload.
+    pub fn select(&self, ranked: &[usize], is_firm: bool, keeps_all: bool, needed: i64) -> Option<Vec<usize>> {
         let holds = |index: &usize| is_firm && self.candidates[*index].held.is_some();
         let mut present = self.nothing();
         let all_fit = ranked.iter().copied().filter(holds).all(|index| present.admit(index));
@@ -117,7 +118,10 @@ impl<'a> Spread<'a> {
         let company = |index| {
             self.dimensions.iter().flat_map(|d| d.of(index).iter().map(|g| d.sizes[*g] as i64)).min().unwrap_or(0)
         };
-        let attempt = |order: &[usize]| self.attempt(order, ranked, &holds, needed);
+        let held = |some: &[usize]| some.iter().filter(|index| holds(index)).count();
+        let attempt = |order: &[usize]| {
+            self.attempt(order, ranked, &holds, needed).filter(|chosen| !keeps_all || held(chosen) == held(ranked))
+        };
         attempt(ranked)
             .or_else(|| attempt(&sorted(&|index| (holds(&index), capacity(index)))))
             .or_else(|| attempt(&sorted(&|index| (false, capacity(index)))))

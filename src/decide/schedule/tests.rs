@@ -275,6 +275,21 @@ fn spread_constraints_bound_the_clusters_and_their_groups() {
 }
 
 #[test]
+fn scaling_up_within_a_spread_leaves_no_cluster_unless_a_rebalance_asks() {
+    for strategy in [dynamic(), aggregated()] {
+        let mut web = binding(json!({"spec": {"placement": merged(spread(&[("cluster", 1, 1)]), strategy)}}));
+        assert_eq!(Fleet::of([room(5), room(0)]).scaled(&mut web, 5), "a (5)");
+        let fleet = Fleet::of([room(0), room(9)]);
+        assert_eq!(
+            fleet.scaled(&mut web, 6),
+            "Unschedulable: within the spread constraints, it has no room to grow where it is"
+        );
+        web.spec.reschedule_triggered_at = Some(time::format(5));
+        assert_eq!(fleet.outcome(&mut web), "b (6)");
+    }
+}
+
+#[test]
 fn ties_are_spread_over_workloads() {
     let one_of = |uid: u32| {
         Fleet::plain().place(json!({"placement": spread(&[("cluster", 1, 1)]), "resource": {"uid": uid.to_string()}}))

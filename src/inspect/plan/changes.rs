@@ -100,9 +100,12 @@ impl Present {
         let wanted = binding.map(|binding| binding.spec.destinations());
         let is_served = |cluster: &&str| {
             sent.iter().any(|sent| sent.contains_key(*cluster))
-                || works.iter().any(|work| work.cluster() == *cluster && work.delivers())
+                || works
+                    .iter()
+                    .any(|work| work.cluster() == *cluster && binding.is_some_and(|b| work.delivers(&b.spec)))
         };
-        let may_remove = binding.is_some_and(|b| b.spec.placement.is_none() || !b.spec.clusters.is_empty())
+        let may_remove = !fate.is_waiting
+            && binding.is_some_and(|b| b.spec.placement.is_none() || !b.spec.clusters.is_empty())
             && wanted.iter().flatten().all(is_served);
         let removal = |work: &WorkSummary| {
             let (cluster, spec) = (work.cluster(), binding.map(|binding| &binding.spec));

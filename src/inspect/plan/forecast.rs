@@ -43,6 +43,8 @@ pub struct Fate {
     /// Whether edits reach the clusters that its policy chose.
     pub is_acted_on: bool,
     pub is_workload: bool,
+    /// Its policy waits for something, so not even its parents take it anywhere.
+    pub is_waiting: bool,
     pub notes: Vec<String>,
 }
 
@@ -91,7 +93,9 @@ impl Forecast<'_> {
         match claim::choose(key, &meta.labels, holder.as_ref(), if is_barred { &[] } else { &policies }, is_served) {
             Claim::Frozen => frozen("its policy is invalid".into()),
             Claim::Owner { policy, .. } => match self.inputs.awaited_by(policy) {
-                Some((kind, name)) => frozen(format!("its policy waits for {} {name}", kind.kind)),
+                Some((kind, name)) => {
+                    Fate { is_waiting: true, ..frozen(format!("its policy waits for {} {name}", kind.kind)) }
+                }
                 None => self.place(key, template, policy, is_new).await.unwrap_or_else(frozen),
             },
             Claim::Nobody | Claim::Pending => Fate::default(),
@@ -112,17 +116,18 @@ impl Forecast<'_> {
             owner: Some(policy.metadata.key()),
             is_acted_on: true,
             is_workload: workload.replicas.is_some(),
-            notes: Vec::new(),
+            ..Fate::default()
         };
         let mut unplaced = bind::claimed(&current, template, workload, policy, is_due, self.inputs.priority_of(policy));
+        bind::require_count(&current, &unplaced, fate.is_workload)?;
         fate.notes.extend((!is_due).then(|| "its policy is Lazy, and waits for it to change".into()));
         if unplaced.spec.propagate_deps == Some(true) && key.name.is_namespaced() {
             let runs_older = self.works(key).iter().any(|work| unplaced.spec.suspends_dispatch_to(work.cluster()));
-            dependency::record(
-                &mut unplaced,
+            let found = dependency::require_answer(
+                &unplaced,
                 patiently(async || interpreter.dependencies(template).await).await?,
-                runs_older,
             )?;
+            dependency::record(&mut unplaced, found, runs_older)?;
         } else {
             unplaced.metadata.annotations.remove(DEPENDENCIES);
         }
@@ -154,7 +159,12 @@ impl Forecast<'_> {
         if let Some(refusal) = self.quota_refusal(&current, &placed) {
             fate.is_acted_on = !quota::hold(&current, &mut unplaced);
             fate.notes.push(refusal);
-            placed = unplaced;
+            let smaller = quota::at_granted_count(&current, &unplaced)
+                .filter(|_| fate.is_acted_on)
+                .map(|smaller| schedule(smaller).0);
+            let count = unplaced.spec.replicas;
+            placed = smaller.filter(|smaller| self.quota_refusal(&current, smaller).is_none()).unwrap_or(unplaced);
+            placed.spec.replicas = count;
         }
         self.set_binding(key, Some(placed));
         Ok(fate)
@@ -162,21 +172,25 @@ impl Forecast<'_> {
 
     fn quota_refusal(&self, before: &Binding, after: &Binding) -> Option<String> {
         let namespace = &after.metadata.namespace;
-        self.quotas.iter().filter(|quota| quota.metadata.namespace == *namespace).find_map(|quota| {
-            let (mut quota, mut used) = (quota.clone(), Amounts::new());
-            let neighbours = self.inputs.bindings.values().filter(|binding| binding.metadata.namespace == *namespace);
-            neighbours.for_each(|binding| capacity::add(&mut used, &capacity::usage(&binding.spec), 1));
-            (quota.status.overall, quota.status.overall_used) = (quota.spec.overall.clone(), quantities(&used));
-            match quota::room(
-                &quota,
-                &after.metadata.name,
-                &capacity::usage(&before.spec),
-                &capacity::usage(&after.spec),
-            ) {
-                Room::Exceeded(why) => Some(why),
-                _ => None,
-            }
-        })
+        self.quotas
+            .iter()
+            .filter(|quota| quota.metadata.namespace == *namespace && schedule::is_ours(&after.spec))
+            .find_map(|quota| {
+                let (mut quota, mut used) = (quota.clone(), Amounts::new());
+                let neighbours =
+                    self.inputs.bindings.values().filter(|binding| binding.metadata.namespace == *namespace);
+                neighbours.for_each(|binding| capacity::add(&mut used, &capacity::usage(&binding.spec), 1));
+                (quota.status.overall, quota.status.overall_used) = (quota.spec.overall.clone(), quantities(&used));
+                match quota::room(
+                    &quota,
+                    &after.metadata.name,
+                    &capacity::usage(&before.spec),
+                    &capacity::usage(&after.spec),
+                ) {
+                    Room::Exceeded(why) => Some(why),
+                    _ => None,
+                }
+            })
     }
 
     /// `leaders` are the bindings that have dependencies, by namespace.
@@ -211,6 +225,7 @@ impl Forecast<'_> {
         let overrides = Overrides::select(template, self.inputs.overrides_for(key));
         let renderer = Renderer::new(&meta, binding, &overrides).dividing_completions(template, works);
         let due = binding
+            .filter(|_| !fate.is_waiting)
             .map(|binding| if fate.is_acted_on { binding.spec.destinations() } else { binding.spec.required_in() });
         let (shares, mut manifests) =
             (binding.filter(|_| fate.is_workload).map(schedule::held_by).unwrap_or_default(), BTreeMap::new());

@@ -18,6 +18,23 @@ const MEMORY: usize = 64 << 20;
 const REMOVED: [&str; 7] =
     ["collectgarbage", "getfenv", "getmetatable", "loadstring", "newproxy", "setfenv", "setmetatable"];
 
+/// The library's loops that no interrupt reaches, bounded or made to call back.
+const GUARDS: &str = r#"
+local find, split, move, sort, type, error = string.find, string.split, table.move, table.sort, type, error
+local function require_short(text, sought)
+    if type(text) == "string" and type(sought) == "string" and (#text - #sought) * #sought > 2^31 then
+        error("the strings are too long to search", 3)
+    end
+end
+function string.find(text, sought, ...) require_short(text, sought) return find(text, sought, ...) end
+function string.split(text, ...) require_short(text, (...)) return split(text, ...) end
+function table.move(list, first, last, ...)
+    if last - first > 2^22 then error("too many elements to move", 2) end
+    return move(list, first, last, ...)
+end
+function table.sort(list, is_less) sort(list, is_less or function(a, b) return a < b end) end
+"#;
+
 pub fn compile(script: &str) -> Result<(), String> {
     machine().and_then(|lua| load(&lua, script).map(drop)).map_err(describe)
 }
@@ -31,6 +48,7 @@ fn machine() -> mlua::Result<Lua> {
     lua.set_memory_limit(MEMORY)?;
     let globals = lua.globals();
     REMOVED.iter().try_for_each(|name| globals.raw_remove(*name))?;
+    lua.load(GUARDS).set_name("=library").exec()?;
     globals.set("print", lua.create_function(|_, _: MultiValue| Ok(()))?)?;
     let require = |lua: &Lua, name: String| match name.as_str() {
         "kube" => kube::library(lua),
@@ -99,6 +117,13 @@ mod tests {
             ("while true do end", "more than 1 s"),
             ("while true do pcall(function() while true do end end) end", "more than 1 s"),
             ("return string.find(string.rep('a', 9000), '.-.-.-.-.-b')", "more than 1 s"),
+            ("return string.rep('a', 2e6):find(string.rep('a', 1e6) .. 'b', 1, true)", "too long to search"),
+            ("return string.rep('a', 2e6):split(string.rep('a', 1e6) .. 'b')", "too long to search"),
+            ("return table.move({}, 1, 2^30, 2)", "too many elements"),
+            (
+                "local t, s = {}, string.rep('a', 1e7); local two = {s .. 'a', s .. 'b'}; for i = 1, 1e5 do t[i] = two[i % 2 + 1] end table.sort(t)",
+                "more than 1 s",
+            ),
             ("return string.rep('x', 2^28)", "more than 64 MiB"),
             ("local function f() return 1 + f() end return f()", "overflow"),
             ("return io.open('/etc/hostname')", "index nil"),
@@ -134,6 +159,9 @@ mod tests {
             revised(body, json!({})),
             Ok(json!({"half": "n2", "big": "1125899906842624", "last": 2, "size": 1}))
         );
+        let guarded =
+            "local t = ('b,a'):split(','); table.sort(t); return {first = t[1], at = ('a.b'):find('.', 1, true)}";
+        assert_eq!(revised(guarded, json!({})), Ok(json!({"first": "a", "at": 2})));
         let asked = Question::new(Operation::Replicas, &json!({"n": 5}), Value::Null);
         assert_eq!(run("function GetReplicas(o) return o.n / 2, {} end", &asked), Ok(json!([2, {}])));
     }
