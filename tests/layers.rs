@@ -134,11 +134,16 @@ fn violations(layer: &str, depth: usize, source: &str) -> Vec<String> {
     found.chain((must_be_pure && mentions.is_async).then(|| "async".into())).collect()
 }
 
+fn is_only_for_tests(file: &Path) -> bool {
+    let parent = fs::read_to_string(file.with_file_name("mod.rs")).unwrap_or_default().replace("pub mod", "mod");
+    parent.contains(&format!("#[cfg(test)]\nmod {};", file.file_stem().unwrap().display()))
+}
+
 fn check(dir: &Path, layer: &str, depth: usize, found: &mut Vec<String>) {
     for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             check(&path, layer, depth + 1, found);
-        } else {
+        } else if !is_only_for_tests(&path) {
             let depth = depth + usize::from(!path.ends_with("mod.rs"));
             let broken = violations(layer, depth, &fs::read_to_string(&path).unwrap());
             found.extend(broken.iter().map(|what| format!("{} uses {what}", path.display())));

@@ -30,10 +30,10 @@ pub struct WorkSummary {
     pub completions: Option<i32>,
     pub preserves: bool,
     spec: u64,
-    has_copy: bool,
+    pub has_copy: bool,
     /// None until this generation was tried, and then why it failed, if it did.
     outcome: Option<Result<(), String>>,
-    is_suspended: bool,
+    pub is_suspended: bool,
     pub status: Option<AnyObject>,
     pub health: Health,
 }

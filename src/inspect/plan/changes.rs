@@ -21,6 +21,8 @@ use crate::{
     inspect::{explain::Reference, inputs::Inputs, view::View},
 };
 
+const RESUMED: &str = "(whatever changed while it was suspended)\n";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
@@ -107,6 +109,16 @@ impl Present {
         let may_remove = !fate.is_waiting
             && binding.is_some_and(|b| b.spec.placement.is_none() || !b.spec.clusters.is_empty())
             && wanted.iter().flatten().all(is_served);
+        let outlasts_a_parent = |cluster: &str| {
+            let is_parent = |it: &&Binding| {
+                it.metadata.namespace == key.name.namespace
+                    && was.iter().flat_map(|was| &was.spec.required_by).any(|parent| parent.name == it.metadata.name)
+            };
+            let mut tasks =
+                after.bindings.values().filter(is_parent).flat_map(|parent| &parent.spec.graceful_eviction_tasks);
+            was.is_some_and(|was| !was.spec.required_by.is_empty())
+                && tasks.any(|task| task.from_cluster == cluster && !task.is_direct())
+        };
         let removal = |work: &WorkSummary| {
             let (cluster, spec) = (work.cluster(), binding.map(|binding| &binding.spec));
             let is_surplus = may_remove
@@ -125,6 +137,7 @@ impl Present {
                 true if task.is_some_and(|task| !task.is_direct()) => {
                     was.is_none_or(|was| !was.spec.is_leaving(cluster)).then_some(Action::Evict)
                 }
+                true if sent.is_some() && outlasts_a_parent(cluster) => Some(Action::Evict),
                 true => Some(Action::Delete),
             }
         };
@@ -203,13 +216,20 @@ impl Present {
         let clusters: BTreeSet<_> = works.keys().copied().chain(sent.keys().map(String::as_str)).collect();
         let compare = |cluster: &str| {
             let (work, after) = (works.get(cluster), sent.get(cluster));
+            // A suspended Work follows its template, so its manifest does not say what the member has.
+            let is_resumed = after.is_some() && work.is_some_and(|work| work.is_suspended);
+            let work = work.filter(|work| !is_resumed || work.has_copy);
             let action = match (work, after) {
                 (Some(work), None) => removal(work)?,
                 (Some(_), Some(_)) => Action::Update,
                 (None, _) => Action::Create,
             };
             let before = work.and_then(|work| self.manifests.get(&work.meta.key()));
-            let diff = if action == Action::Release { String::new() } else { diff::between(before, after)? };
+            let diff = if action == Action::Release {
+                String::new()
+            } else {
+                diff::between(before, after).or_else(|| is_resumed.then(|| RESUMED.into()))?
+            };
             let replicas = FromTo { from: work.and_then(|work| work.replicas), to: after.and(share(cluster)) };
             Some(CopyPlan { cluster: cluster.into(), action, replicas, diff })
         };

@@ -13,6 +13,7 @@ use crate::{
         operations::Quota,
         policy::Policy,
         quantity::{Amounts, quantities},
+        time::{self, Seconds},
     },
     decide::{
         activation,
@@ -24,9 +25,10 @@ use crate::{
         failover, interpret,
         quota::{self, Room},
         render::{Renderer, overrides::Overrides},
-        schedule::{self, Scheduling},
+        schedule::{self, Scheduling, fleet::Snapshot},
         selector::closeness,
         skip::{self, Skips},
+        taints::eviction_time,
     },
     inspect::inputs::Inputs,
     interpreter::Interpreter,
@@ -133,8 +135,13 @@ impl Forecast<'_> {
         }
 
         let peers = self.inputs.peers(&unplaced);
+        let now = self.last_toleration_expiry(&unplaced);
+        fate.notes.extend(
+            (now > self.inputs.now)
+                .then(|| format!("it tolerates a taint until {}, and this is the plan for then", time::format(now))),
+        );
         let schedule = |mut binding: Binding| {
-            let fleet = self.inputs.snapshot(&binding, &peers);
+            let fleet = Snapshot { now, ..self.inputs.snapshot(&binding, &peers) };
             let has_finished = interpret::has_finished(key, &template["status"]);
             let decision = (!has_finished).then(|| failover::place(&mut binding, self.works(key), fleet, || true));
             (binding, decision)
@@ -168,6 +175,14 @@ impl Forecast<'_> {
         }
         self.set_binding(key, Some(placed));
         Ok(fate)
+    }
+
+    /// An eviction that is only put off is still part of the plan.
+    fn last_toleration_expiry(&self, Binding { spec, .. }: &Binding) -> Seconds {
+        let (now, tolerations) =
+            (self.inputs.now, spec.placement.as_ref().map_or(&[][..], |it| &it.cluster_tolerations));
+        let held = self.inputs.sites.iter().filter(|site| spec.targets(site.name()));
+        held.filter_map(|site| eviction_time(site, tolerations, now)).fold(now, Seconds::max)
     }
 
     fn quota_refusal(&self, before: &Binding, after: &Binding) -> Option<String> {
