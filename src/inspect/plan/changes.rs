@@ -218,11 +218,12 @@ impl Present {
             let (work, after) = (works.get(cluster), sent.get(cluster));
             // A suspended Work follows its template, so its manifest does not say what the member has.
             let is_resumed = after.is_some() && work.is_some_and(|work| work.is_suspended);
-            let work = work.filter(|work| !is_resumed || work.has_copy);
+            let work = work.filter(|work| work.has_copy || !work.is_suspended);
             let action = match (work, after) {
                 (Some(work), None) => removal(work)?,
                 (Some(_), Some(_)) => Action::Update,
-                (None, _) => Action::Create,
+                (None, Some(_)) => Action::Create,
+                (None, None) => return None,
             };
             let before = work.and_then(|work| self.manifests.get(&work.meta.key()));
             let diff = if action == Action::Release {
