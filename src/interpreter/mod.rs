@@ -81,11 +81,16 @@ impl Interpreter {
     }
 
     pub async fn revise(&self, template: &Value, replicas: i32) -> Result<Value> {
-        Ok(self.ask_for_edit(Operation::Revise, template, || replicas.into()).await?.unwrap_or_else(|| {
-            let mut revised = template.clone();
-            interpret::revise_replicas(&mut revised, replicas);
-            revised
-        }))
+        if let Some(revised) = self.ask_for_edit(Operation::Revise, template, || replicas.into()).await? {
+            return Ok(revised);
+        }
+        // Sent as it is, it would run its whole count in place of a share.
+        if interpret::replica_count(template) == Ok(None) && self.workload(template).await?.replicas != Some(replicas) {
+            return Err(Error::Invalid(format!("no interpreter can set its replicas to {replicas}")));
+        }
+        let mut revised = template.clone();
+        interpret::revise_replicas(&mut revised, replicas);
+        Ok(revised)
     }
 
     /// The desired object, with all that the member owns of its copy.

@@ -87,6 +87,9 @@ fn a_workload_whose_interpreter_goes_is_frozen_until_its_policy_needs_none() {
     space.expect_copies("Orphan/o", "/spec/size", json!([2, 6, null]));
     space.expect_data("c", json!(["hub", "hub", null]));
 
+    let without_revision = spec(json!({"customizations": {"replicaRevision": null}}));
+    space.patch("ResourceInterpreterCustomization/orphan", without_revision);
+    space.expect_event("Orphan/o", "SyncWorkFailed: no interpreter can set its replicas");
     space.delete("ResourceInterpreterCustomization/orphan");
     space.expect_event("Orphan/o", "GetReplicasFailed: no interpreter");
     space.expect_copies("Orphan/o", "/spec/size", json!([2, 6, null]));
