@@ -42,7 +42,7 @@ impl Drop for Assumed<'_> {
 }
 
 enum Attempt<'a> {
-    Granted(Box<Bound>, Assumed<'a>),
+    Granted(Box<Bound>, Box<Assumed<'a>>),
     /// By a quota.
     Refused(String, Alarm),
 }
@@ -60,7 +60,7 @@ impl<'a> Pass<'a> {
         }
         let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
         let (message, alarm) = match self.try_to_place(template, current, granted, &unplaced).await? {
-            Attempt::Granted(bound, assumed) => return Ok((*bound, Some(assumed))),
+            Attempt::Granted(bound, assumed) => return Ok((*bound, Some(*assumed))),
             Attempt::Refused(message, alarm) => (message, alarm),
         };
         let (mut binding, scheduling) = (unplaced.clone(), Scheduling::Failed { reason: quota::EXCEEDED, message });
@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
             bound.binding.spec.replicas = binding.spec.replicas;
             return Ok((
                 Bound { is_placed_as_granted: bound.scheduling.is_placed(), scheduling, ..*bound },
-                Some(assumed),
+                Some(*assumed),
             ));
         }
         Ok((Bound { scheduling, is_held, alarm, ..Bound::unscheduled(binding) }, None))
@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
             let seen = sites.iter().find(|site| site.name() == dropped.name).map(|site| &site.metadata);
             self.relies_on(&stores.clusters, &Name::global(&dropped.name), seen);
         }
-        Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), assumed))
+        Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), Box::new(assumed)))
     }
 
     fn decide(

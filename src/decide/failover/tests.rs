@@ -312,15 +312,14 @@ fn workloads_that_balance_moves_come_to_rest() {
         };
         let mut all: Vec<_> = (0..20).map(start).collect();
         all.iter().for_each(|web| fleet.loads.shift(None, Some(&Edges::of(web))));
-        let mut moves = Vec::new();
-        for _ in 0..6 {
+        let mut moves = [0; 6];
+        for round in &mut moves {
             fleet.now += 60;
             random.shuffle(&mut all);
-            moves.push(0);
             for web in &mut all {
                 let before = Edges::of(web);
                 place(web, &[], fleet.snapshot(), || true);
-                *moves.last_mut().unwrap() += std::mem::take(&mut web.spec.graceful_eviction_tasks).len();
+                *round += std::mem::take(&mut web.spec.graceful_eviction_tasks).len();
                 fleet.loads.shift(Some(&before), Some(&Edges::of(web)));
             }
         }

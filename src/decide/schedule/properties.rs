@@ -25,7 +25,11 @@ fn random_binding(random: &mut Rng, fields: &[&str]) -> Binding {
     let strategies = [json!({}), weighted(&[("a", 1), ("b", 2), ("c", 2)]), dynamic(), dynamic(), aggregated()];
     let mut placement = random.choice(strategies).unwrap();
     let mut constraints = vec![("cluster", random.i64(1..4), 0)];
-    constraints.extend(fields.iter().filter_map(|field| random.bool().then(|| (*field, random.i64(1..3), 0))));
+    for field in fields {
+        if random.bool() {
+            constraints.push((field, random.i64(1..3), 0));
+        }
+    }
     constraints.iter_mut().for_each(|(_, min, max)| *max = *min + random.i64(0..3));
     if random.u8(..4) > 0 {
         placement = merged(placement, spread(&constraints));
