@@ -125,6 +125,7 @@ impl Default for Metrics {
                 "TaintUntolerated",
                 "ApplicationFailure",
                 "Outscored",
+                "Displaced",
             ]),
             requests: Series::new(
                 r,
