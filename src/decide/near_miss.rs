@@ -12,7 +12,7 @@ use crate::api::{
 #[derive(Debug, PartialEq)]
 pub struct Miss {
     pub reason: String,
-    /// What would make it select the template, if it does not.
+    /// What would make it select the template, if that is safe to advise.
     pub fix: Option<String>,
 }
 
@@ -45,7 +45,8 @@ impl Subject<'_> {
         let is_this_api =
             self.served_as.contains(&selector.api_version) && key.group == split_api_version(&selector.api_version).0;
         Some(match (selector.namespace().filter(|namespace| *namespace != key.name.namespace), selector.name()) {
-            (Some(namespace), Some(_)) => wrong("namespace", namespace, &key.name.namespace),
+            // It may well be meant for a namesake there, which a change would leave without a policy.
+            (Some(namespace), Some(_)) => Miss { fix: None, ..wrong("namespace", namespace, &key.name.namespace) },
             (Some(_), None) => return None,
             _ if selector.kind != key.kind => wrong("kind", &selector.kind, &key.kind),
             _ if !is_this_api => wrong("apiVersion", &selector.api_version, self.served_as.first()?),
@@ -115,6 +116,14 @@ mod tests {
         typed(
             json!({"metadata": {"namespace": namespace, "name": name}, "spec": {"priority": priority, "resourceSelectors": [selector]}}),
         )
+    }
+
+    #[test]
+    fn nobody_is_advised_to_take_another_namespaces_policy() {
+        let (key, served_as) = (ObjectKey::new("apps/v1", "Deployment", Name::new("shop", "web")), ["apps/v1".into()]);
+        let subject = Subject { key: &key, labels: &Labels::new(), served_as: &served_as };
+        let banks = validate::policy(policy("", "a", 0, json!({"namespace": "bank"})));
+        assert_eq!(of(&banks, &subject, None).unwrap().fix, None);
     }
 
     #[test]
