@@ -143,7 +143,7 @@ fn check(dir: &Path, layer: &str, depth: usize, found: &mut Vec<String>) {
     for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             check(&path, layer, depth + 1, found);
-        } else if !is_only_for_tests(&path) {
+        } else if path.extension().is_some_and(|extension| extension == "rs") && !is_only_for_tests(&path) {
             let depth = depth + usize::from(!path.ends_with("mod.rs"));
             let broken = violations(layer, depth, &fs::read_to_string(&path).unwrap());
             found.extend(broken.iter().map(|what| format!("{} uses {what}", path.display())));
