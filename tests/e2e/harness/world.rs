@@ -26,7 +26,7 @@ use super::{
 
 pub const FAIRLEAD: &str = env!("CARGO_BIN_EXE_fairlead");
 /// Each fleet takes about a gigabyte, so a machine with many cores must not start one for every test.
-static FLEETS: Semaphore = Semaphore::const_new(4);
+static FLEETS: Semaphore = Semaphore::const_new(3);
 
 pub fn room_for_a_fleet() -> SemaphorePermit<'static> {
     RUNTIME.block_on(FLEETS.acquire()).unwrap()
