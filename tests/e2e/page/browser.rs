@@ -11,7 +11,6 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// It ends with the world's other processes.
     pub fn start(world: &World) -> Self {
         let program = which::which("chromedriver").expect("the page's tests need chromium and chromedriver on PATH");
         let (port, dir) = (free_port().unwrap(), world.fleet.processes.dir());
@@ -68,5 +67,12 @@ impl Browser {
     pub fn fill(&self, selector: &str, text: &str) {
         self.act(selector, "clear", json!({}));
         self.act(selector, "value", json!({"text": text}));
+    }
+}
+
+/// Chromium would outlive its driver.
+impl Drop for Browser {
+    fn drop(&mut self) {
+        self.driver.call("DELETE", &self.session, &Value::Null);
     }
 }
