@@ -12,8 +12,10 @@ mod interpreter;
 // Reachable only so that this repository's tests can start a fleet.
 #[doc(hidden)]
 pub mod local;
+mod operator;
 mod runtime;
 mod server;
+mod takeover;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -7,7 +7,7 @@ use syn::{ItemUse, UseTree, visit::Visit};
 /// Each layer may use those in the rows below it.
 const LAYERS: [&[&str]; 6] = [
     &["cli"],
-    &["engine", "applier", "server", "local"],
+    &["engine", "applier", "server", "operator", "takeover", "local"],
     &["inspect"],
     &["interpreter"],
     &["decide", "runtime"],

@@ -4,6 +4,7 @@ mod explain;
 mod install;
 mod join;
 mod kubeconfig;
+mod operator;
 mod output;
 mod plan;
 mod run;
@@ -49,6 +50,9 @@ enum Command {
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
+    /// Keep Fairlead running in this cluster, as its Fairlead resources describe
+    #[command(after_help = examples(&["operator --listen 0.0.0.0:8080"]))]
+    Operator(operator::Args),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/fairlead"]))]
     Completions { shell: clap_complete::Shell },
@@ -76,7 +80,7 @@ fn command_line() -> clap::Command {
 
 pub fn main() -> ExitCode {
     let command = Command::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
-    let level = if matches!(command, Command::Run(_)) { "warn,fairlead=info" } else { "error" };
+    let level = if matches!(command, Command::Run(_) | Command::Operator(_)) { "warn,fairlead=info" } else { "error" };
     // kube logs every failed request, which we report better ourselves.
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| format!("{level},kube_client=off").into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
@@ -106,6 +110,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Unjoin(args) => unjoin::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,
+            Command::Operator(args) => operator::run(args).await,
             Command::Plan(args) => return plan::run(args).await,
             Command::Completions { shell } => print_completions(shell),
         }

@@ -1,0 +1,1 @@
+//! The Fairlead resource and its three children.

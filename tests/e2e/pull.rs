@@ -1,0 +1,1 @@
+//! Members that fetch their own Works.

@@ -1,0 +1,1 @@
+//! Switching a hub from Karmada, and back.
