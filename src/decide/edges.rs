@@ -39,6 +39,8 @@ pub struct Edges {
     pub usage: Amounts,
     /// The reason why it could not be scheduled.
     pub waiting: Option<String>,
+    /// How many of its divided replicas have no cluster.
+    pub lacking: i64,
     /// The clusters that could change its placement by changing themselves, if any can. Empty means all.
     pub reach: Option<Vec<ClusterAffinity>>,
     pub api: u64,
@@ -76,6 +78,7 @@ impl Edges {
             parents: spec.required_by.iter().map(|parent| parent.name.clone()).collect(),
             usage: capacity::usage(spec),
             reach: placement.map(|placement| placement.affinities().into_iter().cloned().collect()),
+            lacking: schedule::excess(spec).map_or(0, |excess| -excess),
             api: api_id(&spec.resource.api_version, &spec.resource.kind),
             priority: spec.schedule_priority.as_ref().map_or(0, |rank| rank.priority),
             groups: spec.workload_affinity_groups.clone().unwrap_or_default(),

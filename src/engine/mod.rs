@@ -81,6 +81,8 @@ struct Engine {
     pace: eviction::Pace,
     /// Since when each binding's status has been waiting to be written.
     unreported: DashMap<ObjectKey, Instant>,
+    /// Since when each waiting binding has been leaving room to another.
+    giving_way: DashMap<ObjectKey, Instant>,
     departures: DashMap<String, cluster::Departure>,
     /// For each policy that is being deleted, its uid and how often we have looked whether its claims are gone.
     releases: DashMap<Name, (String, u32)>,
@@ -120,6 +122,7 @@ pub fn start(
         turns: Default::default(),
         pace: Default::default(),
         unreported: DashMap::new(),
+        giving_way: DashMap::new(),
         departures: DashMap::new(),
         releases: DashMap::new(),
         ownership,

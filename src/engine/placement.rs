@@ -1,24 +1,33 @@
 //! The scheduling stage of a template's pass: takes the snapshot, and secures what the decision needs from other shards.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     Engine,
     binding::Bound,
+    held::waiting_term,
     notices::About,
     pass::{Pass, Template},
     reserve::Groups,
 };
 use crate::{
-    api::{binding::Binding, marks::PROFILE, object::Name},
+    api::{
+        binding::{Binding, SCHEDULED},
+        common::Condition,
+        marks::PROFILE,
+        object::Name,
+    },
     decide::{
         edges::Edges,
         failover::{self, Decision},
         interpret, quota,
         schedule::{
-            self, Scheduling,
+            self, Scheduling, UNSCHEDULABLE,
             candidate::Alarm,
             fleet::{Site, Snapshot},
+            precedence,
         },
     },
     runtime::{error::Result, trace},
@@ -26,6 +35,8 @@ use crate::{
 
 /// An eviction that is held up by other clusters, or by a status, is not woken when they change.
 const RECHECK_OBSTACLE: i64 = 10;
+/// The one that comes first may be kept out by more than room, such as a taint.
+const LONGEST_GIVING_WAY: Duration = Duration::from_secs(10);
 
 /// Counts a placement against its clusters from the moment it is decided until its binding's store does.
 pub struct Assumed<'a> {
@@ -58,6 +69,9 @@ impl<'a> Pass<'a> {
         if interpret::has_finished(self.key, &template.body["status"]) {
             return Ok((Bound::unscheduled(unplaced), None));
         }
+        if self.gives_way(current) {
+            return Ok((Bound { alarm: Alarm(Some(self.hub.now() + 1)), ..Bound::unscheduled(unplaced) }, None));
+        }
         let granted = if current.metadata.uid.is_empty() { &unplaced } else { current };
         let (message, alarm) = match self.try_to_place(template, current, granted, &unplaced).await? {
             Attempt::Granted(bound, assumed) => return Ok((*bound, Some(*assumed))),
@@ -78,6 +92,24 @@ impl<'a> Pass<'a> {
             ));
         }
         Ok((Bound { scheduling, is_held, alarm, ..Bound::unscheduled(binding) }, None))
+    }
+
+    /// A waiting binding leaves new room to one of higher priority, which may be another replica's to place.
+    fn gives_way(&self, current: &Binding) -> bool {
+        let Engine { stores, wakers, giving_way, .. } = self.engine;
+        let is_waiting =
+            Condition::find(&current.status.conditions, SCHEDULED).is_some_and(|it| it.reason == UNSCHEDULABLE);
+        let is_outranked = is_waiting && {
+            let (own, sites, term) = (Edges::of(current), stores.clusters.all(), waiting_term(UNSCHEDULABLE));
+            let rivals: Vec<_> = stores.bindings.both().into_iter().flat_map(|store| store.find(&term)).collect();
+            let loads = wakers.loads.lock();
+            rivals.iter().any(|rival| precedence::comes_first(rival.edges(), &own, &sites, &loads))
+        };
+        if !is_outranked {
+            giving_way.remove(self.key);
+            return false;
+        }
+        giving_way.entry(self.key.clone()).or_insert_with(Instant::now).elapsed() < LONGEST_GIVING_WAY
     }
 
     async fn try_to_place(

@@ -9,6 +9,7 @@ pub mod filters;
 pub mod fleet;
 pub mod memory;
 pub mod plugin;
+pub mod precedence;
 pub mod profile;
 #[cfg(test)]
 mod properties;

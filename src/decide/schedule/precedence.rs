@@ -1,0 +1,50 @@
+//! Who gets room that several waiting bindings could use.
+
+use std::sync::Arc;
+
+use super::fleet::{Loads, Site};
+use crate::decide::edges::Edges;
+
+/// Whether `rival` outranks `own`, and could now be given all that it lacks, partly in a cluster that `own` wants.
+pub fn comes_first(rival: &Edges, own: &Edges, sites: &[Arc<Site>], loads: &Loads) -> bool {
+    if rival.priority <= own.priority || rival.lacking <= 0 {
+        return false;
+    }
+    let rooms = sites.iter().filter(|site| rival.could_go_to(site));
+    let rooms: Vec<_> = rooms.map(|site| (site, site.room_for(&rival.unit, loads.0.get(site.name())))).collect();
+    rooms.iter().map(|(_, room)| room).sum::<i64>() >= rival.lacking
+        && rooms.iter().any(|(site, room)| *room > 0 && own.could_go_to(site))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::decide::{
+        fixtures::binding,
+        schedule::tests::{room, site},
+    };
+
+    fn waiting(priority: i32, replicas: i32, names: &[&str], clusters: Value) -> Edges {
+        let placement = json!({"clusterAffinity": {"clusterNames": names}, "replicaScheduling": {}});
+        let spec = json!({"replicas": replicas, "placement": placement, "clusters": clusters, "schedulePriority": {"priority": priority}});
+        let refused = json!({"type": "Scheduled", "status": "False", "reason": "Unschedulable", "message": "", "lastTransitionTime": ""});
+        Edges::of(&binding(json!({"spec": spec, "status": {"conditions": [refused]}})))
+    }
+
+    #[test]
+    fn only_a_higher_priority_that_fits_in_the_same_room_comes_first() {
+        let (sites, own) = ([site("a", room(5)), site("b", room(3))], waiting(1, 2, &["a"], json!([])));
+        for (rival, expected) in [
+            (waiting(2, 8, &["a", "b"], json!([])), true),
+            (waiting(1, 8, &["a", "b"], json!([])), false),
+            (waiting(2, 9, &["a", "b"], json!([])), false),
+            (waiting(2, 9, &["a", "b"], json!([{"name": "a", "replicas": 1}])), true),
+            (waiting(2, 3, &["b"], json!([])), false),
+            (waiting(2, 1, &["a"], json!([{"name": "a", "replicas": 1}])), false),
+        ] {
+            assert_eq!(comes_first(&rival, &own, &sites, &Loads::default()), expected, "{rival:?}");
+        }
+    }
+}
