@@ -23,6 +23,8 @@ pub const BINDING_NAME: Scoped<&str> =
 pub const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
 pub const BINDING_FINALIZER: Scoped<&str> =
     Scoped { namespaced: "karmada.io/binding-controller", cluster: "karmada.io/cluster-resource-binding-controller" };
+/// Only Karmada adds it.
+pub const DEPENDENCIES_FINALIZER: &str = "karmada.io/binding-dependencies-distributor";
 pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
 pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
 
@@ -67,3 +69,11 @@ pub const SCHEDULING: &str = "fairlead.dev/scheduling";
 pub const CHANGE: &str = "fairlead.dev/change";
 /// On a replica's Lease: those of its flags that `explain` and `plan` have to know.
 pub const SETTINGS: &str = "fairlead.dev/settings";
+/// On the Lease of Karmada's controller manager: how far a takeover or a handback has come.
+pub const SWITCH: &str = "fairlead.dev/switch";
+/// On each of Karmada's Leases that a takeover holds: the duration that Karmada gave it.
+pub const KARMADAS_DURATION: &str = "fairlead.dev/karmada-lease-seconds";
+/// On a Secret that keeps something of Karmada's: what that is.
+pub const KEPT: &str = "fairlead.dev/kept";
+/// On what a Cluster owns, while Clusters move between APIs: the owner references to put back.
+pub const OWNERS: &str = "fairlead.dev/cluster-owners";

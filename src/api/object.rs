@@ -101,7 +101,7 @@ pub struct Meta {
     pub finalizers: Vec<String>,
     pub owner_references: Vec<OwnerReference>,
     pub deletion_timestamp: Option<String>,
-    /// When someone other than Fairlead last changed it, apart from its status. Worked out on reading, never stored.
+    /// When someone other than Fairlead or Karmada last changed it, apart from its status. Worked out on reading, never stored.
     #[serde(rename = "fairleadEditedAt", skip_serializing)]
     pub edited_at: Seconds,
 }

@@ -111,6 +111,8 @@ pub static SERVICES: Resource = Resource::namespaced("v1", "Service", "services"
 pub static RESOURCE_QUOTAS: Resource = Resource::namespaced("v1", "ResourceQuota", "resourcequotas");
 pub static MUTATING_WEBHOOKS: Resource =
     Resource::global(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub static VALIDATING_WEBHOOKS: Resource =
+    Resource::global(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 pub static ADMISSION_POLICIES: Resource =
     Resource::global(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
 pub static ADMISSION_BINDINGS: Resource =

@@ -8,7 +8,9 @@ mod operator;
 mod output;
 mod plan;
 mod run;
+mod skips;
 mod status;
+mod switch;
 mod unjoin;
 mod up;
 
@@ -50,6 +52,12 @@ enum Command {
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
+    /// Take a live hub over from Karmada, moving and restarting nothing
+    #[command(after_help = examples(&["takeover --dry-run", "takeover --accept 0123456789abcdef"]))]
+    Takeover(switch::TakeoverArgs),
+    /// Undo a takeover, and give the hub back to Karmada
+    #[command(after_help = examples(&["handback --dry-run", "handback"]))]
+    Handback(switch::Args),
     /// Keep Fairlead running in this cluster, as its Fairlead resources describe
     #[command(after_help = examples(&["operator --listen 0.0.0.0:8080"]))]
     Operator(operator::Args),
@@ -91,7 +99,8 @@ pub fn main() -> ExitCode {
         _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
 
-    let failure = if matches!(command, Command::Plan(_)) { ExitCode::from(plan::FAILED) } else { ExitCode::FAILURE };
+    let compares = matches!(command, Command::Plan(_) | Command::Takeover(_) | Command::Handback(_));
+    let failure = if compares { ExitCode::from(plan::FAILED) } else { ExitCode::FAILURE };
     execute(command).unwrap_or_else(|error| {
         eprintln!("error: {}", format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', " "));
         failure
@@ -112,6 +121,8 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Explain(args) => explain::run(args).await,
             Command::Operator(args) => operator::run(args).await,
             Command::Plan(args) => return plan::run(args).await,
+            Command::Takeover(args) => return switch::take_over(args).await,
+            Command::Handback(args) => return switch::hand_back(args).await,
             Command::Completions { shell } => print_completions(shell),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -14,7 +14,7 @@ use crate::inspect::{
 };
 
 /// As in `kubectl diff`.
-const DIFFERS: u8 = 1;
+pub const DIFFERS: u8 = 1;
 pub const FAILED: u8 = 2;
 const NAMES: usize = 10;
 

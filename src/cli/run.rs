@@ -15,6 +15,7 @@ use super::{
     interruption,
     kubeconfig::{Hub, require_installed},
     output::Format,
+    skips::SkipArgs,
 };
 use crate::{
     api::{
@@ -22,16 +23,18 @@ use crate::{
         resource::Scoped,
     },
     applier,
-    decide::skip::{DEFAULT_NAMESPACES, NamespacePattern, SkipFlags, SkippedApis, Skips},
+    decide::skip::Skips,
     engine,
     interpreter::Interpreter,
     runtime::{
         actors::Actors,
         client::{Client, Rate},
         discovery::Catalog,
+        error::Error,
         lease::{LONGEST_NOTICE, Membership},
         queue::Backoff,
         trace::Exporter,
+        turn,
         workers::RetryLimits,
     },
     server::{
@@ -97,12 +100,8 @@ pub struct Args {
     #[arg(long, default_value = "text")]
     pub log_format: Format,
 
-    /// APIs that never propagate, such as "batch;apps/v1/DaemonSet;v1/Secret,Pod"
-    #[arg(long, value_name = "APIS", value_parser = readable_as::<SkippedApis>)]
-    skipped_propagating_apis: Option<String>,
-    /// Patterns for whole names of namespaces from which nothing propagates
-    #[arg(long, value_name = "PATTERNS", value_delimiter = ',', default_value = DEFAULT_NAMESPACES, value_parser = readable_as::<NamespacePattern>)]
-    skipped_propagating_namespaces: Vec<String>,
+    #[command(flatten)]
+    skips: SkipArgs,
 
     /// PropagationPolicies in flight
     #[arg(long, value_name = "N", default_value = "8")]
@@ -152,10 +151,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 fn lease_duration(text: &str) -> Result<Duration, String> {
     let value = duration(text)?;
     (value.as_secs() >= 2 && value.subsec_nanos() == 0).then_some(value).ok_or("use whole seconds, at least 2s".into())
-}
-
-fn readable_as<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<String, String> {
-    text.parse::<T>().map(|_| text.into()).map_err(|error| error.to_string())
 }
 
 fn trace_url(text: &str) -> Result<String, String> {
@@ -208,10 +203,7 @@ impl Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut interrupted = std::pin::pin!(interruption()?);
     let config = args.hub.config().await?;
-    let skip_flags = SkipFlags {
-        skipped_apis: args.skipped_propagating_apis.clone(),
-        skipped_namespaces: args.skipped_propagating_namespaces.clone(),
-    };
+    let skip_flags = args.skips.flags();
     let (skips, exporter) = (skip_flags.parsed().map_err(anyhow::Error::msg)?, Exporter::start()?);
     let (actors, mut membership) = (Actors::new(), Membership::new());
     let rate = Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst };
@@ -226,8 +218,9 @@ pub async fn run(args: Args) -> Result<()> {
         server::start(&actors, listener, membership.clone(), page);
     }
 
+    let is_writer = engine_shards.is_some() || applier_shards.is_some();
     let hub_id = tokio::select! {
-        id = await_hub(&hub) => id?,
+        id = await_hub(&hub, is_writer) => id?,
         () = &mut interrupted => return Ok(()),
     };
     membership.start(&actors, config, &hub, args.lease_duration, serde_json::to_string(&skip_flags)?);
@@ -243,6 +236,10 @@ pub async fn run(args: Args) -> Result<()> {
     let mut deaths = actors.deaths();
     let is_broken = tokio::select! {
         () = &mut interrupted => false,
+        () = turn::lost(&hub), if is_writer => {
+            tracing::info!("the hub is Karmada's now");
+            false
+        }
         _ = deaths.wait_for(|dead| !dead.is_empty()) => true,
     };
     tracing::info!("handing over this replica's shards");
@@ -260,11 +257,13 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// A hub that is down may come back. One without the CRDs will not mend itself.
-async fn await_hub(hub: &Client) -> Result<String> {
+async fn await_hub(hub: &Client, is_writer: bool) -> Result<String> {
     let nothing_known = Catalog::default();
     loop {
-        match tokio::try_join!(nothing_known.refreshed(hub), applier::identity_of(hub)) {
+        let our_turn = if is_writer { turn::require_ours(hub).await } else { Ok(()) };
+        match our_turn.and(tokio::try_join!(nothing_known.refreshed(hub), applier::identity_of(hub))) {
             Ok((catalog, id)) => return require_installed(&catalog).map(|()| id),
+            Err(Error::Invalid(reason)) => tracing::warn!(reason, "standing by"),
             Err(error) => tracing::warn!(%error, "cannot reach the hub; still trying"),
         }
         tokio::time::sleep(HUB_RETRY).await;

@@ -54,13 +54,18 @@ pub fn desired(manifest: &Value, Work { metadata: work, spec, .. }: &Work, origi
         object: ObjectKey::of(manifest).to_string(),
         preserve: spec.preserve_resources_on_deletion == Some(true),
     };
+    json::set_annotation(&mut object, marks::STAMP, &json!(stamp).to_string());
+    with_karmadas_marks(object, work)
+}
+
+/// Fairlead adds these as it applies a manifest. Karmada expects them in the Work.
+pub fn with_karmadas_marks(mut object: Value, work: &Meta) -> Value {
     json::set_label(&mut object, marks::MANAGED, "true");
     if let Some(id) = work.label(marks::WORK_ID) {
         json::set_label(&mut object, marks::WORK_ID, id);
     }
     json::set_annotation(&mut object, marks::WORK_NAMESPACE, &work.namespace);
     json::set_annotation(&mut object, marks::WORK_NAME, &work.name);
-    json::set_annotation(&mut object, marks::STAMP, &json!(stamp).to_string());
     // These lists tell a key that left the template from one that the member added.
     for (field, record) in RECORDS {
         json::set_annotation(&mut object, record, "");

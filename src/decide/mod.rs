@@ -20,5 +20,6 @@ pub mod reservation;
 pub mod schedule;
 pub mod selector;
 pub mod skip;
+pub mod surplus;
 pub mod taints;
 pub mod validate;

@@ -12,10 +12,10 @@ use super::pass::{AT_ONCE, FAN_OUT, Pass};
 use crate::{
     api::{
         binding::Binding,
-        marks::{APPLIED_PLACEMENT, BINDING_FINALIZER},
+        marks::{BINDING_FINALIZER, DEPENDENCIES_FINALIZER},
         object::Meta,
     },
-    decide::aggregate::{WorkSummary, finished_copy},
+    decide::{aggregate::WorkSummary, surplus},
     runtime::{client::Part, error::Result, workers::Revisit},
 };
 
@@ -33,11 +33,15 @@ impl Pass<'_> {
         self.let_go(binding).await
     }
 
-    /// Lifts our finalizer from a binding that is being deleted.
+    /// Lifts our finalizer, and Karmada's other one, from a binding that is being deleted.
     pub(super) async fn let_go(&mut self, Binding { metadata, .. }: &Binding) -> Result<Revisit> {
-        let released = metadata.clone().without_finalizer(BINDING_FINALIZER.of(&metadata.key()));
+        let released = metadata
+            .clone()
+            .without_finalizer(BINDING_FINALIZER.of(&metadata.key()))
+            .without_finalizer(DEPENDENCIES_FINALIZER);
         let reply = self.bindings().set_metadata(&self.hub, metadata, &released).await?;
         self.engine.unreported.remove(self.key);
+        self.engine.giving_way.remove(self.key);
         self.engine.wakers.kinds.notify_one();
         Ok(reply.and(AT_ONCE))
     }
@@ -58,17 +62,12 @@ impl Pass<'_> {
     /// Deletes the Works of clusters that the binding has left, once every cluster that it names is being served.
     pub(super) async fn remove_surplus(&mut self, binding: &Binding) -> Result<()> {
         let (spec, mut works) = (&binding.spec, self.works());
-
-        let is_decided = !spec.clusters.is_empty()
-            || binding.metadata.annotation(APPLIED_PLACEMENT).is_some()
-            || (spec.placement.is_none() && !spec.required_by.is_empty());
         let destinations = spec.destinations();
         if works.iter().all(|work| destinations.contains(work.cluster())) {
             return Ok(());
         }
         let served: HashSet<_> = works.iter().filter(|work| work.delivers(spec)).map(|work| work.cluster()).collect();
-        let is_served = |name: &&str| served.contains(name) || finished_copy(binding, name).is_some();
-        if !is_decided || !destinations.iter().all(is_served) {
+        if !surplus::may_remove_any(binding, |name| served.contains(name)) {
             return Ok(());
         }
         // A namespace's Works from when it was synced are not the binding's to remove.

@@ -5,7 +5,7 @@ mod inputs;
 pub mod manifests;
 pub mod plan;
 pub mod replicas;
-mod view;
+pub mod view;
 
 use crate::api::{
     binding::{BindingStatus, FULLY_APPLIED, SCHEDULED},

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -35,6 +35,13 @@ impl View {
 
     pub fn insert(&mut self, object: Value) {
         self.objects.insert(ObjectKey::of(&object), object);
+    }
+
+    /// A plan that passed over what it could not read might hide a deletion.
+    pub fn require_all_read(&self) -> Result<()> {
+        let kinds = Vec::from_iter(self.forbidden.clone()).join(", ");
+        ensure!(kinds.is_empty(), "a plan needs the right to list {kinds}");
+        Ok(())
     }
 
     pub fn may_list(&self, resource: &Resource) -> bool {

@@ -13,6 +13,7 @@ mod request;
 pub mod shard;
 pub mod store;
 pub mod trace;
+pub mod turn;
 pub mod watch;
 mod wire;
 pub mod workers;

@@ -10,6 +10,8 @@ use crate::api::{
 };
 
 const UNREADABLE: &str = "fairlead.dev/unreadable";
+/// The field managers whose writes are claims, and not edits.
+const CONTROL_PLANES: [&str; 3] = ["fairlead", "karmada-controller-manager", "controller-manager"];
 
 #[derive(Deserialize)]
 pub struct List<'a> {
@@ -58,7 +60,9 @@ pub fn object(raw: &RawValue) -> Value {
 
 fn last_edit(metadata: &Value) -> Option<Seconds> {
     let managers = json::items(&metadata["managedFields"]).iter();
-    let edits = managers.filter(|entry| entry["manager"] != "fairlead" && entry["subresource"] != "status");
+    let edits = managers.filter(|entry| {
+        CONTROL_PLANES.iter().all(|name| entry["manager"] != *name) && entry["subresource"] != "status"
+    });
     let times = edits.map(|entry| &entry["time"]).chain([&metadata["creationTimestamp"]]);
     time::parse(times.filter_map(Value::as_str).max()?)
 }

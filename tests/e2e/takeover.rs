@@ -1,1 +1,159 @@
 //! Switching a hub from Karmada, and back.
+
+mod karmada;
+
+use std::{
+    collections::HashSet,
+    process::{Command, Stdio},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use self::karmada::{BINDING_ID, BINDINGS, LEASES, POLICY_ID, ROUTE};
+use crate::harness::{
+    eventually,
+    objects::*,
+    proxy::{Fault, Proxy},
+    world::{FAIRLEAD, Space, World},
+};
+
+/// Kills the command after each write to these that it has not made before, until it gets to its end.
+fn run_with_crashes(world: &World, args: &[&str], between: impl Fn()) {
+    const RISKY: [&str; 5] =
+        ["/karmada-controller-manager", "/secrets/member1", "/mutatingwebhook", "/apiservices", "/clusters/member1"];
+    let ((proxy, through), seen) = (Proxy::before_hub(world), Arc::new(Mutex::new(HashSet::new())));
+    for crashes in 0.. {
+        let (child, seen) = (Arc::new(Mutex::new(None::<Pid>)), seen.clone());
+        let (mut slot, victim) = (child.lock(), child.clone());
+        proxy.inject(move |request| {
+            let is_risky = request.method != "GET" && RISKY.iter().any(|part| request.uri.contains(part));
+            if !is_risky || !seen.lock().insert((request.method.clone(), request.uri.clone())) {
+                return Fault::None;
+            }
+            let victim = victim.lock().unwrap();
+            Fault::Then(Box::new(move || kill_process(victim, Signal::KILL).unwrap()))
+        });
+        let running = Command::new(FAIRLEAD).args(args).arg(&through).stderr(Stdio::piped()).spawn().unwrap();
+        *slot = Some(Pid::from_child(&running));
+        drop(slot);
+        let output = running.wait_with_output().unwrap();
+        if output.status.code().is_some() {
+            assert!(
+                output.status.success() && crashes >= 4,
+                "after {crashes}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
+            return;
+        }
+        between();
+    }
+}
+
+fn findings(world: &World, command: &str) -> (Vec<String>, String) {
+    let output = world.command(&[command, "--dry-run", "-o", "json"]);
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    let line = |it: &Value| format!("{} {}: {}", it["type"], it["object"]["name"], it["message"]).replace('"', "");
+    let lines: Vec<_> = report["findings"].as_array().unwrap().iter().map(line).collect();
+    assert_eq!(output.status.code(), Some((!lines.is_empty()).into()));
+    (lines, report["digest"].as_str().unwrap().into())
+}
+
+fn copies(space: &Space) -> Vec<[Value; 3]> {
+    let look = |member| {
+        [("Deployment/web", "/metadata/uid"), ("Deployment/web", "/spec"), ("ConfigMap/settings", "/metadata/uid")]
+            .map(|(object, field)| space.member(member).read(object, field))
+    };
+    vec![look(1), look(2)]
+}
+
+fn assert_clusters_own_their_secrets(world: &World) {
+    for name in ["member1", "member2"] {
+        let owners = world.hub.within("karmada-cluster").read(&format!("Secret/{name}"), "/metadata/ownerReferences");
+        assert_eq!(owners[0]["uid"], world.hub.uid(&format!("Cluster/{name}")), "{owners}");
+    }
+}
+
+#[test]
+fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
+    let world = karmada::hub();
+    let (hub, system, space) = (&world.hub, world.hub.within("karmada-system"), world.existing_space("default"));
+    karmada::propagate(&space);
+    assert_eq!(findings(&world, "takeover").0, [""; 0]);
+    // Karmada leaves a Work behind if its binding's finalizer is taken off by hand.
+    karmada::deliver(&space, 1, &space.create(config_map("orphan", "1")));
+    karmada::add_webhooks(&world);
+    let before = copies(&space);
+    let karmadas = || {
+        let webhooks =
+            ["MutatingWebhookConfiguration/mutating-config", "ValidatingWebhookConfiguration/validating-config"];
+        (webhooks.map(|name| hub.read(name, "/webhooks")), [ROUTE, BINDINGS].map(|name| hub.read(name, "/spec")))
+    };
+    let (as_it_was, holders) =
+        (karmadas(), || LEASES.map(|name| system.read(&format!("Lease/{name}"), "/spec/holderIdentity")));
+
+    world.launch("a", &[]);
+    eventually("the replica's log", true, || world.log("a").contains("this hub is Karmada's"));
+    let (found, digest) = findings(&world, "takeover");
+    assert_eq!(found, ["copy orphan: its copy in member1 would be DELETED"]);
+    world.fail(&["takeover"], &format!("--accept {digest}"));
+    world.fail(&["takeover", "--accept", "0000"], "not the ones that were accepted");
+    world.fail(&["handback"], "nothing to hand back");
+    assert_eq!((karmadas(), holders()), (as_it_was.clone(), [json!("karmada-0"), json!("karmada-0")]));
+
+    let is_alone = || {
+        assert_eq!(
+            system.list("Lease").iter().filter(|it| it["metadata"]["labels"]["fairlead.dev/lease"] == "shards").count(),
+            0
+        )
+    };
+    run_with_crashes(&world, &["takeover", "--accept", &digest], is_alone);
+    assert_eq!(holders(), ["fairlead", "fairlead"]);
+    assert_eq!(hub.read(ROUTE, "/spec/service"), Value::Null);
+    assert_eq!(hub.read(BINDINGS, "/spec/conversion"), json!({"strategy": "None"}));
+    assert_eq!(karmadas().0, [Value::Null, json!([as_it_was.0[1][0]])], "a webhook that is not Karmada's stays");
+    assert_clusters_own_their_secrets(&world);
+
+    world.expect_ready("a", true);
+    space.member(1).expect_gone("ConfigMap/orphan");
+    for (member, object) in
+        [(1, "Deployment/web"), (2, "Deployment/web"), (1, "ConfigMap/settings"), (2, "ConfigMap/settings")]
+    {
+        eventually("the copy's stamp", true, || {
+            space.member(member).read(object, "/metadata/annotations/fairlead.dev~1stamp").is_string()
+        });
+    }
+    assert_eq!(copies(&space), before);
+    let kept = space.read("ResourceBinding/web-deployment", "/metadata");
+    assert_eq!([&kept["labels"][POLICY_ID], &kept["labels"][BINDING_ID]], ["policy-id", "binding-id"]);
+    assert!(kept["annotations"]["policy.karmada.io/applied-placement"].is_string());
+
+    space.patch("ConfigMap/settings", data("2"));
+    space.expect_data("settings", json!(["2", "2"]));
+    space.delete("Deployment/web");
+    space.expect_gone("ResourceBinding/web-deployment");
+    space.expect_data("settings", json!([null, null]));
+    space.expect_replicas("web", json!([null, null]));
+    space.create(policy("late", "Deployment/late", &[]).with(weighted(&[(1, 1), (2, 2)])));
+    space.create(deployment("late", 3));
+    space.expect_replicas("late", json!([1, 2]));
+    hub.patch("Cluster/member2", labelled("env", "prod"));
+
+    assert_eq!(findings(&world, "handback").0, [""; 0]);
+    let uids = space.uids("Deployment/late");
+    run_with_crashes(&world, &["handback"], || assert_eq!(holders(), ["fairlead", "fairlead"]));
+    eventually("the replica's process", None, || world.fleet.processes.id("a"));
+    assert_eq!((karmadas(), holders()), (as_it_was, [json!(""), json!("")]));
+    assert_eq!(world.members[1].read("Cluster/member2", "/metadata/labels/env"), "prod");
+    assert_clusters_own_their_secrets(&world);
+    assert_eq!(space.uids("Deployment/late"), uids);
+    assert_eq!(
+        space.read("PropagationPolicy/late", "/spec/placement/replicaScheduling/replicaDivisionPreference"),
+        "Weighted"
+    );
+    let works = hub.within("karmada-es-member1").list("Work");
+    assert_eq!(works[0]["spec"]["workload"]["manifests"][0]["metadata"]["labels"]["karmada.io/managed"], "true");
+    assert_eq!(system.list("Secret"), [Value::Null; 0]);
+}

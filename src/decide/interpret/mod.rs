@@ -4,7 +4,7 @@ pub mod dependencies;
 mod job;
 mod ownership;
 mod rollout;
-mod service;
+pub mod service;
 mod status;
 
 use serde_json::Value;

@@ -98,6 +98,7 @@ pub fn retain(update: &mut Value, copy: &Value) {
         ("batch", "Job") => {
             keep_spec(&["selector"]);
             json::copy(copy, update, &["spec", "template", "metadata", "labels"]);
+            JOB_LABELS.iter().for_each(|label| json::copy(copy, update, &["metadata", "labels", label]));
         }
         ("", "Pod") => {
             keep_spec(&["nodeName", "serviceAccount", "serviceAccountName", "volumes"]);

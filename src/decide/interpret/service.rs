@@ -33,6 +33,21 @@ pub fn prune(template: &Value, pruned: &mut Value) {
     }
 }
 
+/// What a member makes of an update to a Service that leaves out what was allocated to the one `before` it.
+pub fn keep_allocations(update: &mut Value, before: &Value) {
+    if update["spec"]["type"] != before["spec"]["type"] {
+        return;
+    }
+    for field in ALLOCATED.into_iter().filter(|field| update["spec"][field].is_null()).collect::<Vec<_>>() {
+        json::copy(before, update, &["spec", field]);
+    }
+    for port in items_mut(update, "/spec/ports").iter_mut().filter(|port| port["nodePort"].is_null()) {
+        if let Some(old) = items(&before["spec"]["ports"]).iter().find(|old| old["name"] == port["name"]) {
+            json::copy(old, port, &["nodePort"]);
+        }
+    }
+}
+
 pub fn retain(update: &mut Value, copy: &Value) {
     if update["spec"]["type"] == "ExternalName" {
         return;

@@ -102,8 +102,7 @@ impl<'a> Renderer<'a> {
             .map_err(|message| Unrenderable { reason: "SyncWorkFailed", message })?;
 
         let mut metadata = current.clone().with_finalizer(marks::WORK_FINALIZER);
-        let id = || derived_id(&format!("{} {cluster_name}", self.template.uid));
-        metadata.labels.entry(marks::WORK_ID.into()).or_insert_with(id);
+        metadata.labels.entry(marks::WORK_ID.into()).or_insert_with(|| work_id(&self.template.uid, cluster_name));
         overrides::record(&applied, &mut metadata);
         metadata.annotations.remove(marks::SHARE);
         if let Some(share) = share.filter(|share| interpret::replica_count(&manifest) != Ok(Some(*share))) {
@@ -131,6 +130,10 @@ impl<'a> Renderer<'a> {
         spec.workload = Some(Workload { manifests: vec![AnyObject(manifest)] });
         Ok(Work { metadata, spec, ..Work::default() })
     }
+}
+
+pub fn work_id(template_uid: &str, cluster: &str) -> String {
+    derived_id(&format!("{template_uid} {cluster}"))
 }
 
 fn mark_binding(binding: &Binding, work: &mut Meta, manifest: &mut Value) {

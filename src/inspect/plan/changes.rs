@@ -12,12 +12,17 @@ use super::{diff, forecast::Fate};
 use crate::{
     api::{
         binding::Binding,
-        object::{Meta, Name, ObjectKey},
+        object::{Meta, Name, ObjectKey, type_of},
         operations::Quota,
         resource::{RESOURCE_QUOTAS, WORKS},
         work::Work,
     },
-    decide::{aggregate::WorkSummary, claim, quota, schedule::held_by},
+    decide::{
+        aggregate::WorkSummary,
+        claim, quota,
+        schedule::{describe, held_by},
+        surplus,
+    },
     inspect::{explain::Reference, inputs::Inputs, view::View},
 };
 
@@ -56,6 +61,12 @@ pub struct ObjectPlan {
     pub claim: Option<FromTo<Reference>>,
     pub copies: Vec<CopyPlan>,
     pub notes: Vec<String>,
+    /// The binding's clusters before and after, if they differ.
+    #[serde(skip)]
+    pub placement: Option<[String; 2]>,
+    /// Those of the notes that say why edits would stop reaching a copy.
+    #[serde(skip)]
+    pub faults: Vec<String>,
 }
 
 /// The fleet as it is.
@@ -87,6 +98,12 @@ impl Present {
         present
     }
 
+    /// The templates that have Works and no binding, each with its apiVersion.
+    pub fn unbound(&self) -> impl Iterator<Item = (&ObjectKey, &str)> {
+        let unbound = self.works.iter().filter(|(key, _)| !self.bindings.contains_key(key));
+        unbound.filter_map(|(key, works)| Some((key, type_of(self.manifests.get(&works.first()?.meta.key())?).0)))
+    }
+
     /// `sent` is None if the template would be gone. What does not change is left out, unless it `is_named` in the files.
     pub fn compare(
         &self,
@@ -100,15 +117,19 @@ impl Present {
         let works = self.works.get(key).map_or(&[][..], Vec::as_slice);
         let leaving = leaving(after);
         let wanted = binding.map(|binding| binding.spec.destinations());
-        let is_served = |cluster: &&str| {
-            sent.iter().any(|sent| sent.contains_key(*cluster))
-                || works
-                    .iter()
-                    .any(|work| work.cluster() == *cluster && binding.is_some_and(|b| work.delivers(&b.spec)))
+        let is_served = |cluster: &str| {
+            sent.iter().any(|sent| sent.contains_key(cluster))
+                || works.iter().any(|work| work.cluster() == cluster && binding.is_some_and(|b| work.delivers(&b.spec)))
         };
-        let may_remove = !fate.is_waiting
-            && binding.is_some_and(|b| b.spec.placement.is_none() || !b.spec.clusters.is_empty())
-            && wanted.iter().flatten().all(is_served);
+        // A binding that its last parent has left goes whole, and so do Works that nothing binds or claims.
+        let is_unneeded = |binding: &Binding| {
+            let had_parents = was.is_some_and(|was| !was.spec.required_by.is_empty());
+            had_parents && binding.spec.placement.is_none() && binding.spec.destinations().is_empty()
+        };
+        let is_swept = |work: &WorkSummary| binding.is_none() && fate.owner.is_none() && work.binding().is_some();
+        let sent_to_any = sent.iter().any(|sent| !sent.is_empty());
+        let may_remove =
+            !fate.is_waiting && binding.is_some_and(|b| is_unneeded(b) || surplus::may_remove_any(b, is_served));
         let outlasts_a_parent = |cluster: &str| {
             let is_parent = |it: &&Binding| {
                 it.metadata.namespace == key.name.namespace
@@ -126,7 +147,7 @@ impl Present {
                 && spec.is_some_and(|spec| !spec.suspends_dispatch_to(cluster));
             let task =
                 spec.and_then(|spec| spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster));
-            match sent.is_none() || leaving.contains(cluster) || is_surplus {
+            match sent.is_none() || leaving.contains(cluster) || is_surplus || (is_swept(work) && !sent_to_any) {
                 false => None,
                 true if work.preserves
                     || spec.is_some_and(|spec| spec.preserve_resources_on_deletion == Some(true)) =>
@@ -146,12 +167,12 @@ impl Present {
             shares.get(cluster).copied().filter(|_| fate.is_workload)
         });
 
-        let held_by = was.and_then(|binding| claim::holder_of(&binding.metadata));
+        let holder = was.and_then(|binding| claim::holder_of(&binding.metadata));
         let is_unowned = fate.owner.is_none()
             && sent.as_ref().is_some_and(BTreeMap::is_empty)
             && notes.is_empty()
             && copies.is_empty();
-        if is_unowned && (is_named || held_by.is_some()) {
+        if is_unowned && (is_named || holder.is_some()) {
             notes.push(format!(
                 "no policy selects it, so {}",
                 if works.is_empty() { "it goes nowhere" } else { "its copies stay as they are" }
@@ -160,14 +181,18 @@ impl Present {
         if key.is("", "Namespace") && copies.iter().any(|copy| copy.action == Action::Delete) {
             notes.push("all that is in it goes too, also what the members put there".into());
         }
-        let [from, to] = [&held_by, &fate.owner].map(|name| name.clone().map(Reference::to_policy));
-        let claim = (held_by != fate.owner && sent.is_some()).then_some(FromTo { from, to });
+        let [from, to] = [&holder, &fate.owner].map(|name| name.clone().map(Reference::to_policy));
+        let claim = (holder != fate.owner && sent.is_some()).then_some(FromTo { from, to });
+        let placement = was.zip(binding).filter(|(was, binding)| held_by(was) != held_by(binding));
+        let placement = placement.map(|(was, binding)| [was, binding].map(|it| describe(&it.spec.clusters)));
         let is_worth_showing = claim.is_some() || !copies.is_empty() || !notes.is_empty();
         is_worth_showing.then(|| ObjectPlan {
             object: Reference::new(&key.kind, key.name.clone()),
             claim,
             copies,
             notes,
+            placement,
+            faults: fate.faults,
         })
     }
 
@@ -199,6 +224,8 @@ impl Present {
                 claim: None,
                 copies,
                 notes: Vec::new(),
+                placement: None,
+                faults: Vec::new(),
             })
         };
         names.into_iter().filter_map(compare).collect()

@@ -8,12 +8,13 @@ use crate::{
         json,
         object::{Meta, ObjectKey},
     },
-    decide::copy,
+    decide::{copy, interpret},
 };
 
 /// Without the marks that change whenever anything does.
 fn essence(manifest: &Value) -> Value {
-    let (mut object, mut meta) = (json::without_nulls(manifest), copy::released(&Meta::of(manifest)));
+    let applied = interpret::prune(manifest);
+    let (mut object, mut meta) = (json::without_nulls(&applied), copy::released(&Meta::of(&applied)));
     meta.annotations.remove(LAST_APPLIED);
     json::set(&mut object, &["metadata"], serde_json::json!(meta));
     object
@@ -37,12 +38,15 @@ fn mask(before: &mut Value, after: &mut Value) {
 
 /// None if nothing would change.
 pub fn between(before: Option<&Value>, after: Option<&Value>) -> Option<String> {
-    let is_secret = before.or(after).is_some_and(|object| ObjectKey::of(object).is("", "Secret"));
+    let key = ObjectKey::of(before.or(after)?);
     let [mut old, mut new] = [before, after].map(|object| object.map(essence).unwrap_or_default());
+    if key.is("", "Service") {
+        interpret::service::keep_allocations(&mut new, &old);
+    }
     if old == new {
         return None;
     }
-    if is_secret {
+    if key.is("", "Secret") {
         mask(&mut old, &mut new);
     }
     let [old, new] = [old, new].map(|object| {
@@ -56,6 +60,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn what_a_member_keeps_of_a_service_is_no_change() {
+        let service = |spec| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": spec});
+        let before =
+            service(json!({"type": "NodePort", "ipFamilies": ["IPv4"], "ports": [{"port": 80, "nodePort": 30080}]}));
+        for (after, differs) in [
+            (json!({"type": "NodePort", "ports": [{"port": 80}]}), false),
+            (json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30081}]}), true),
+            (json!({"type": "NodePort", "ports": [{"port": 81}]}), true),
+            (json!({"type": "ClusterIP", "ports": [{"port": 80}]}), true),
+        ] {
+            assert_eq!(between(Some(&before), Some(&service(after.clone()))).is_some(), differs, "{after}");
+        }
+    }
 
     #[test]
     fn a_secrets_diff_names_its_keys_and_hides_every_value() {

@@ -48,6 +48,14 @@ pub struct Fate {
     /// Its policy waits for something, so not even its parents take it anywhere.
     pub is_waiting: bool,
     pub notes: Vec<String>,
+    pub faults: Vec<String>,
+}
+
+impl Fate {
+    fn note_fault(&mut self, fault: String) {
+        self.notes.push(fault.clone());
+        self.faults.push(fault);
+    }
 }
 
 pub struct Forecast<'a> {
@@ -90,8 +98,11 @@ impl Forecast<'_> {
         let holder = claim::holder_of(&meta).or_else(|| claim::holder_of(&self.inputs.bindings.get(key)?.metadata));
         let is_barred = self.skips.object(key) || skip::is_service_account_token(template);
         let is_served = |version: &str| (self.is_served)(version, &key.kind) && !self.skips.api(version, &key.kind);
-        let frozen =
-            |why: String| Fate { owner: holder.clone(), notes: vec![format!("frozen: {why}")], ..Fate::default() };
+        let frozen = |why: String| {
+            let mut fate = Fate { owner: holder.clone(), ..Fate::default() };
+            fate.note_fault(format!("frozen: {why}"));
+            fate
+        };
         match claim::choose(key, &meta.labels, holder.as_ref(), if is_barred { &[] } else { &policies }, is_served) {
             Claim::Frozen => frozen("its policy is invalid".into()),
             Claim::Owner { policy, .. } => match self.inputs.awaited_by(policy) {
@@ -165,7 +176,7 @@ impl Forecast<'_> {
         }
         if let Some(refusal) = self.quota_refusal(&current, &placed) {
             fate.is_acted_on = !quota::hold(&current, &mut unplaced);
-            fate.notes.push(refusal);
+            fate.note_fault(refusal);
             let smaller = quota::at_granted_count(&current, &unplaced)
                 .filter(|_| fate.is_acted_on)
                 .map(|smaller| schedule(smaller).0);
@@ -264,7 +275,7 @@ impl Forecast<'_> {
                 renderer.render(&revised, share, site, &Meta::default()).map_err(|fault| fault.message)
             }) {
                 Ok(work) => manifests.extend(work.spec.manifests().map(|manifest| (name.to_owned(), manifest.clone()))),
-                Err(fault) => fate.notes.push(format!("{name} is frozen: {fault}")),
+                Err(fault) => fate.note_fault(format!("{name} is frozen: {fault}")),
             }
         }
         manifests

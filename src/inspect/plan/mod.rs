@@ -17,7 +17,7 @@ pub use self::changes::{Action, CopyPlan, ObjectPlan};
 use self::{
     changes::Present,
     forecast::{Fate, Forecast},
-    scope::{Reader, require_all_read},
+    scope::Reader,
 };
 use super::{
     inputs::{FLEET_WIDE, Inputs},
@@ -55,28 +55,77 @@ pub struct Plan {
 
 /// Without a hub, the fleet is what the files say.
 pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_deletion: bool) -> Result<Plan> {
-    let (mut plan, (mut view, skips, now)) = (Plan::default(), read(hub).await?);
-    let mut reader = Reader { hub, listed: BTreeSet::new(), settled: BTreeSet::new(), deleted: Vec::new() };
-    let mut unborn = BTreeSet::new();
+    let mut planner = Planner::read(hub).await?;
     for manifest in manifests {
+        planner.stage(manifest, is_deletion).await?;
+    }
+    let in_files = manifests.iter().map(|manifest| type_of(&manifest.object)).collect();
+    planner.finish(&in_files, is_deletion).await
+}
+
+/// What Fairlead would change if it started on this hub as it is. Also returns what it read.
+pub async fn audit(hub: &Client, catalog: &Catalog, skips: SkipFlags) -> Result<(Plan, View)> {
+    let mut planner = Planner { skips, ..Planner::read(Some((hub, catalog))).await? };
+    planner.reader.is_total = true;
+    Ok((planner.finish(&BTreeSet::new(), false).await?, planner.view))
+}
+
+struct Planner<'a> {
+    reader: Reader<'a>,
+    view: View,
+    skips: SkipFlags,
+    now: Seconds,
+    /// The templates that have yet to get a uid.
+    unborn: BTreeSet<ObjectKey>,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    async fn read(hub: Option<(&'a Client, &'a Catalog)>) -> Result<Self> {
+        let (mut view, mut skips, mut now) =
+            (View::default(), SkipFlags::default(), jiff::Timestamp::now().as_second());
+        if let Some((hub, _)) = hub {
+            let others = [
+                &POLICIES.namespaced,
+                &OVERRIDES.namespaced,
+                &QUOTAS,
+                &CUSTOMIZATIONS,
+                &INTERPRETER_WEBHOOKS,
+                &TAINT_POLICIES,
+                &WORKS,
+            ];
+            for resource in FLEET_WIDE.into_iter().chain(BINDINGS.both()).chain(others) {
+                view.load(hub, Selection::all(resource)).await?;
+            }
+            view.require_all_read()?;
+            skips = Replicas::of(read_leases(hub).await.context("cannot list the replicas' Leases")?).skips;
+            now = hub.now();
+        }
+        let reader = Reader { hub, ..Reader::default() };
+        Ok(Self { reader, view, skips, now, unborn: BTreeSet::new(), plan: Plan::default() })
+    }
+
+    /// Puts the manifest into the view as the hub would store it, or takes it out.
+    async fn stage(&mut self, manifest: &Manifest, is_deletion: bool) -> Result<()> {
+        let Self { reader, view, now, unborn, plan, .. } = self;
         let (key, (api_version, kind)) = (ObjectKey::of(&manifest.object), type_of(&manifest.object));
-        let is_derived = key.group == WORKS.group() && hub.is_some();
+        let is_derived = key.group == WORKS.group() && reader.hub.is_some();
         ensure!(
             !is_derived,
             manifest.complaint("kind", "Fairlead writes these itself, and cannot plan a change to one")
         );
-        let served = hub.and_then(|(hub, catalog)| Some((hub, &catalog.find(api_version, kind)?.resource)));
-        if let Some((hub, resource)) = served.filter(|_| reader.settled.insert(key.clone())) {
+        let served = reader.hub.and_then(|(hub, catalog)| Some((hub, &catalog.find(api_version, kind)?.resource)));
+        let is_first = reader.settled.insert(key.clone());
+        if let Some((hub, resource)) = served.filter(|_| is_first) {
             let live = hub
                 .get(resource, &key.name)
                 .await
                 .with_context(|| manifest.complaint("", "cannot read it on the hub"))?;
             live.into_iter().for_each(|live| view.insert(live));
         }
-        reader.settled.insert(key.clone());
         if is_deletion {
-            reader.deleted.extend(apply::delete(&mut view, manifest, now)?);
-            continue;
+            reader.deleted.extend(apply::delete(view, manifest, *now)?);
+            return Ok(());
         }
         let (live, mut stored) = (view.objects.get(&key), None);
         if let Some((hub, resource)) = served {
@@ -88,97 +137,90 @@ pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_d
                 ));
             }
         }
-        let stored = stored.map_or_else(|| apply::merge(manifest, live, now), Ok)?;
+        let stored = stored.map_or_else(|| apply::merge(manifest, live, *now), Ok)?;
         unborn.extend((live.is_none() && manifest.object["metadata"]["uid"].is_null()).then_some(key));
         view.insert(stored);
+        Ok(())
     }
-    knock_on::taint_clusters(&mut view, now);
-    let rebalanced = knock_on::rebalance(&mut view, now);
-    let (skips, inputs) = (skips.parsed().unwrap_or_default(), Inputs::of(&view, now));
-    let affected = reader.affected(&mut view, &inputs, &rebalanced).await?;
-    plan.assume_capable_clusters(&mut view, &reader.settled);
 
-    let present = Present::of(&view, inputs.bindings);
-    let all = |resource| view.all::<Value>(resource).collect();
-    let interpreter =
-        Interpreter::of(all(&CUSTOMIZATIONS), all(&INTERPRETER_WEBHOOKS), hub.map(|(hub, _)| hub.clone()));
-    let in_files: BTreeSet<_> = manifests.iter().map(|manifest| type_of(&manifest.object)).collect();
-    let is_served = |api_version: &str, kind: &str| {
-        in_files.contains(&(api_version, kind))
-            || hub.is_some_and(|(_, catalog)| catalog.find(api_version, kind).is_some())
-    };
-    let (inputs, quotas) = (Inputs::of(&view, now), view.all(&QUOTAS).collect());
-    let mut forecast = Forecast {
-        inputs,
-        interpreter: &interpreter,
-        skips: &skips,
-        quotas,
-        works: &present.works,
-        is_served: &is_served,
-    };
+    /// `in_files` has the apiVersions and kinds of the manifests.
+    async fn finish(&mut self, in_files: &BTreeSet<(&str, &str)>, is_deletion: bool) -> Result<Plan> {
+        let (hub, now) = (self.reader.hub, self.now);
+        knock_on::taint_clusters(&mut self.view, now);
+        let rebalanced = knock_on::rebalance(&mut self.view, now);
+        let (skips, inputs) = (self.skips.parsed().unwrap_or_default(), Inputs::of(&self.view, now));
+        let mut affected = self.reader.affected(&mut self.view, &inputs, &rebalanced).await?;
+        self.plan.assume_capable_clusters(&mut self.view, &self.reader.settled);
 
-    // What goes makes room for what comes. A dependency's own policy is looked at too, as its pass would.
-    let mut queue: Vec<_> = affected.into_iter().rev().collect();
-    queue.sort_by_key(|key| !view.objects.contains_key(key));
-    let mut fates = BTreeMap::new();
-    while let Some(key) = queue.pop() {
-        if fates.contains_key(&key) {
-            continue;
+        let present = Present::of(&self.view, inputs.bindings);
+        if self.reader.is_total {
+            for (key, api_version) in present.unbound() {
+                self.reader.read(&mut self.view, api_version, &key.kind, "").await?;
+                affected.insert(key.clone());
+            }
         }
-        let fate = match view.objects.get(&key) {
-            Some(template) => forecast.claim_and_place(&key, template, unborn.contains(&key)).await,
-            None => (forecast.set_binding(&key, None), Fate::default()).1,
+        let all = |resource| self.view.all::<Value>(resource).collect();
+        let interpreter =
+            Interpreter::of(all(&CUSTOMIZATIONS), all(&INTERPRETER_WEBHOOKS), hub.map(|(hub, _)| hub.clone()));
+        let is_served = |api_version: &str, kind: &str| {
+            in_files.contains(&(api_version, kind))
+                || hub.is_some_and(|(_, catalog)| catalog.find(api_version, kind).is_some())
         };
-        for needed in [present.bindings.get(&key), forecast.inputs.bindings.get(&key)]
-            .into_iter()
-            .flatten()
-            .flat_map(dependency::recorded)
-        {
-            queue.extend(
-                reader.select(&mut view, &dependency::selector(&needed), &Name::new(&key.name.namespace, "")).await?,
-            );
-        }
-        fates.insert(key, fate);
-    }
-    let mut leaders = BTreeMap::<_, Vec<_>>::new();
-    for binding in forecast.inputs.bindings.values().filter(|binding| !dependency::recorded(binding).is_empty()) {
-        leaders.entry(binding.metadata.namespace.clone()).or_default().push((binding.clone(), Edges::of(binding)));
-    }
-    for (key, mut fate) in fates {
-        let mut manifests = None;
-        if let Some(template) = view.objects.get(&key) {
-            forecast.attach(&key, template, &leaders);
-            manifests = Some(forecast.render(&key, template, &mut fate).await);
-        }
-        plan.objects.extend(present.compare(
-            &key,
-            fate,
-            manifests,
-            &forecast.inputs,
-            reader.settled.contains(&key) && !is_deletion,
-        ));
-    }
-    plan.objects.extend(present.compare_quotas(&forecast.quotas, &forecast.inputs));
-    Ok(plan)
-}
+        let mut forecast = Forecast {
+            inputs: Inputs::of(&self.view, now),
+            interpreter: &interpreter,
+            skips: &skips,
+            quotas: self.view.all(&QUOTAS).collect(),
+            works: &present.works,
+            is_served: &is_served,
+        };
+        let fates = self.place(affected, &present, &mut forecast).await?;
 
-async fn read(hub: Option<(&Client, &Catalog)>) -> Result<(View, SkipFlags, Seconds)> {
-    let mut view = View::default();
-    let Some((hub, _)) = hub else { return Ok((view, SkipFlags::default(), jiff::Timestamp::now().as_second())) };
-    let others = [
-        &POLICIES.namespaced,
-        &OVERRIDES.namespaced,
-        &QUOTAS,
-        &CUSTOMIZATIONS,
-        &INTERPRETER_WEBHOOKS,
-        &TAINT_POLICIES,
-        &WORKS,
-    ];
-    for resource in FLEET_WIDE.into_iter().chain(BINDINGS.both()).chain(others) {
-        view.load(hub, Selection::all(resource)).await?;
+        let mut leaders = BTreeMap::<_, Vec<_>>::new();
+        for binding in forecast.inputs.bindings.values().filter(|binding| !dependency::recorded(binding).is_empty()) {
+            leaders.entry(binding.metadata.namespace.clone()).or_default().push((binding.clone(), Edges::of(binding)));
+        }
+        let mut plan = std::mem::take(&mut self.plan);
+        for (key, mut fate) in fates {
+            let mut manifests = None;
+            if let Some(template) = self.view.objects.get(&key) {
+                forecast.attach(&key, template, &leaders);
+                manifests = Some(forecast.render(&key, template, &mut fate).await);
+            }
+            let is_named = self.reader.settled.contains(&key) && !is_deletion;
+            plan.objects.extend(present.compare(&key, fate, manifests, &forecast.inputs, is_named));
+        }
+        plan.objects.extend(present.compare_quotas(&forecast.quotas, &forecast.inputs));
+        Ok(plan)
     }
-    require_all_read(&view)?;
-    Ok((view, Replicas::of(read_leases(hub).await.context("cannot list the replicas' Leases")?).skips, hub.now()))
+
+    /// What goes makes room for what comes. A dependency's own policy is looked at too, as its pass would.
+    async fn place(
+        &mut self,
+        affected: BTreeSet<ObjectKey>,
+        present: &Present,
+        forecast: &mut Forecast<'_>,
+    ) -> Result<BTreeMap<ObjectKey, Fate>> {
+        let mut queue: Vec<_> = affected.into_iter().rev().collect();
+        queue.sort_by_key(|key| !self.view.objects.contains_key(key));
+        let mut fates = BTreeMap::new();
+        while let Some(key) = queue.pop() {
+            if fates.contains_key(&key) {
+                continue;
+            }
+            let fate = match self.view.objects.get(&key) {
+                Some(template) => forecast.claim_and_place(&key, template, self.unborn.contains(&key)).await,
+                None => (forecast.set_binding(&key, None), Fate::default()).1,
+            };
+            let bindings = [present.bindings.get(&key), forecast.inputs.bindings.get(&key)];
+            for needed in bindings.into_iter().flatten().flat_map(dependency::recorded) {
+                let home = Name::new(&key.name.namespace, "");
+                queue.extend(self.reader.select(&mut self.view, &dependency::selector(&needed), &home).await?);
+            }
+            fates.insert(key, fate);
+        }
+        Ok(fates)
+    }
 }
 
 impl Plan {

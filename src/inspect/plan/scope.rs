@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
 
 use super::knock_on::goes_with;
@@ -27,12 +27,15 @@ pub fn is_configuration(key: &ObjectKey) -> bool {
 }
 
 /// Reads templates as they turn out to be needed. Offline it has nothing to read.
+#[derive(Default)]
 pub struct Reader<'a> {
     pub hub: Option<(&'a Client, &'a Catalog)>,
     pub listed: BTreeSet<(String, String, String)>,
     /// The objects that the files have changed or deleted, which nothing that is read may undo.
     pub settled: BTreeSet<ObjectKey>,
     pub deleted: Vec<Value>,
+    /// Every template is affected, whatever the files say.
+    pub is_total: bool,
 }
 
 impl Reader<'_> {
@@ -50,7 +53,7 @@ impl Reader<'_> {
         if !is_known && self.listed.insert((group.into(), kind.into(), namespace.into())) {
             let mut read = View::default();
             read.load(hub, Selection::all(&served.resource).within(namespace)).await?;
-            require_all_read(&read)?;
+            read.require_all_read()?;
             read.objects.retain(|key, _| !self.settled.contains(key) && !self.is_taken_along(key));
             view.objects.extend(read.objects);
         }
@@ -86,12 +89,15 @@ impl Reader<'_> {
         let is_policy = |key: &&ObjectKey| key.kind == POLICIES.of(&key.name).kind;
         let policies: BTreeSet<_> = configuration.iter().filter(is_policy).map(|key| key.name.clone()).collect();
         // Any other kind of configuration can affect all that is placed from its scope.
-        let scopes: BTreeSet<_> =
+        let mut scopes: BTreeSet<_> =
             configuration.iter().filter(|key| !is_policy(key)).map(|key| key.name.namespace.clone()).collect();
+        scopes.extend(self.is_total.then(String::new));
         let is_in_scope = |namespace: &String| scopes.contains("") || scopes.contains(namespace);
         let is_touched = |policy: &&Policy| {
             let waits = !policy.spec.dependent_overrides.is_empty() || policy.spec.schedule_priority.is_some();
-            policies.contains(&policy.metadata.key()) || (waits && is_in_scope(&policy.metadata.namespace))
+            self.is_total
+                || policies.contains(&policy.metadata.key())
+                || (waits && is_in_scope(&policy.metadata.namespace))
         };
         let touched: Vec<_> = inputs.policies.iter().map(|policy| &policy.object).filter(is_touched).collect();
         let is_held = |meta: &Meta| claim::holder_of(meta).is_some_and(|holder| policies.contains(&holder));
@@ -128,14 +134,4 @@ impl Reader<'_> {
         }
         Ok(found)
     }
-}
-
-/// A plan that passed over what it could not read might hide a deletion.
-pub fn require_all_read(view: &View) -> Result<()> {
-    ensure!(
-        view.forbidden.is_empty(),
-        "a plan needs the right to list {}",
-        Vec::from_iter(view.forbidden.clone()).join(", ")
-    );
-    Ok(())
 }

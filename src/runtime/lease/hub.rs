@@ -22,6 +22,7 @@ use crate::{
         error::Result,
         shard::Ownership,
         store::{Change, Store, no_terms},
+        turn,
         watch::follow,
     },
 };
@@ -45,6 +46,7 @@ impl Leases for OnHub {
     async fn write(&self, mut record: Record) -> Result<Record> {
         record.meta.annotations.insert(SETTINGS.into(), self.1.clone());
         let reply = if record.meta.uid.is_empty() {
+            turn::require_ours(&self.0).await?;
             self.0.create(&LEASES, record.to_lease()).await?
         } else {
             self.0.replace(&LEASES, &record.meta, record.to_lease()).await?

@@ -21,6 +21,7 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("ClusterPropagationPolicy", "policy.karmada.io/v1alpha1", "clusterpropagationpolicies", false),
     ("ClusterResourceBinding", "work.karmada.io/v1alpha2", "clusterresourcebindings", false),
     ("ClusterRole", "rbac.authorization.k8s.io/v1", "clusterroles", false),
+    ("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings", false),
     ("ClusterScore", "fairlead.dev/v1alpha1", "clusterscores", false),
     ("ClusterTaintPolicy", "policy.karmada.io/v1alpha1", "clustertaintpolicies", false),
     ("ConfigMap", "v1", "configmaps", true),
@@ -63,6 +64,7 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("StatefulSet", "apps/v1", "statefulsets", true),
     ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io/v1", "validatingadmissionpolicies", false),
     ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings", false),
+    ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", false),
     ("Work", "work.karmada.io/v1alpha1", "works", true),
     ("WorkloadRebalancer", "apps.karmada.io/v1alpha1", "workloadrebalancers", false),
 ];

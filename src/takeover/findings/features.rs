@@ -1,0 +1,162 @@
+//! The parts of Karmada that a hub uses and Fairlead lacks.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Finding, Type};
+use crate::{
+    api::{
+        binding::Binding,
+        cluster::{Cluster, PUSH},
+        json::items,
+        marks::RETAIN_REPLICAS,
+        object::{Name, ObjectKey},
+        resource::{BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, LEASES},
+    },
+    inspect::{explain::Reference, view::View},
+    runtime::turn::KARMADAS_LEASE,
+    takeover::leases::{DESCHEDULER, SCHEDULER},
+};
+
+/// Group and kind.
+pub const LACKING: [(&str, &str); 8] = [
+    ("autoscaling.karmada.io", "FederatedHPA"),
+    ("autoscaling.karmada.io", "CronFederatedHPA"),
+    ("networking.karmada.io", "MultiClusterService"),
+    ("networking.karmada.io", "MultiClusterIngress"),
+    ("multicluster.x-k8s.io", "ServiceExport"),
+    ("multicluster.x-k8s.io", "ServiceImport"),
+    ("remedy.karmada.io", "Remedy"),
+    ("search.karmada.io", "ResourceRegistry"),
+];
+/// The groups of other projects for which Karmada has scripts built in.
+const SCRIPTED: [&str; 11] = [
+    "apps.kruise.io",
+    "argoproj.io",
+    "batch.volcano.sh",
+    "flink.apache.org",
+    "helm.toolkit.fluxcd.io",
+    "kubeflow.org",
+    "kustomize.toolkit.fluxcd.io",
+    "kyverno.io",
+    "ray.io",
+    "source.toolkit.fluxcd.io",
+    "sparkoperator.k8s.io",
+];
+
+pub fn in_use(view: &View) -> Vec<Finding> {
+    let mut found = Vec::new();
+    let mut add = |kind: &str, name: &Name, message: &str| {
+        found.push(Finding::new(&Reference::new(kind, name.clone()), Type::Feature, message));
+    };
+    for (key, _) in LACKING.iter().flat_map(|(group, kind)| view.of_kind(group, kind)) {
+        add(&key.kind, &key.name, "Fairlead does not act on this kind");
+    }
+    for Cluster { metadata, spec, .. } in view.all(&CLUSTERS) {
+        if !spec.proxy_header.is_empty() {
+            add(&CLUSTERS.kind, &metadata.key(), "Fairlead does not send spec.proxyHeader");
+        }
+        if spec.sync_mode != PUSH {
+            let message = "a takeover cannot stop Karmada's agent in it, which cannot apply Fairlead's Works; \
+                stop the agent first, and afterwards run `fairlead join --mode pull`";
+            add(&CLUSTERS.kind, &metadata.key(), message);
+        }
+    }
+
+    let bindings: Vec<Binding> = BINDINGS.both().into_iter().flat_map(|resource| view.all(resource)).collect();
+    let kinds: BTreeSet<_> = bindings
+        .iter()
+        .map(|it| (it.template().group, &it.spec.resource.api_version, &it.spec.resource.kind))
+        .collect();
+    for (group, api_version, kind) in kinds {
+        if SCRIPTED.contains(&group.as_str()) && !is_interpreted(view, &group, api_version, kind) {
+            let message =
+                "Karmada may have scripts built in for this kind; apply them as a ResourceInterpreterCustomization";
+            add(kind, &Name::global(format!("in {api_version}")), message);
+        }
+    }
+    for (key, _) in
+        view.of_kind("autoscaling", "HorizontalPodAutoscaler").filter(|(key, it)| scales_in_members(view, key, it))
+    {
+        let message = "its target keeps the members' replica counts, which Fairlead does not copy back to the hub";
+        add(&key.kind, &key.name, message);
+    }
+
+    // A takeover makes the first of these if there is none, and that one has never been renewed.
+    let was_held = |name: &str| {
+        let mut leases = view.of_kind(LEASES.group(), &LEASES.kind);
+        leases
+            .find(|(key, lease)| key.name.name == name && lease["spec"]["renewTime"].is_string())
+            .map(|(key, _)| &key.name)
+    };
+    for name in [KARMADAS_LEASE, SCHEDULER].into_iter().filter(|name| was_held(name).is_none()) {
+        let message = "there is no such Lease, so a takeover cannot stop this component; stop it yourself first";
+        add(&LEASES.kind, &Name::global(name), message);
+    }
+    if let Some(name) = was_held(DESCHEDULER) {
+        add(&LEASES.kind, name, "Fairlead has no descheduler");
+    }
+    found
+}
+
+fn is_interpreted(view: &View, group: &str, api_version: &str, kind: &str) -> bool {
+    let is_target =
+        |it: Value| it["spec"]["target"]["apiVersion"] == api_version && it["spec"]["target"]["kind"] == kind;
+    let allows = |list: &Value, value: &str| items(list).iter().any(|item| item == "*" || item == value);
+    let has_rule = |it: Value| {
+        let mut rules = items(&it["webhooks"]).iter().flat_map(|webhook| items(&webhook["rules"]));
+        rules.any(|rule| allows(&rule["apiGroups"], group) && allows(&rule["kinds"], kind))
+    };
+    view.all(&CUSTOMIZATIONS).any(is_target) || view.all(&INTERPRETER_WEBHOOKS).any(has_rule)
+}
+
+fn scales_in_members(view: &View, key: &ObjectKey, autoscaler: &Value) -> bool {
+    let text = |field| autoscaler["spec"]["scaleTargetRef"][field].as_str().unwrap_or_default();
+    let target = ObjectKey::new(text("apiVersion"), text("kind"), Name::new(&key.name.namespace, text("name")));
+    view.objects.get(&target).is_some_and(|target| target["metadata"]["labels"][RETAIN_REPLICAS] == "true")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
+        let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
+        json_patch::merge(&mut object, &rest);
+        object
+    }
+
+    #[test]
+    fn each_missing_feature_is_found_only_where_it_is_used() {
+        let lease = |name| object(&LEASES.api_version, "Lease", name, json!({"spec": {"renewTime": "then"}}));
+        let cluster = |spec| object(&CLUSTERS.api_version, "Cluster", "a", json!({"spec": spec}));
+        let (ray, binding) = (json!({"apiVersion": "ray.io/v1", "kind": "RayJob"}), &BINDINGS.cluster);
+        let bound = json!({"spec": {"resource": {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "r"}}});
+        let bound = object(&binding.api_version, &binding.kind, "r-rayjob", bound);
+        let script = object(&CUSTOMIZATIONS.api_version, &CUSTOMIZATIONS.kind, "s", json!({"spec": {"target": ray}}));
+        let target =
+            json!({"spec": {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}});
+        let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "h", target);
+        let retained =
+            object("apps/v1", "Deployment", "web", json!({"metadata": {"labels": {RETAIN_REPLICAS: "true"}}}));
+        for (objects, expected) in [
+            (vec![cluster(json!({"syncMode": "Push"})), autoscaler.clone()], ""),
+            (vec![cluster(json!({"syncMode": "Pull"}))], "Cluster a"),
+            (vec![cluster(json!({"syncMode": "Push", "proxyHeader": {"a": "b"}}))], "Cluster a"),
+            (vec![object("remedy.karmada.io/v1alpha1", "Remedy", "dns", json!({}))], "Remedy dns"),
+            (vec![bound.clone()], "RayJob in ray.io/v1"),
+            (vec![bound, script], ""),
+            (vec![autoscaler, retained], "HorizontalPodAutoscaler h"),
+            (vec![lease(DESCHEDULER)], "Lease karmada-descheduler"),
+            (vec![object(&LEASES.api_version, "Lease", SCHEDULER, json!({}))], "Lease karmada-scheduler"),
+        ] {
+            let mut view = View::default();
+            [lease(KARMADAS_LEASE), lease(SCHEDULER)].into_iter().chain(objects).for_each(|object| view.insert(object));
+            let found: Vec<_> = in_use(&view).iter().map(|finding| finding.object.to_string()).collect();
+            assert_eq!(found.join(", "), expected);
+        }
+    }
+}
