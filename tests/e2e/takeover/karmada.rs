@@ -78,8 +78,8 @@ pub fn add_webhooks(world: &World) {
     let older = current.clone().with(json!({"name": "v1alpha1", "storage": false}));
     let conversion =
         json!({"strategy": "Webhook", "webhook": {"clientConfig": nowhere, "conversionReviewVersions": ["v1"]}});
-    let karmadas = spec(json!({"versions": [older, current], "conversion": conversion}));
-    hub.patch(BINDINGS, karmadas.with(labelled("app.kubernetes.io/managed-by", Value::Null)));
+    hub.patch(BINDINGS, spec(json!({"versions": [older, current], "conversion": conversion})));
+    hub.patch(BINDINGS, labelled("app.kubernetes.io/managed-by", Value::Null));
 }
 
 /// A Deployment and the ConfigMap that it needs, divided as Fairlead would not divide them, with an override for member2.
