@@ -1,7 +1,7 @@
 //! Measures how far a burst overfills clusters when several replicas schedule at once: `cargo bench --bench overshoot`.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/e2e/harness/mod.rs"]
+#[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 
 use harness::{eventually, objects::*, world::World};

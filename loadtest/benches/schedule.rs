@@ -2,10 +2,10 @@
 
 // Decisions are pure and use only the API's types, so they can be built here without making them public.
 #[allow(unused, reason = "the benchmark needs only the scheduler")]
-#[path = "../src/api/mod.rs"]
+#[path = "../../src/api/mod.rs"]
 mod api;
 #[allow(unused, reason = "the benchmark needs only the scheduler")]
-#[path = "../src/decide/mod.rs"]
+#[path = "../../src/decide/mod.rs"]
 mod decide;
 
 use std::{hint::black_box, sync::Arc, time::Instant};

@@ -4,7 +4,7 @@
 //! `TEMPLATES` sets how many templates the fleet holds.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/e2e/harness/mod.rs"]
+#[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 
 use std::{

@@ -1,0 +1,45 @@
+//! A few templates, each on every one of many simulated members.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    Profile,
+    burst::{note_writes, timed},
+    checked,
+};
+use crate::{
+    driver::in_bulk,
+    ledger::Placement,
+    objects::selector,
+    options::Options,
+    report::Report,
+    stage::{Layout, Stage},
+    usage::open_file_limit,
+};
+
+/// Its watches, and the requests that an applier may have in flight.
+const CONNECTIONS_PER_MEMBER: usize = 30;
+
+pub fn require_open_files(options: &Options) -> Result<()> {
+    let needed = options.fan_out_members * CONNECTIONS_PER_MEMBER;
+    let is_enough = open_file_limit().is_none_or(|limit| limit >= needed);
+    ensure!(is_enough, "fan-out needs more open files: run `ulimit -n {needed}` first");
+    Ok(())
+}
+
+pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let stage = &Stage::start(options, Layout::simulated(options, options.fan_out_members)).await?;
+    let outcome = checked(stage, Profile::FanOut, async |outcome| {
+        let (namespace, count) = (stage.new_namespace().await?, options.fan_out_templates);
+        let everywhere = Placement { members: 0..stage.members.len(), is_divided: false };
+        outcome.note("controllers' memory before any template", stage.usage()?.unwrap_or_default().resident_mib, "MiB");
+        in_bulk("templates", count, async |_| stage.create_placed(&namespace, None, &everywhere).await).await?;
+        let (_, writes) =
+            timed(stage, outcome, stage.create_policy(&namespace, "all", selector(None), &everywhere)).await?;
+        let statuses = writes.matching("resourcebindings/status ") as f64;
+        outcome.note("status writes per binding", statuses / count as f64, "");
+        note_writes(outcome, count, writes);
+        Ok(())
+    });
+    report.add(outcome.await?)
+}

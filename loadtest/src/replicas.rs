@@ -1,0 +1,106 @@
+//! The replicas of Fairlead on a fleet of the load test's own.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use fairlead::local::{Fleet, free_port};
+use parking_lot::Mutex;
+
+use crate::{api::Api, metrics, until};
+
+const SHARDS: usize = 64;
+
+pub struct Replicas {
+    pub fleet: Fleet,
+    program: PathBuf,
+    flags: Vec<String>,
+    started: AtomicUsize,
+    /// By the name of its process, where each serves its metrics.
+    running: Mutex<BTreeMap<String, Api>>,
+}
+
+impl Replicas {
+    pub fn new(fleet: Fleet, program: PathBuf, flags: Vec<String>) -> Self {
+        Self { fleet, program, flags, started: AtomicUsize::new(0), running: Mutex::default() }
+    }
+
+    /// Runs a command of Fairlead's against the hub.
+    pub async fn command(&self, args: &[&str]) -> Result<()> {
+        let mut command = tokio::process::Command::new(&self.program);
+        command.args(args).arg("--kubeconfig").arg(&self.fleet.hub().kubeconfig).arg("--context=hub");
+        let output = command.kill_on_drop(true).output().await;
+        let output = output.with_context(|| format!("cannot run {}", self.program.display()))?;
+        ensure!(output.status.success(), "fairlead {}: {}", args.join(" "), String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+
+    pub fn add(&self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            let name = format!("fairlead{}", self.started.fetch_add(1, Ordering::Relaxed) + 1);
+            let address = format!("127.0.0.1:{}", free_port()?);
+            let fixed = ["run", "--kubeconfig=hub.kubeconfig", "--context=hub", "--listen", &address].map(String::from);
+            self.fleet.processes.start(&name, &self.program, &[&fixed[..], &self.flags].concat())?;
+            let api = Api::new(&name, kube::Config::new(format!("http://{address}").parse()?))?;
+            self.running.lock().insert(name, api);
+        }
+        Ok(())
+    }
+
+    pub fn kill(&self, name: &str) {
+        self.running.lock().remove(name);
+        self.fleet.processes.kill(name);
+    }
+
+    /// Returns how many there were.
+    pub fn kill_all(&self) -> usize {
+        let running = std::mem::take(&mut *self.running.lock());
+        running.keys().for_each(|name| self.fleet.processes.kill(name));
+        running.len()
+    }
+
+    pub fn id_of(&self, name: &str) -> Result<u32> {
+        let processes = &self.fleet.processes;
+        processes.id(name).with_context(|| format!("{name} has ended. {}", processes.log_tail(name)))
+    }
+
+    pub fn ids(&self) -> Result<Vec<u32>> {
+        self.running.lock().keys().map(|name| self.id_of(name)).collect()
+    }
+
+    pub fn log_tails(&self) -> String {
+        self.running.lock().keys().map(|name| format!("\n{}", self.fleet.processes.log_tail(name))).collect()
+    }
+
+    /// Each replica's name and metrics.
+    pub async fn metrics(&self) -> Result<Vec<(String, String)>> {
+        let (running, mut all) = (self.running.lock().clone(), Vec::new());
+        for (name, api) in running {
+            all.push((name, api.metrics().await?));
+        }
+        Ok(all)
+    }
+
+    pub async fn sum(&self, metric: &str) -> Result<usize> {
+        Ok(self.metrics().await?.iter().map(|(_, text)| metrics::sum(text, metric, "")).sum())
+    }
+
+    /// Waits until the running replicas hold every shard, in even shares.
+    pub async fn await_shards(&self, patience: Duration) -> Result<()> {
+        until("the replicas to hold all shards", patience, async || {
+            self.ids()?;
+            // A replica that has just started does not listen yet.
+            let Ok(all) = self.metrics().await else { return Ok(false) };
+            Ok(["decision-engine", "applier"].iter().all(|role| {
+                let held: Vec<_> =
+                    all.iter().map(|(_, text)| metrics::sum(text, "fairlead_shards_held", role)).collect();
+                held.iter().sum::<usize>() == SHARDS && held.iter().all(|share| *share >= SHARDS / held.len())
+            }))
+        })
+        .await
+    }
+}
