@@ -15,9 +15,10 @@ fn label<'a>(labels: &'a str, name: &str) -> &'a str {
     value.unwrap_or_default().trim_matches('"')
 }
 
-/// Adds up the series whose labels contain `part`.
-pub fn sum(text: &str, metric: &str, part: &str) -> usize {
-    series(text, metric).filter(|(labels, _)| labels.contains(part)).map(|(_, value)| value as usize).sum()
+/// Adds up the series whose labels contain `part`. None if there are none, as in a release without the metric.
+pub fn sum(text: &str, metric: &str, part: &str) -> Option<usize> {
+    let values = series(text, metric).filter(|(labels, _)| labels.contains(part)).map(|(_, value)| value as usize);
+    values.reduce(|sum, value| sum + value)
 }
 
 /// Counts by resource, verb and reply, such as `works/status PATCH 200`.

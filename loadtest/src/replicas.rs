@@ -85,7 +85,7 @@ impl Replicas {
         Ok(all)
     }
 
-    pub async fn sum(&self, metric: &str) -> Result<usize> {
+    pub async fn sum(&self, metric: &str) -> Result<Option<usize>> {
         Ok(self.metrics().await?.iter().map(|(_, text)| metrics::sum(text, metric, "")).sum())
     }
 
@@ -97,7 +97,7 @@ impl Replicas {
             let Ok(all) = self.metrics().await else { return Ok(false) };
             Ok(["decision-engine", "applier"].iter().all(|role| {
                 let held: Vec<_> =
-                    all.iter().map(|(_, text)| metrics::sum(text, "fairlead_shards_held", role)).collect();
+                    all.iter().map(|(_, text)| metrics::sum(text, "fairlead_shards_held", role).unwrap_or(0)).collect();
                 held.iter().sum::<usize>() == SHARDS && held.iter().all(|share| *share >= SHARDS / held.len())
             }))
         })

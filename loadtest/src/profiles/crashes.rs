@@ -88,7 +88,9 @@ pub async fn kill(stage: &Stage, outcome: &mut Outcome) -> Result<()> {
         let killed = Instant::now();
         replicas.await_shards(stage.options.patience).await?;
         outcome.count("replicas before the kill", all.len());
-        outcome.count("members that the killed one served", members);
+        if let Some(members) = members {
+            outcome.count("members that the killed one served", members);
+        }
         outcome.note("kill to all shards held again", killed.elapsed().as_secs_f64(), "s");
         Ok(())
     };

@@ -67,10 +67,11 @@ async fn edit_first_policy(stage: &Stage, outcome: &mut Outcome, namespace: &str
         own.iter().map(|name| ledger.templates[name].seen.get(&Source::Binding).map(|seen| seen.generation)).collect()
     };
     let searches = async || match &stage.replicas {
-        Some(replicas) => replicas.sum("fairlead_policy_matches_total").await.map(Some),
+        Some(replicas) => replicas.sum("fairlead_policy_matches_total").await,
         None => Ok(None),
     };
-    let (versions, old_generations) = (stage.ledger.lock().versions(), generations());
+    let old_generations = generations();
+    let versions = stage.ledger.lock().versions();
     let (before, old_searches) = (stage.hub.writes().await?, searches().await?);
     let edit = json!({"spec": {"placement": {"clusterTolerations": [{"key": "load-test", "operator": "Exists"}]}}});
     stage.hub.patch(POLICIES, namespace, "policy-0", &edit).await?;
