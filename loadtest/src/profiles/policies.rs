@@ -16,10 +16,12 @@ use crate::{
 pub const FEW: usize = 10;
 /// A template that matches nothing costs so little that it takes more of them to measure.
 const UNMATCHED_PER_MATCHED: usize = 4;
+const WARM_UP: usize = 50;
 const KINDS: [&str; 2] = ["that matches none", "that matches, until applied"];
 
 pub async fn run(stage: &Stage, outcome: &mut Outcome) -> Result<()> {
-    let (namespace, many) = (stage.new_namespace().await?, stage.options.policies);
+    let (namespace, many, count) =
+        (stage.new_namespace().await?, stage.options.policies, stage.options.policy_templates);
     // The first few select the groups that templates are in. Of the others, half go by label and half by name.
     let add_policy = async |number: usize| {
         let by_name = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": format!("absent-{number}")});
@@ -28,9 +30,11 @@ pub async fn run(stage: &Stage, outcome: &mut Outcome) -> Result<()> {
     };
     let mut first_group = Vec::new();
     in_bulk("policies", FEW, &add_policy).await?;
-    let among_few = round(stage, &namespace, &mut first_group).await?;
+    // Or the first round would pay for new connections and watches, and flatter the second.
+    round(stage, &namespace, WARM_UP.min(count), &mut first_group).await?;
+    let among_few = round(stage, &namespace, count, &mut first_group).await?;
     in_bulk("policies", many - FEW, async |index| add_policy(FEW + index).await).await?;
-    let among_many = round(stage, &namespace, &mut first_group).await?;
+    let among_many = round(stage, &namespace, count, &mut first_group).await?;
     for (kind, (few_cost, many_cost)) in KINDS.iter().zip(among_few.into_iter().zip(among_many)) {
         outcome.note(format!("CPU per template {kind}, {FEW} policies"), few_cost, "ms");
         outcome.note(format!("CPU per template {kind}, {many} policies"), many_cost, "ms");
@@ -43,13 +47,12 @@ pub async fn run(stage: &Stage, outcome: &mut Outcome) -> Result<()> {
 }
 
 /// Returns the controllers' milliseconds of CPU for a template of each of the `KINDS`.
-async fn round(stage: &Stage, namespace: &str, first_group: &mut Vec<String>) -> Result<[f64; 2]> {
+async fn round(stage: &Stage, namespace: &str, matched: usize, first_group: &mut Vec<String>) -> Result<[f64; 2]> {
     let cpu_when_settled = async || {
         stage.settle().await?;
         anyhow::Ok(1000.0 * stage.usage()?.context("--pid is not set")?.cpu_seconds)
     };
-    let (matched, everywhere, nowhere) =
-        (stage.options.policy_templates, stage.divided_over_all(), Placement::default());
+    let (everywhere, nowhere) = (stage.divided_over_all(), Placement::default());
     let (unmatched, at_first) = (matched * UNMATCHED_PER_MATCHED, cpu_when_settled().await?);
     in_bulk("templates", unmatched, async |_| stage.create_placed(namespace, Some(usize::MAX), &nowhere).await).await?;
     let between = cpu_when_settled().await?;
