@@ -24,7 +24,7 @@ struct WithSpec<Spec> {
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "only its schema is used")]
-struct WithStatus<Spec, Status> {
+pub(super) struct WithStatus<Spec, Status> {
     /// What is wanted.
     spec: Spec,
     /// What was last seen.
@@ -127,7 +127,7 @@ fn define_scoped<Root: JsonSchema>(
     ]
 }
 
-fn define<Root: JsonSchema>(
+pub(super) fn define<Root: JsonSchema>(
     resource: &'static Resource,
     about: &str,
     short_name: Option<&str>,

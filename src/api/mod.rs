@@ -23,6 +23,7 @@ macro_rules! choices {
     )*};
 }
 
+pub mod accounts;
 pub mod admission;
 pub mod binding;
 pub mod change;
@@ -36,6 +37,7 @@ pub mod marks;
 pub mod names;
 pub mod object;
 pub mod operations;
+pub mod operator;
 pub mod overrides;
 pub mod placement;
 pub mod policy;

@@ -1,5 +1,7 @@
 //! `fairlead install`
 
+mod credentials;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,27 +15,36 @@ use crate::{
         marks::SYSTEM,
         names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
         object::{Meta, Name},
-        resource::{ADMISSION_BINDINGS, ADMISSION_POLICIES, CRDS, NAMESPACES, POLICIES, Resource},
+        resource::{ADMISSION_BINDINGS, ADMISSION_POLICIES, CRDS, NAMESPACES, NODES, POLICIES, Resource, SERVICE_ACCOUNTS},
     },
-    runtime::{client::Client, discovery::Catalog, error::Error, poll},
+    runtime::{client::{Client, Selection}, discovery::Catalog, error::Error, poll},
 };
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const LEFT_ALONE: &str = "is served already, and left as it is";
+/// Where the kinds that are installed keep what they say.
+const CONTENT: [&str; 3] = ["spec", "rules", "subjects"];
+static REPLICA_SETS: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     hub: Hub,
+    /// Make the roles' hub accounts, and put one's credentials in a Secret of the cluster that this command runs in
+    #[arg(long, value_name = "ACCOUNT=SECRET", value_delimiter = ',')]
+    credentials: Vec<credentials::Delivery>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     install(&args.hub).await?.iter().for_each(say);
+    if !args.credentials.is_empty() {
+        credentials::deliver(&args.hub, &args.credentials).await?;
+    }
     Ok(())
 }
 
-/// Returns a line about each CRD and admission policy.
+/// Returns a line about each CRD and admission policy, and any warnings.
 pub async fn install(hub: &Hub) -> Result<Vec<String>> {
     let (hub, catalog) = hub.connect().await?;
     for name in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
@@ -54,7 +65,27 @@ pub async fn install(hub: &Hub) -> Result<Vec<String>> {
     };
     poll(PATIENCE, are_served).await?;
     lines.extend(guard(&hub, &catalog).await?);
+    lines.extend(sign_of_running_pods(&hub).await.map(|sign| {
+        format!("warning: this hub seems to run pods itself, since it has {sign}; it would run every workload too")
+    }));
     Ok(lines)
+}
+
+/// Only looks, since anything made as a probe might run. What cannot be read is no sign.
+async fn sign_of_running_pods(hub: &Client) -> Option<String> {
+    let first_page = async |resource| {
+        hub.page(&Selection::all(resource).metadata_only(), None).await.map(|page| page.items).unwrap_or_default()
+    };
+    if let Some(node) = first_page(&NODES).await.first() {
+        return Some(format!("the Node {}", Name::of(node)));
+    }
+    let is_derived = |set: &Meta| set.owner_references.iter().any(|owner| owner.controller && owner.kind == "Deployment");
+    if let Some(set) = first_page(&REPLICA_SETS).await.iter().map(Meta::of).find(is_derived) {
+        return Some(format!("made the ReplicaSet {} for a Deployment", set.key()));
+    }
+    // A controller manager with --use-service-account-credentials makes an account for each controller that it runs.
+    let account = Name::new("kube-system", "deployment-controller");
+    hub.get(&SERVICE_ACCOUNTS, &account).await.ok()?.map(|_| format!("the service account {account}"))
 }
 
 /// Installs the admission policies, and waits until the hub enforces them.
@@ -84,16 +115,16 @@ async fn guard(hub: &Client, catalog: &Catalog) -> Result<Vec<String>> {
     poll(PATIENCE, is_enforced).await.map(|()| lines)
 }
 
-/// Creates the object, or brings its spec up to date if it is ours.
+/// Creates the object, or brings its content up to date if it is ours.
 async fn put(hub: &Client, resource: &Resource, mut object: Value) -> Result<&'static str, Error> {
     json::set_label(&mut object, MANAGED_BY, "fairlead");
     Ok(match hub.get(resource, &Name::of(&object)).await? {
         None => hub.ensure(resource, object).await.map(|_| "created")?,
-        Some(mut stored) if stored["metadata"]["labels"][MANAGED_BY] == "fairlead" => {
-            let before = Meta::of(&stored);
-            json::copy(&object, &mut stored, &["spec"]);
-            let after = Meta::of(&hub.replace(resource, &before, stored).await?);
-            if after.generation == before.generation { "unchanged" } else { "updated" }
+        Some(before) if before["metadata"]["labels"][MANAGED_BY] == "fairlead" => {
+            let mut update = before.clone();
+            CONTENT.into_iter().for_each(|field| json::copy(&object, &mut update, &[field]));
+            let after = hub.replace(resource, &Meta::of(&before), update).await?;
+            if CONTENT.into_iter().all(|field| after[field] == before[field]) { "unchanged" } else { "updated" }
         }
         Some(_) => LEFT_ALONE,
     })

@@ -1,0 +1,82 @@
+image:
+  # Required. No image is published: build the Dockerfile, and push it to a registry of your own.
+  repository: ""
+  # The chart's appVersion if empty. It may end in @sha256:…
+  tag: ""
+  # The names of Secrets.
+  pullSecrets: []
+
+# Set either kubeconfigSecret or bundled.enabled.
+hub:
+  # A Secret in the release's namespace whose key `kubeconfig` makes one an administrator of an existing hub.
+  # Only the install Job mounts it.
+  kubeconfigSecret: ""
+  # A hub of the release's own: three members of etcd, two API servers and two controller managers.
+  bundled:
+    enabled: false
+    # More DNS names and IP addresses for the API server's certificate, such as a load balancer's.
+    names: []
+    serviceType: ClusterIP
+    etcd:
+      image: registry.k8s.io/etcd:3.6.5-0
+      # For each member. Kubernetes refuses a change to either of these after the install.
+      storage: 20Gi
+      storageClass: ""
+      resources:
+        requests: {cpu: 200m, memory: 512Mi}
+    apiServer:
+      image: registry.k8s.io/kube-apiserver:v1.34.3
+      # More flags, such as those for OIDC.
+      args: []
+      resources:
+        requests: {cpu: 500m, memory: 1Gi}
+    controllerManager:
+      image: registry.k8s.io/kube-controller-manager:v1.34.3
+      resources:
+        requests: {cpu: 100m, memory: 256Mi}
+
+replicas: 3
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+autoscaling:
+  enabled: false
+  minReplicas: 3
+  maxReplicas: 10
+  # The target, as a percentage of the CPU request.
+  cpuUtilization: 80
+# More flags for `fairlead run`, and environment variables as in a container.
+args: []
+env: []
+
+# With `separate`, each role has its own Deployment and its own hub account.
+# A role may have its own replicas, resources and autoscaling, and args that follow those above.
+roles:
+  separate: false
+  api: {}
+  decisionEngine: {}
+  applier: {}
+
+# For every pod, the bundled hub's too.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+
+otlp:
+  # A collector's URL, which turns traces on.
+  endpoint: ""
+  # Or grpc.
+  protocol: http/protobuf
+  # The share of changes that are traced.
+  sampleRatio: 1
+  # A Secret whose key `headers` is the value of OTEL_EXPORTER_OTLP_HEADERS.
+  headersSecret: ""
+
+monitoring:
+  # A ServiceMonitor, and a PrometheusRule with the alerts. Both need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap labelled grafana_dashboard=1, for Grafana's sidecar.
+  dashboards: false
+  # For all three, so that your Prometheus or Grafana selects them.
+  labels: {}

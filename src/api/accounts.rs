@@ -1,0 +1,169 @@
+//! The hub accounts that Fairlead's roles run under, and what each may do. docs/security.md lists the same.
+
+use serde_json::{Value, json};
+
+use super::{
+    marks::SYSTEM,
+    names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, SYSTEM_NAMESPACE},
+    resource::{
+        BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES,
+        NAMESPACES, REBALANCERS, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
+    },
+};
+
+pub const API: &str = "api";
+/// The account of a replica that plays every role.
+const ALL: &str = "all";
+pub const ACCOUNTS: [&str; 4] = [API, ENGINE, APPLIER, ALL];
+
+/// The keys of a Secret that holds an account's credentials. The kubeconfig names the token as a file beside it.
+pub const KUBECONFIG_KEY: &str = "kubeconfig";
+pub const TOKEN_KEY: &str = "token";
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+pub static ROLES: Resource = Resource::namespaced(RBAC, "Role", "roles");
+pub static ROLE_BINDINGS: Resource = Resource::namespaced(RBAC, "RoleBinding", "rolebindings");
+static FLOW_SCHEMAS: Resource = Resource::global("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas");
+
+const READ: &[&str] = &["get", "list", "watch"];
+const EVERYWHERE: &str = "";
+
+/// Its ServiceAccount in `karmada-system`, and the Secret there with its token.
+pub fn account_name(account: &str) -> String {
+    format!("fairlead-{account}")
+}
+
+/// Everything but the tokens.
+pub fn all() -> Vec<(&'static Resource, Value)> {
+    let account = |account| (&SERVICE_ACCOUNTS, json!({"metadata": metadata(SYSTEM_NAMESPACE, &account_name(account))}));
+    let mut objects = ACCOUNTS.map(account).to_vec();
+    for (role, grants) in [(API, of_api()), (ENGINE, of_engine()), (APPLIER, of_applier())] {
+        let name = format!("fairlead:{role}");
+        for (namespace, rules) in grants {
+            let (roles, bindings) = match namespace {
+                EVERYWHERE => (&CLUSTER_ROLES, &CLUSTER_ROLE_BINDINGS),
+                _ => (&ROLES, &ROLE_BINDINGS),
+            };
+            let subject = |it| json!({"kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": account_name(it)});
+            let binding = json!({
+                "metadata": metadata(namespace, &name),
+                "roleRef": {"apiGroup": roles.group(), "kind": roles.kind, "name": name},
+                "subjects": [subject(role), subject(ALL)],
+            });
+            objects.extend([(roles, json!({"metadata": metadata(namespace, &name), "rules": rules})), (bindings, binding)]);
+        }
+    }
+    objects.push((&FLOW_SCHEMAS, lease_flow()));
+    objects
+}
+
+/// The hub's controller manager fills it in.
+pub fn token_request(account: &str) -> Value {
+    let name = account_name(account);
+    let mut metadata = metadata(SYSTEM_NAMESPACE, &name);
+    metadata["annotations"] = json!({"kubernetes.io/service-account.name": name});
+    json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"})
+}
+
+fn metadata(namespace: &str, name: &str) -> Value {
+    json!({"namespace": namespace, "name": name, "labels": {SYSTEM: "true"}})
+}
+
+/// Rules by namespace.
+type Grants = Vec<(&'static str, Vec<Value>)>;
+
+fn allow(resource: &Resource, verbs: &[&str]) -> Value {
+    json!({"apiGroups": [resource.group()], "resources": [resource.plural], "verbs": verbs})
+}
+
+fn allow_status(resource: &Resource) -> Value {
+    json!({"apiGroups": [resource.group()], "resources": [format!("{}/status", resource.plural)], "verbs": ["patch"]})
+}
+
+/// The uid of `kube-system` says which hub this is.
+fn identify_hub() -> Value {
+    json!({"apiGroups": [""], "resources": [NAMESPACES.plural], "resourceNames": ["kube-system"], "verbs": ["get"]})
+}
+
+fn keep_leases() -> (&'static str, Vec<Value>) {
+    (SYSTEM_NAMESPACE, vec![allow(&LEASES, &["get", "list", "watch", "create", "update", "delete"])])
+}
+
+/// Explanations are read with the visitor's own token.
+fn of_api() -> Grants {
+    let outline = [&BINDINGS.namespaced, &BINDINGS.cluster, &CLUSTERS].map(|resource| allow(resource, READ));
+    vec![(EVERYWHERE, [&outline[..], &[identify_hub()]].concat()), (SYSTEM_NAMESPACE, vec![allow(&LEASES, READ)])]
+}
+
+fn of_engine() -> Grants {
+    let mut rules = vec![
+        // Any kind may be a template, which gets its marks and its status by patch.
+        json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "patch"]}),
+        // The hub takes even a new label on a role or its binding for a grant of all that the role allows.
+        allow(&ROLES, &["escalate", "bind"]),
+        allow(&CLUSTER_ROLES, &["escalate", "bind"]),
+        // A hub with OwnerReferencesPermissionEnforcement asks this of whoever makes a template own its binding.
+        json!({"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}),
+        allow(&REBALANCERS, &["delete"]),
+        allow(&EVENTS, &["create"]),
+        // An affinity group's reservations are on a Lease in the group's own namespace.
+        allow(&LEASES, &["create"]),
+    ];
+    let made = [&BINDINGS.namespaced, &BINDINGS.cluster, &WORKS, &NAMESPACES];
+    rules.extend(made.map(|resource| allow(resource, &["create", "delete"])));
+    vec![(EVERYWHERE, rules), keep_leases()]
+}
+
+fn of_applier() -> Grants {
+    let rules = vec![
+        allow(&CLUSTERS, READ),
+        allow_status(&CLUSTERS),
+        allow(&WORKS, &["get", "list", "watch", "patch"]),
+        allow_status(&WORKS),
+        allow(&CUSTOMIZATIONS, READ),
+        allow(&INTERPRETER_WEBHOOKS, READ),
+        // An interpreter webhook may be named by its Service.
+        allow(&SERVICES, &["get"]),
+        allow(&EVENTS, &["get", "create"]),
+        identify_hub(),
+    ];
+    vec![(EVERYWHERE, rules), keep_leases(), (CLUSTER_NAMESPACE, vec![allow(&SECRETS, READ)])]
+}
+
+/// A service account's requests all share one queue, where a burst of Works could hold up a renewal until it is late.
+fn lease_flow() -> Value {
+    let leases = json!({
+        "apiGroups": [LEASES.group()],
+        "resources": [LEASES.plural],
+        "namespaces": [SYSTEM_NAMESPACE],
+        "verbs": ["get", "list", "create", "update", "delete"],
+    });
+    let subject = |account| {
+        json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": SYSTEM_NAMESPACE, "name": account_name(account)}})
+    };
+    let subjects = [ENGINE, APPLIER, ALL].map(subject);
+    json!({
+        "metadata": metadata(EVERYWHERE, "fairlead-leases"),
+        "spec": {
+            "priorityLevelConfiguration": {"name": "leader-election"},
+            "matchingPrecedence": 300,
+            "distinguisherMethod": {"type": "ByUser"},
+            "rules": [{"subjects": subjects, "resourceRules": [leases]}],
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::json::items;
+
+    #[test]
+    fn the_api_role_has_no_verb_that_writes() {
+        let rules: Vec<_> = of_api().into_iter().flat_map(|(_, rules)| rules).collect();
+        let mut verbs: Vec<_> = rules.iter().flat_map(|rule| items(&rule["verbs"])).filter_map(Value::as_str).collect();
+        verbs.sort();
+        verbs.dedup();
+        assert_eq!(verbs, READ);
+    }
+}
