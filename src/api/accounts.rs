@@ -35,7 +35,8 @@ pub fn account_name(account: &str) -> String {
 
 /// Everything but the tokens.
 pub fn all() -> Vec<(&'static Resource, Value)> {
-    let account = |account| (&SERVICE_ACCOUNTS, json!({"metadata": metadata(SYSTEM_NAMESPACE, &account_name(account))}));
+    let account =
+        |account| (&SERVICE_ACCOUNTS, json!({"metadata": metadata(SYSTEM_NAMESPACE, &account_name(account))}));
     let mut objects = ACCOUNTS.map(account).to_vec();
     for (role, grants) in [(API, of_api()), (ENGINE, of_engine()), (APPLIER, of_applier())] {
         let name = format!("fairlead:{role}");
@@ -44,13 +45,17 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
                 EVERYWHERE => (&CLUSTER_ROLES, &CLUSTER_ROLE_BINDINGS),
                 _ => (&ROLES, &ROLE_BINDINGS),
             };
-            let subject = |it| json!({"kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": account_name(it)});
+            let subject =
+                |it| json!({"kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": account_name(it)});
             let binding = json!({
                 "metadata": metadata(namespace, &name),
                 "roleRef": {"apiGroup": roles.group(), "kind": roles.kind, "name": name},
                 "subjects": [subject(role), subject(ALL)],
             });
-            objects.extend([(roles, json!({"metadata": metadata(namespace, &name), "rules": rules})), (bindings, binding)]);
+            objects.extend([
+                (roles, json!({"metadata": metadata(namespace, &name), "rules": rules})),
+                (bindings, binding),
+            ]);
         }
     }
     objects.push((&FLOW_SCHEMAS, lease_flow()));
@@ -138,9 +143,7 @@ fn lease_flow() -> Value {
         "namespaces": [SYSTEM_NAMESPACE],
         "verbs": ["get", "list", "create", "update", "delete"],
     });
-    let subject = |account| {
-        json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": SYSTEM_NAMESPACE, "name": account_name(account)}})
-    };
+    let subject = |account| json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": SYSTEM_NAMESPACE, "name": account_name(account)}});
     let subjects = [ENGINE, APPLIER, ALL].map(subject);
     json!({
         "metadata": metadata(EVERYWHERE, "fairlead-leases"),

@@ -151,9 +151,7 @@ mod tests {
     use crate::api::crd::{WithStatus, define};
 
     fn definition<Root: JsonSchema>(resource: &'static Resource, about: &str, longest: u8, counts: &[Value]) -> Value {
-        let ready = |name, field| {
-            json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"Ready\")].{field}")})
-        };
+        let ready = |name, field| json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"Ready\")].{field}")});
         let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
         let columns = [counts, &[ready("Ready", "status"), ready("Reason", "reason"), age]].concat();
         let (_, mut crd) = define::<Root>(resource, about, None, &columns);
@@ -184,7 +182,12 @@ mod tests {
     #[test]
     fn the_chart_has_the_crds_of_these_types() {
         let crds = [
-            definition::<WithStatus<FairleadSpec, FairleadStatus>>(&FAIRLEADS, "Fairlead, running for one hub.", 40, &[]),
+            definition::<WithStatus<FairleadSpec, FairleadStatus>>(
+                &FAIRLEADS,
+                "Fairlead, running for one hub.",
+                40,
+                &[],
+            ),
             of_role::<ApiTuning>(&APIS, "The pods that serve the fleet page."),
             of_role::<EngineTuning>(&ENGINES, "The pods that place workloads."),
             of_role::<ApplierTuning>(&APPLIERS, "The pods that write to members."),

@@ -15,9 +15,16 @@ use crate::{
         marks::SYSTEM,
         names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
         object::{Meta, Name},
-        resource::{ADMISSION_BINDINGS, ADMISSION_POLICIES, CRDS, NAMESPACES, NODES, POLICIES, Resource, SERVICE_ACCOUNTS},
+        resource::{
+            ADMISSION_BINDINGS, ADMISSION_POLICIES, CRDS, NAMESPACES, NODES, POLICIES, Resource, SERVICE_ACCOUNTS,
+        },
     },
-    runtime::{client::{Client, Selection}, discovery::Catalog, error::Error, poll},
+    runtime::{
+        client::{Client, Selection},
+        discovery::Catalog,
+        error::Error,
+        poll,
+    },
 };
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -79,7 +86,8 @@ async fn sign_of_running_pods(hub: &Client) -> Option<String> {
     if let Some(node) = first_page(&NODES).await.first() {
         return Some(format!("the Node {}", Name::of(node)));
     }
-    let is_derived = |set: &Meta| set.owner_references.iter().any(|owner| owner.controller && owner.kind == "Deployment");
+    let is_derived =
+        |set: &Meta| set.owner_references.iter().any(|owner| owner.controller && owner.kind == "Deployment");
     if let Some(set) = first_page(&REPLICA_SETS).await.iter().map(Meta::of).find(is_derived) {
         return Some(format!("made the ReplicaSet {} for a Deployment", set.key()));
     }

@@ -106,7 +106,8 @@ mod tests {
                 "availableReplicas": serving,
                 "conditions": conditions,
             });
-            let found = available(&json!({"metadata": {"generation": 2}, "spec": {"replicas": wanted}, "status": status}));
+            let found =
+                available(&json!({"metadata": {"generation": 2}, "spec": {"replicas": wanted}, "status": status}));
             assert_eq!((found.status, found.reason.as_str()), expected, "{status}");
         }
         assert_eq!(available(&Value::Null).status, Unknown);

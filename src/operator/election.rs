@@ -74,7 +74,9 @@ impl Candidate {
 
     async fn release(&self) -> Result<()> {
         match self.client.get(&LEASES, &self.lease).await? {
-            Some(lease) if lease["spec"]["holderIdentity"] == self.identity => self.write(Some(&lease), "").await.map(drop),
+            Some(lease) if lease["spec"]["holderIdentity"] == self.identity => {
+                self.write(Some(&lease), "").await.map(drop)
+            }
             _ => Ok(()),
         }
     }
@@ -126,7 +128,9 @@ pub async fn campaign<Term>(
                 }
             }
             // The fence closes by itself if this goes on.
-            Err(error) if failures % 30 == 3 => tracing::warn!(%error, "cannot keep the operator's Lease; still trying"),
+            Err(error) if failures % 30 == 3 => {
+                tracing::warn!(%error, "cannot keep the operator's Lease; still trying")
+            }
             Err(_) => {}
         }
         if timeout(PERIOD, &mut stop).await.is_ok() {

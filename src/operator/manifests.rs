@@ -87,7 +87,8 @@ pub fn deployment<R: Role>(name: &str, spec: &RoleSpec<R>) -> Value {
         json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels}})
     });
     let more = json!({"automountServiceAccountToken": false, "topologySpreadConstraints": spread});
-    let pod = pod(&spec.program, &spec.hosting, &spec.credentials_secret, &[KUBECONFIG_KEY, TOKEN_KEY], container, more);
+    let pod =
+        pod(&spec.program, &spec.hosting, &spec.credentials_secret, &[KUBECONFIG_KEY, TOKEN_KEY], container, more);
     json!({
         "metadata": metadata(name, R::NAME),
         "spec": {
@@ -122,9 +123,11 @@ pub fn credentials(parent: &str, role: &str) -> Value {
 
 /// The install Job's account, which may fill those Secrets and do nothing else.
 pub fn installer(parent: &str, namespace: &str, roles: &[&str]) -> [(&'static Resource, Value); 3] {
-    let (name, secrets) = (name_of(parent, "install"), roles.iter().map(|role| name_of(parent, role)).collect::<Value>());
+    let (name, secrets) =
+        (name_of(parent, "install"), roles.iter().map(|role| name_of(parent, role)).collect::<Value>());
     let metadata = metadata(&name, "install");
-    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": secrets, "verbs": ["get", "patch"]});
+    let rule =
+        json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": secrets, "verbs": ["get", "patch"]});
     let binding = json!({
         "metadata": metadata,
         "roleRef": {"apiGroup": ROLES.group(), "kind": ROLES.kind, "name": name},
@@ -141,9 +144,11 @@ pub fn installer(parent: &str, namespace: &str, roles: &[&str]) -> [(&'static Re
 pub fn install_job(parent: &str, spec: &FairleadSpec, roles: &[&str], secret_uids: &[String]) -> Value {
     let account = name_of(parent, "install");
     let deliveries = roles.iter().map(|role| format!("--credentials={role}={}", name_of(parent, role)));
-    let args: Value = ["install".into(), format!("--kubeconfig={MOUNT}/{KUBECONFIG_KEY}")].into_iter().chain(deliveries).collect();
+    let args: Value =
+        ["install".into(), format!("--kubeconfig={MOUNT}/{KUBECONFIG_KEY}")].into_iter().chain(deliveries).collect();
     let more = json!({"serviceAccountName": account, "restartPolicy": "OnFailure"});
-    let pod = pod(&spec.program, &spec.hosting, &spec.hub_kubeconfig_secret, &[KUBECONFIG_KEY], json!({"args": args}), more);
+    let pod =
+        pod(&spec.program, &spec.hosting, &spec.hub_kubeconfig_secret, &[KUBECONFIG_KEY], json!({"args": args}), more);
     let name = format!("{account}-{}", &digest(json!([pod, secret_uids]).to_string().as_bytes())[..8]);
     let template = json!({"metadata": {"labels": labels(parent, "install")}, "spec": pod});
     json!({"metadata": metadata(&name, "install"), "spec": {"backoffLimit": 20, "template": template}})

@@ -65,7 +65,9 @@ impl Owner {
         let Some(stored) = stored else { return self.client.create(resource, wanted).await };
         let (seen, update) = (Meta::of(&stored), repaired(&stored, &wanted));
         // Only the server can tell drift from its own defaults.
-        if is_same(&stored, &update) || is_same(&stored, &self.client.rehearse_replace(resource, &seen, update.clone()).await?) {
+        if is_same(&stored, &update)
+            || is_same(&stored, &self.client.rehearse_replace(resource, &seen, update.clone()).await?)
+        {
             return Ok(stored);
         }
         tracing::info!(kind = %resource.kind, name = seen.name, "updating");
@@ -76,7 +78,8 @@ impl Owner {
     pub fn dated(&self, fresh: Vec<Condition>) -> Vec<Condition> {
         let mut conditions = decode(&self.object["status"]["conditions"]).unwrap_or_default();
         for condition in fresh {
-            Condition { observed_generation: Some(self.meta.generation), ..condition }.record(&mut conditions, &timestamp());
+            Condition { observed_generation: Some(self.meta.generation), ..condition }
+                .record(&mut conditions, &timestamp());
         }
         conditions
     }

@@ -162,7 +162,8 @@ mod tests {
 
     #[test]
     fn a_setting_that_a_role_leaves_out_comes_from_the_parent() {
-        let parent = json!({"image": "a", "priorityClassName": "high", "nodeSelector": {"a": "b"}, "api": {"nodeSelector": {}}});
+        let parent =
+            json!({"image": "a", "priorityClassName": "high", "nodeSelector": {"a": "b"}, "api": {"nodeSelector": {}}});
         let spec = api_child(parent, None, true).unwrap()["spec"].take();
         assert_eq!([&spec["priorityClassName"], &spec["nodeSelector"]], [&json!("high"), &json!({})]);
     }
@@ -171,7 +172,9 @@ mod tests {
     fn a_release_waits_until_the_hub_is_set_up_for_it() {
         assert_eq!(api_child(json!({"image": "old"}), None, false), None);
         let stored = api_child(json!({"image": "old"}), None, true);
-        let image = |is_installed| api_child(json!({"image": "new"}), stored.as_ref(), is_installed).unwrap()["spec"]["image"].take();
+        let image = |is_installed| {
+            api_child(json!({"image": "new"}), stored.as_ref(), is_installed).unwrap()["spec"]["image"].take()
+        };
         assert_eq!([image(false), image(true)], ["old", "new"]);
     }
 }

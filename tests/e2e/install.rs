@@ -2,14 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{
-    eventually,
-    objects::*,
-    world::{World, shared},
+use crate::{
+    chart::kubelet::program_of,
+    harness::{
+        eventually,
+        objects::*,
+        world::{World, shared},
+    },
 };
 
 #[test]
-fn install_can_be_repeated_and_leaves_alone_what_others_defined() {
+fn install_can_be_repeated_leaves_alone_what_others_defined_and_warns_of_a_hub_that_runs_pods() {
     let world = World::bare(0);
     world.fail(&["run"], "run `fairlead install` first");
     let version =
@@ -29,6 +32,31 @@ fn install_can_be_repeated_and_leaves_alone_what_others_defined() {
         world.hub.read("CustomResourceDefinition/works.work.karmada.io", "/spec/names/shortNames"),
         json!(["wk"])
     );
+    each_sign_of_running_pods_brings_a_warning(&world);
+}
+
+fn each_sign_of_running_pods_brings_a_warning(world: &World) {
+    let warnings =
+        || -> String { world.succeed(&["install"]).lines().filter(|line| line.starts_with("warning")).collect() };
+    let expect = |sign: &str| {
+        let said = warnings();
+        assert!(said.contains("run pods itself") && said.contains(sign), "{said}");
+    };
+    let templates = world.hub.within("default");
+    templates.create(deployment("web", 0).with(json!({"kind": "ReplicaSet"})));
+    assert_eq!(warnings(), "");
+
+    let flags = "--kubeconfig=hub.kubeconfig --controllers=deployment --use-service-account-credentials \
+        --leader-elect=false --secure-port=0";
+    let flags: Vec<_> = flags.split(' ').map(String::from).collect();
+    world.fleet.processes.start("workloads", &program_of(world, "hub-controllers"), &flags).unwrap();
+    world.hub.within("kube-system").uid("ServiceAccount/deployment-controller");
+    expect("the service account kube-system/deployment-controller");
+    templates.create(deployment("api", 0));
+    eventually("the ReplicaSets", 2, || templates.list("ReplicaSet").len());
+    expect("the ReplicaSet default/api-");
+    world.hub.create(object("Node", "worker"));
+    expect("the Node worker");
 }
 
 #[test]

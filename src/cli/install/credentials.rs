@@ -114,7 +114,9 @@ mod tests {
     #[test]
     fn a_delivery_names_a_known_account_and_a_legal_secret() {
         assert_eq!("api=page".parse(), Ok(Delivery { account: "api", secret: "page".into() }));
-        for (text, complaint) in [("api", "ACCOUNT=SECRET"), ("admin=x", "one of api"), ("all=../x", "legal"), ("all=", "legal")] {
+        for (text, complaint) in
+            [("api", "ACCOUNT=SECRET"), ("admin=x", "one of api"), ("all=../x", "legal"), ("all=", "legal")]
+        {
             assert!(text.parse::<Delivery>().unwrap_err().contains(complaint), "{text}");
         }
     }

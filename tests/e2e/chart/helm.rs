@@ -1,0 +1,64 @@
+//! The real helm, from PATH, on one release.
+
+use std::{
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::objects::With;
+
+pub struct Release {
+    chart: String,
+    name: &'static str,
+    namespace: &'static str,
+    kubeconfig: PathBuf,
+    home: TempDir,
+}
+
+impl Release {
+    pub fn new(chart: &str, name: &'static str, namespace: &'static str, kubeconfig: &Path) -> Self {
+        let chart = format!("{}/charts/{chart}", env!("CARGO_MANIFEST_DIR"));
+        Self { chart, name, namespace, kubeconfig: kubeconfig.into(), home: tempfile::tempdir().unwrap() }
+    }
+
+    fn helm(&self, args: &[&str]) -> Output {
+        let program = which::which("helm").expect("helm is not on PATH; conda-forge has it as kubernetes-helm");
+        let mut command = Command::new(program);
+        command.args(args).args(["--namespace", self.namespace]).current_dir(&self.home);
+        command.env_clear().env("HOME", self.home.path()).env("KUBECONFIG", &self.kubeconfig).output().unwrap()
+    }
+
+    /// The image's name is added to the values.
+    fn with_values(&self, verb: &str, values: Value) -> Output {
+        let values = json!({"image": {"repository": "registry.example/fairlead"}}).with(values);
+        std::fs::write(self.home.path().join("values.json"), values.to_string()).unwrap();
+        let name = if verb == "lint" { "--strict" } else { self.name };
+        self.helm(&[verb, name, &self.chart, "--values=values.json"])
+    }
+
+    /// `verb` is lint, template, install or upgrade.
+    #[track_caller]
+    pub fn succeed(&self, verb: &str, values: Value) -> String {
+        let output = self.with_values(verb, values);
+        let [printed, said] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        // The server warns of unknown fields and of pods that Pod Security would refuse, and lint of missing values.
+        assert!(output.status.success() && !said.to_lowercase().contains("warn"), "helm {verb}: {printed}{said}");
+        printed
+    }
+
+    #[track_caller]
+    pub fn refuse(&self, values: Value, complaint: &str) {
+        let output = self.with_values("template", values);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(complaint), "no word of {complaint} in: {said}");
+    }
+
+    #[track_caller]
+    pub fn uninstall(&self) {
+        let output = self.helm(&["uninstall", self.name]);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
