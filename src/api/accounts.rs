@@ -137,21 +137,26 @@ fn of_applier() -> Grants {
 
 /// A service account's requests all share one queue, where a burst of Works could hold up a renewal until it is late.
 fn lease_flow() -> Value {
-    let leases = json!({
-        "apiGroups": [LEASES.group()],
-        "resources": [LEASES.plural],
-        "namespaces": [SYSTEM_NAMESPACE],
-        "verbs": ["get", "list", "create", "update", "delete"],
-    });
-    let subject = |account| json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": SYSTEM_NAMESPACE, "name": account_name(account)}});
-    let subjects = [ENGINE, APPLIER, ALL].map(subject);
+    let rule = |namespace: &str, accounts: &[String]| {
+        let subject =
+            |name| json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": name}});
+        let leases = json!({
+            "apiGroups": [LEASES.group()],
+            "resources": [LEASES.plural],
+            "namespaces": [namespace],
+            "verbs": ["get", "list", "create", "update", "delete"],
+        });
+        json!({"subjects": accounts.iter().map(subject).collect::<Value>(), "resourceRules": [leases]})
+    };
+    let replicas = rule(SYSTEM_NAMESPACE, &[ENGINE, APPLIER, ALL].map(account_name));
+    let pull_agents = rule(CLUSTER_NAMESPACE, &["*".into()]);
     json!({
         "metadata": metadata(EVERYWHERE, "fairlead-leases"),
         "spec": {
             "priorityLevelConfiguration": {"name": "leader-election"},
             "matchingPrecedence": 300,
             "distinguisherMethod": {"type": "ByUser"},
-            "rules": [{"subjects": subjects, "resourceRules": [leases]}],
+            "rules": [replicas, pull_agents],
         },
     })
 }

@@ -124,11 +124,12 @@ fn a_release_is_installed_upgraded_removed_and_installed_again_without_touching_
         "monitoring": {"serviceMonitor": true, "alerts": true, "dashboards": true},
     }));
     release.succeed("lint", upgraded.clone());
+    ops.patch("Secret/fairlead-hub-pki", json!({"data": {"controllers.crt": null}}));
     release.succeed("upgrade", upgraded.clone());
     let second_pki = pki();
     let changed: Vec<_> =
         second_pki.as_object().unwrap().keys().filter(|key| second_pki[key] != first_pki[key]).collect();
-    assert_eq!(changed, ["api-server.crt", "api-server.key"]);
+    assert_eq!(changed, ["api-server.crt", "api-server.key", "controllers.crt", "controllers.key"]);
     assert!(has_name(&second_pki["api-server.crt"], "hub.example"));
     ops.expect_gone("Deployment/fairlead");
     kubelet.finish_job();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     chart::{
         helm::Release,
-        kubelet::{Kubelet, items, program_of, text},
+        kubelet::{Kubelet, decoded, items, program_of, text},
         rights::metric,
     },
     harness::{RUNTIME, api::Api, eventually, objects::*, world::World},
@@ -48,6 +48,7 @@ fn the_operator_runs_fairlead_as_its_resource_says_and_removes_no_workload() {
     let copy = shop.member(1).uid("Deployment/web");
 
     scene.its_pods_are_the_charts();
+    scene.a_token_is_rotated();
     scene.drift_is_repaired();
     scene.scaling_a_child_sticks();
     scene.a_release_waits_for_its_job();
@@ -207,6 +208,24 @@ impl Scene<'_> {
             assert_eq!(ours, theirs, "{role}");
         }
         assert_eq!(pod(self.ops.list("Job").remove(0)), pod(other.api.list("Job").remove(0)));
+    }
+
+    fn a_token_is_rotated(&self) {
+        let (ops, hub) = (&self.ops, self.world.hub.within("karmada-system"));
+        let mounted = || decoded(&ops.read("Secret/fairlead-api", "/data/token"));
+        let answer_to = |token: &str| {
+            let mut account = hub.clone();
+            account.token = token.into();
+            account.call("GET", &hub.path("Cluster"), &Value::Null).0
+        };
+        let old = mounted();
+        assert_eq!(answer_to(&old), 200);
+        hub.delete("ServiceAccount/fairlead-api");
+        eventually("the answer to the old token", 401, || answer_to(&old));
+        let job = format!("Job/{}", text(&ops.list("Job")[0]["metadata"]["name"]));
+        ops.await_replacement(&job, || ops.delete(&job));
+        self.kubelet.finish_job();
+        assert_eq!([answer_to(&old), answer_to(&mounted())], [401, 200]);
     }
 
     fn drift_is_repaired(&self) {

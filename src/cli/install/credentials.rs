@@ -50,7 +50,8 @@ pub async fn deliver(hub: &Hub, deliveries: &[Delivery]) -> Result<()> {
     let config = hub.config().await?;
     let hub = Client::unlimited(config.clone())?;
     let host = kubeconfig::load(None, None).await.context("cannot find the cluster for --credentials")?;
-    let (namespace, host) = (host.default_namespace.clone(), Client::unlimited(host)?);
+    let (namespace, address) = (host.default_namespace.clone(), host.cluster_url.clone());
+    let host = Client::unlimited(host)?;
     for (resource, object) in accounts::all() {
         let name = format!("{} {}", resource.kind, Name::of(&object));
         let outcome = poll(BRIEFLY, async || put(&hub, resource, object.clone()).await).await;
@@ -68,8 +69,8 @@ pub async fn deliver(hub: &Hub, deliveries: &[Delivery]) -> Result<()> {
             let stored = host.ensure(&SECRETS, json!({"metadata": Meta::named(name.clone())})).await?;
             host.patch(&SECRETS, &Meta::of(&stored), Part::Main, json!({"data": data})).await
         };
-        poll(BRIEFLY, store).await.with_context(|| format!("cannot write the Secret {name}"))?;
-        say(format_args!("Secret {name} has the credentials of {}", accounts::account_name(account)));
+        poll(BRIEFLY, store).await.with_context(|| format!("cannot write the Secret {name} at {address}"))?;
+        say(format_args!("Secret {name} at {address} has the credentials of {}", accounts::account_name(account)));
     }
     Ok(())
 }

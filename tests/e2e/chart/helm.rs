@@ -45,7 +45,9 @@ impl Release {
         let output = self.with_values(verb, values);
         let [printed, said] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
         // The server warns of unknown fields and of pods that Pod Security would refuse, and lint of missing values.
-        assert!(output.status.success() && !said.to_lowercase().contains("warn"), "helm {verb}: {printed}{said}");
+        // Helm 3 also warns of the kubeconfig's mode, though its folder is private.
+        let is_warning = |line: &str| line.to_lowercase().contains("warn") && !line.contains("-readable");
+        assert!(output.status.success() && !said.lines().any(is_warning), "helm {verb}: {printed}{said}");
         printed
     }
 

@@ -38,6 +38,9 @@ spec:
             - --name=$(POD_NAME)
             - --data-dir=/var/lib/etcd/data
             - --quota-backend-bytes=8589934592
+            # The defaults take a slow moment of a network volume for a dead leader.
+            - --heartbeat-interval=250
+            - --election-timeout=2500
             - --initial-cluster={{ join "," $peers }}
             - --initial-advertise-peer-urls=https://{{ $self }}:2380
             - --advertise-client-urls=https://{{ $self }}:2379
