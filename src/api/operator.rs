@@ -1,4 +1,4 @@
-//! The operator's kinds: Fairlead, and the one for each role that it owns. They live where the pods run, not on the hub.
+//! The operator's kinds: Fairlead, and its child for each role. They live where the pods run, not on the hub.
 
 use std::collections::BTreeMap;
 
@@ -151,7 +151,8 @@ mod tests {
     use crate::api::crd::{WithStatus, define};
 
     fn definition<Root: JsonSchema>(resource: &'static Resource, about: &str, longest: u8, counts: &[Value]) -> Value {
-        let ready = |name, field| json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"Ready\")].{field}")});
+        let path = ".status.conditions[?(@.type==\"Ready\")]";
+        let ready = |name, field| json!({"name": name, "type": "string", "jsonPath": format!("{path}.{field}")});
         let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
         let columns = [counts, &[ready("Ready", "status"), ready("Reason", "reason"), age]].concat();
         let (_, mut crd) = define::<Root>(resource, about, None, &columns);
@@ -162,7 +163,9 @@ mod tests {
         // Services and labels are named after it.
         crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = json!([{
             "rule": format!("self.metadata.name.matches('^[a-z][-a-z0-9]*$') && size(self.metadata.name) <= {longest}"),
-            "message": format!("metadata.name must begin with a letter, and have no dot and at most {longest} characters"),
+            "message": format!(
+                "metadata.name must begin with a letter, and have no dot and at most {longest} characters"
+            ),
         }]);
         crd
     }

@@ -38,7 +38,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Args {
     #[command(flatten)]
     hub: Hub,
-    /// Make the roles' hub accounts, and put one's credentials in a Secret of the default kubeconfig's or the pod's cluster
+    /// Make the roles' hub accounts, and put one's credentials in a Secret in the cluster found without --kubeconfig
     #[arg(long, value_name = "ACCOUNT=SECRET", value_delimiter = ',')]
     credentials: Vec<credentials::Delivery>,
 }

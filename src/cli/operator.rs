@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The kubeconfig of the cluster that runs the pods [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
+    /// For the cluster that runs the pods [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The context in it [default: its current context]

@@ -1,4 +1,4 @@
-//! One operator is active. Its Lease is taken, renewed and given up by resourceVersion, and timed by each one's own clock.
+//! One operator is active. Its Lease is written by resourceVersion, and timed by each one's own clock.
 
 use std::time::Duration;
 

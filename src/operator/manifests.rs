@@ -41,7 +41,11 @@ fn pod(program: &Program, hosting: &Hosting, secret: &str, keys: &[&str], contai
         "name": "fairlead",
         "image": program.image,
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
-        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
         "volumeMounts": [{"name": "hub", "mountPath": MOUNT, "readOnly": true}],
     });
     json_patch::merge(&mut whole, &container);
@@ -84,7 +88,8 @@ pub fn deployment<R: Role>(name: &str, spec: &RoleSpec<R>) -> Value {
         "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}, "timeoutSeconds": 5, "periodSeconds": 5},
     });
     let spread = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(|key| {
-        json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels}})
+        let peers = json!({"matchLabels": labels});
+        json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": peers})
     });
     let more = json!({"automountServiceAccountToken": false, "topologySpreadConstraints": spread});
     let pod =

@@ -1,4 +1,4 @@
-//! The controller of Fairlead: it has a Job set the hub up and fetch each role's credentials, and then makes the children.
+//! The controller of Fairlead: a Job sets the hub up and fetches each role's credentials, and the children follow.
 
 use serde_json::{Value, json};
 

@@ -119,7 +119,11 @@ fn a_release_is_installed_upgraded_removed_and_installed_again_without_touching_
     ops.create(object("Secret", "otlp").with(json!({"stringData": {"headers": "x-team=ops"}})));
     let upgraded = bundled().with(json!({
         "hub": {"bundled": {"names": ["hub.example", "192.0.2.1"]}},
-        "roles": {"separate": true, "api": {"replicas": 2}, "applier": {"autoscaling": {"enabled": true, "maxReplicas": 6}}},
+        "roles": {
+            "separate": true,
+            "api": {"replicas": 2},
+            "applier": {"autoscaling": {"enabled": true, "maxReplicas": 6}},
+        },
         "otlp": {"endpoint": collector.url, "headersSecret": "otlp"},
         "monitoring": {"serviceMonitor": true, "alerts": true, "dashboards": true},
     }));

@@ -274,7 +274,8 @@ impl Scene<'_> {
             json!({"apiVersion": format!("{GROUP}/v1alpha1"), "kind": "FairleadApplier", "name": "fairlead-applier"});
         let range = json!({"scaleTargetRef": target, "minReplicas": 6, "maxReplicas": 8});
         ops.create(object("HorizontalPodAutoscaler", "applier").with(spec(range)));
-        let flags = "--kubeconfig=member1.kubeconfig --controllers=horizontalpodautoscaling --leader-elect=false --secure-port=0";
+        let flags = "--kubeconfig=member1.kubeconfig --controllers=horizontalpodautoscaling \
+            --leader-elect=false --secure-port=0";
         let flags: Vec<_> = flags.split(' ').map(String::from).collect();
         processes.start("autoscaler", &program_of(self.world, "hub-controllers"), &flags).unwrap();
         ops.expect("Deployment/fairlead-applier", "/spec/replicas", 6);
@@ -325,7 +326,8 @@ impl Scene<'_> {
         let may = |user: &str, verb: &str, what: &str, namespace: &str| {
             let (resource, subresource) = what.split_once('/').unwrap_or((what, ""));
             let group = if resource.starts_with("fairlead") { GROUP } else { "" };
-            let asked = json!({"group": group, "resource": resource, "subresource": subresource, "verb": verb, "namespace": namespace});
+            let asked = json!({"group": group, "resource": resource, "subresource": subresource});
+            let asked = asked.with(json!({"verb": verb, "namespace": namespace}));
             let review = spec(json!({"user": user, "resourceAttributes": asked}));
             self.ops.must("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"]
                 == true

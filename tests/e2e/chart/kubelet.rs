@@ -218,9 +218,10 @@ impl<'a> Kubelet<'a> {
         let token = self.api.must("POST", &path, &json!({"spec": {}}))["status"]["token"].take();
         let cluster =
             json!({"server": self.api.url, "certificate-authority": self.world.fleet.processes.dir().join("ca.crt")});
+        let context = json!({"cluster": "host", "user": "pod", "namespace": self.api.namespace});
         json!({
             "current-context": "pod",
-            "contexts": [{"name": "pod", "context": {"cluster": "host", "user": "pod", "namespace": self.api.namespace}}],
+            "contexts": [{"name": "pod", "context": context}],
             "clusters": [{"name": "host", "cluster": cluster}],
             "users": [{"name": "pod", "user": {"token": token}}],
         })
