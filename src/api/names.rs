@@ -6,11 +6,15 @@ use super::object::{Name, ObjectKey};
 
 pub const ENGINE: &str = "decision-engine";
 pub const APPLIER: &str = "applier";
+/// The syncMode of a cluster whose applier is an agent inside it.
+pub const PULL: &str = "Pull";
 /// The roles that have shards.
 pub const ROLES: [&str; 2] = [ENGINE, APPLIER];
 
 pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
+/// The namespace whose uid identifies a Kubernetes cluster.
+pub const IDENTITY_NAMESPACE: &str = "kube-system";
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME: usize = 253;
 /// What a namespace's 63 characters leave after the prefix, rounded down as Karmada does.
@@ -19,6 +23,16 @@ pub const MAX_CLUSTER_NAME: usize = 48;
 /// The hub namespace that holds a cluster's Works.
 pub fn execution_namespace(cluster: &str) -> String {
     format!("{EXECUTION_PREFIX}{cluster}")
+}
+
+/// A pull agent's service account on the hub. No cluster's name has a dot, so no cluster's Secret has this name.
+pub fn agent_account(cluster: &str) -> String {
+    format!("fairlead-agent.{cluster}")
+}
+
+/// Where a pull agent runs in its member.
+pub fn agent_namespace(cluster: &str) -> String {
+    format!("fairlead-agent-{cluster}")
 }
 
 pub fn cluster_of(execution_namespace: &str) -> Option<&str> {

@@ -104,6 +104,8 @@ pub static ACCESS_REVIEWS: Resource =
     Resource::global("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 pub static CLUSTER_ROLES: Resource = Resource::global(RBAC, "ClusterRole", "clusterroles");
 pub static CLUSTER_ROLE_BINDINGS: Resource = Resource::global(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub static ROLES: Resource = Resource::namespaced(RBAC, "Role", "roles");
+pub static ROLE_BINDINGS: Resource = Resource::namespaced(RBAC, "RoleBinding", "rolebindings");
 pub static CRDS: Resource =
     Resource::global("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub static API_SERVICES: Resource = Resource::global("apiregistration.k8s.io/v1", "APIService", "apiservices");

@@ -12,6 +12,7 @@ use super::{Context, member::Member};
 use crate::{
     api::{
         cluster::{CA_KEY, Cluster, ClusterSpec, TOKEN_KEY},
+        names::IDENTITY_NAMESPACE,
         object::{Meta, Name},
         resource::{NAMESPACES, SECRETS},
     },
@@ -29,7 +30,7 @@ const MEMBER_DEADLINE: Duration = Duration::from_secs(15);
 
 /// What identifies a Kubernetes cluster, whatever it is called and however it is reached.
 pub async fn identity_of(cluster: &Client) -> Result<String> {
-    let namespace = cluster.get(&NAMESPACES, &Name::global("kube-system")).await?;
+    let namespace = cluster.get(&NAMESPACES, &Name::global(IDENTITY_NAMESPACE)).await?;
     Ok(Meta::of(&namespace.ok_or(Error::Unreachable("the cluster has no kube-system namespace yet".into()))?).uid)
 }
 
@@ -75,7 +76,8 @@ pub async fn follow(actors: Actors, context: Context, cluster: Arc<Cluster>, fen
         },
     );
     let secret = cluster.spec.secret_ref.as_ref().map(|secret| Name::new(&secret.namespace, &secret.name));
-    let secret = secret.filter(|name| name.is_namespaced() && !name.name.is_empty());
+    let agent = context.settings.agent.as_ref();
+    let secret = secret.filter(|name| agent.is_none() && name.is_namespaced() && !name.name.is_empty());
     if let Some(name) = &secret {
         start_watcher(&actors, &context.hub, Selection::all(&SECRETS).only(name), secrets.clone());
         secrets.synced().await;
@@ -83,9 +85,10 @@ pub async fn follow(actors: Actors, context: Context, cluster: Arc<Cluster>, fen
     let credentials = || secret.as_ref().and_then(|name| secrets.get(name));
     loop {
         let in_use = credentials();
-        let config = match &in_use {
-            Some(data) => member_config(&cluster.spec, data).await,
-            None => Err("spec.secretRef names no Secret that exists".into()),
+        let config = match (agent, &in_use) {
+            (Some(agent), _) => Ok(agent.member.clone()),
+            (None, Some(data)) => member_config(&cluster.spec, data).await,
+            (None, None) => Err("spec.secretRef names no Secret that exists".into()),
         };
         let client = config.map_err(Error::Invalid).and_then(|config| {
             Ok(Client::new(config, Some(context.settings.member_rate), MEMBER_DEADLINE)?

@@ -116,7 +116,9 @@ impl Monitor {
         let cluster = self.member.context.clusters.get(&Name::global(&self.member.name));
         match cluster.as_ref().and_then(|cluster| cluster.spec.id.as_deref()) {
             Some(joined) if uuid::Uuid::try_parse(joined).is_ok() && joined != identity => {
-                Err(Error::Invalid(format!("spec.apiEndpoint leads to cluster {identity}, and spec.id is {joined}")))
+                let is_agent = self.member.context.settings.agent.is_some();
+                let route = if is_agent { "the agent is in" } else { "spec.apiEndpoint leads to" };
+                Err(Error::Invalid(format!("{route} cluster {identity}, and spec.id is {joined}")))
             }
             _ => Ok(()),
         }

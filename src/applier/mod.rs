@@ -1,5 +1,6 @@
 //! The applier: writes Works into members, and reports copies and clusters back. It alone holds member credentials.
 
+mod agent;
 mod apply;
 mod connect;
 mod debounce;
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
+    agent::Agent,
     connect::{identity_of, member_config},
     debounce::Thresholds,
 };
@@ -23,7 +25,8 @@ use crate::{
     api::{
         cluster::{Cluster, PUSH},
         json::fingerprint,
-        object::decode,
+        names::{APPLIER, PULL},
+        object::{Name, decode},
         resource::CLUSTERS,
     },
     interpreter::Interpreter,
@@ -49,6 +52,8 @@ pub struct Settings {
     pub status_period: Duration,
     pub thresholds: Thresholds,
     pub tells_all: bool,
+    /// Set inside a member, where the applier serves that cluster and no other.
+    pub agent: Option<Arc<Agent>>,
 }
 
 /// What every member's actors share.
@@ -85,7 +90,11 @@ pub fn start(
             waker.notify_one();
         }
     });
-    start_watcher(actors, hub, Selection::all(&CLUSTERS), clusters.clone());
+    let selection = match &settings.agent {
+        Some(agent) => Selection::all(&CLUSTERS).only(&Name::global(&agent.cluster)),
+        None => Selection::all(&CLUSTERS),
+    };
+    start_watcher(actors, hub, selection, clusters.clone());
     let events = Arc::new(Recorder::new(settings.tells_all));
     let context = Context { hub: hub.clone(), hub_id, clusters, interpreter, events, settings };
     actors.run("applier", supervise(actors.clone(), context, ownership, changed));
@@ -98,16 +107,17 @@ fn connection_of(Cluster { metadata, spec, .. }: &Cluster) -> u64 {
     fingerprint(&(&metadata.uid, &spec.id, &spec.sync_mode, secret, route))
 }
 
-/// Runs a group of actors for each push-mode cluster in the shards that this replica holds or awaits.
+/// Runs a group of actors for each cluster of its own mode in the shards that this replica holds or awaits.
 /// An awaited one reads and watches, so that it can take over without a pause, and writes nothing.
 async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, clusters_changed: Arc<Notify>) {
     let (mut shards_changed, mut running) = (ownership.changes(), HashMap::<String, Running>::new());
     context.clusters.synced().await;
     context.interpreter.synced().await;
     ownership.offer();
+    let mode = if context.settings.agent.is_some() { PULL } else { PUSH };
     loop {
         let (mut next, awaited) = (HashMap::new(), ownership.awaited());
-        for cluster in context.clusters.all().into_iter().filter(|cluster| cluster.spec.sync_mode == PUSH) {
+        for cluster in context.clusters.all().into_iter().filter(|cluster| cluster.spec.sync_mode == mode) {
             let (name, connection) = (cluster.metadata.name.clone(), connection_of(&cluster));
             let Some(fence) = ownership.present_or_next_fence(Shard::of(&name)) else { continue };
             let kept =
@@ -131,19 +141,23 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
         let cold: Shards =
             running.iter().filter(|(_, member)| !member.warm.is_cancelled()).map(|(name, _)| Shard::of(name)).collect();
         ownership.prepare(awaited - cold);
-        actors.metrics.set_shards_held(crate::api::names::APPLIER, ownership.held().len());
-        let (mut ours, held) = (context.clusters.all(), ownership.held());
-        ours.retain(|cluster| held.contains(Shard::of(&cluster.metadata.name)));
-        for (state, is_ready) in [("ready", true), ("not_ready", false)] {
-            actors
-                .metrics
-                .clusters
-                .of([state])
-                .set(ours.iter().filter(|cluster| cluster.is_ready() == is_ready).count() as i64);
+        // Agents would count shards and clusters that the hub's appliers count already.
+        if mode == PUSH {
+            measure(&actors, &context, ownership.held());
         }
         tokio::select! {
             _ = shards_changed.changed() => {}
             () = clusters_changed.notified() => {}
         }
+    }
+}
+
+fn measure(actors: &Actors, context: &Context, held: Shards) {
+    actors.metrics.set_shards_held(APPLIER, held.len());
+    let mut ours = context.clusters.all();
+    ours.retain(|cluster| held.contains(Shard::of(&cluster.metadata.name)));
+    for (state, is_ready) in [("ready", true), ("not_ready", false)] {
+        let count = ours.iter().filter(|cluster| cluster.is_ready() == is_ready).count();
+        actors.metrics.clusters.of([state]).set(count as i64);
     }
 }

@@ -34,6 +34,9 @@ pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
             if !copy::is_from(&copy, &member.origin) || meta.is_deleting() {
                 continue;
             }
+            if member.context.settings.agent.as_ref().is_some_and(|agent| !agent.has_removed_work_of(&copy)) {
+                continue;
+            }
             let (client, _) = member.reach().await?;
             // Read first: the delete below then fails if a new Work has adopted the copy meanwhile.
             let live = client.get(&store.resource, &meta.key()).await?;

@@ -39,6 +39,9 @@ pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
     let (hub, meta) = (&member.context.hub, &work.metadata);
     if meta.is_deleting() {
         if meta.has_finalizer(WORK_FINALIZER) {
+            if let Some(agent) = &member.context.settings.agent {
+                agent.confirm_deletion(&member, &work).await?;
+            }
             for manifest in work.spec.manifests() {
                 member.remove(&work, manifest).await?;
             }

@@ -1,5 +1,9 @@
 //! `fairlead join`
 
+mod access;
+mod agent;
+pub mod pull;
+
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,7 +19,7 @@ use crate::{
         cluster::{CA_KEY, Cluster, ClusterSpec, PUSH, SecretReference, TOKEN_KEY},
         json,
         marks::{CLUSTER_FINALIZER, SYSTEM},
-        names::{CLUSTER_NAMESPACE, MAX_CLUSTER_NAME, is_dns_label},
+        names::{CLUSTER_NAMESPACE, MAX_CLUSTER_NAME, PULL, agent_namespace, is_dns_label},
         object::{Meta, Name, OwnerReference, decode},
         resource::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, NAMESPACES, Resource, SECRETS, SERVICE_ACCOUNTS},
     },
@@ -39,9 +43,46 @@ pub struct Args {
     /// The context in it [default: its current context]
     #[arg(long, value_name = "NAME")]
     pub cluster_context: Option<String>,
+    #[command(flatten)]
+    pub agent: AgentArgs,
 }
 
-fn cluster_name(name: &str) -> Result<String, String> {
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Mode {
+    #[default]
+    Push,
+    Pull,
+}
+
+#[derive(clap::Args, Default)]
+pub struct AgentArgs {
+    /// Whether the hub writes to the member, or an agent in the member fetches from the hub
+    #[arg(long, default_value = "push")]
+    mode: Mode,
+    /// For pull mode: an image of Fairlead that you have built, and that the member can fetch
+    #[arg(long, value_name = "IMAGE", required_if_eq("mode", "pull"), value_parser = image)]
+    agent_image: Option<String>,
+    /// For pull mode: the hub's address as the member sees it [default: the one in the hub's kubeconfig]
+    #[arg(long, value_name = "URL", value_parser = endpoint)]
+    hub_endpoint: Option<String>,
+}
+
+fn image(text: &str) -> Result<String, String> {
+    let is_word = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_word.then(|| text.into()).ok_or("use an image's name, without spaces".into())
+}
+
+fn endpoint(text: &str) -> Result<String, String> {
+    let is_plain = |url: http::Uri| {
+        url.scheme_str() == Some("https")
+            && url.host().is_some_and(|host| !host.is_empty())
+            && !text.contains(['@', '?', '#'])
+    };
+    let url = text.parse().is_ok_and(is_plain).then(|| text.trim_end_matches('/').into());
+    url.ok_or("use an https URL, without user, query or fragment".into())
+}
+
+pub fn cluster_name(name: &str) -> Result<String, String> {
     let is_legal = is_dns_label(name) && name.len() <= MAX_CLUSTER_NAME;
     is_legal
         .then(|| name.into())
@@ -55,17 +96,33 @@ pub fn role_name(cluster: &str) -> Name {
 pub async fn run(args: Args) -> Result<()> {
     join(&args).await?;
     say(format_args!("cluster {} joined", args.name));
+    if args.agent.mode == Mode::Pull {
+        let namespace = agent_namespace(&args.name);
+        say(format_args!("it turns Ready once its agent runs, in the member's namespace {namespace}"));
+    }
     Ok(())
 }
 
 pub async fn join(args: &Args) -> Result<()> {
+    let AgentArgs { mode, agent_image, hub_endpoint } = &args.agent;
+    ensure!(
+        *mode == Mode::Pull || (agent_image.is_none() && hub_endpoint.is_none()),
+        "--agent-image and --hub-endpoint need --mode pull"
+    );
     let (name, hub) = (&args.name, args.hub.connect_installed().await?);
     let config = kubeconfig::load(Some(&args.cluster_kubeconfig), args.cluster_context.clone()).await?;
     let member = Client::unlimited(config.clone())?;
     let id =
         identity_of(&member).await.with_context(|| format!("cannot reach the member at {}", config.cluster_url))?;
     ensure!(id != identity_of(&hub).await?, "--cluster-kubeconfig leads to the hub itself, which cannot be a member");
-    let existing = find_registration(&hub, name, &id).await?;
+    let existing = find_registration(&hub, name, &id, if *mode == Mode::Pull { PULL } else { PUSH }).await?;
+    if let Some(image) = agent_image {
+        let (hub_config, hub_endpoint) = (args.hub.config().await?, hub_endpoint.as_deref());
+        let (hub, member) = (&hub, &member);
+        let joining =
+            pull::Joining { name, image, hub, hub_config, hub_endpoint, member, member_id: id, has_joined: existing };
+        return joining.run().await;
+    }
 
     let spec = ClusterSpec {
         id: Some(id),
@@ -106,7 +163,7 @@ pub async fn join(args: &Args) -> Result<()> {
 }
 
 /// Whether this member has joined under this name before. Any other overlap is refused.
-async fn find_registration(hub: &Client, name: &str, id: &str) -> Result<bool> {
+async fn find_registration(hub: &Client, name: &str, id: &str, mode: &str) -> Result<bool> {
     let mut found = false;
     for cluster in hub.list(&Selection::all(&CLUSTERS)).await? {
         let Cluster { metadata, spec, .. } = decode(&cluster).map_err(anyhow::Error::msg)?;
@@ -116,7 +173,10 @@ async fn find_registration(hub: &Client, name: &str, id: &str) -> Result<bool> {
             }
             (true, false) => bail!("a different member has already joined as {name}"),
             (true, true) if metadata.is_deleting() => bail!("cluster {name} is still leaving the fleet"),
-            (true, true) if spec.sync_mode != PUSH => bail!("cluster {name} has joined in {} mode", spec.sync_mode),
+            (true, true) if spec.sync_mode != mode => bail!(
+                "cluster {name} has joined in {} mode; to change that, unjoin it first, which deletes its copies",
+                spec.sync_mode
+            ),
             (true, true) => found = true,
             (false, false) => {}
         }
@@ -130,50 +190,72 @@ fn system_object(namespace: &str, name: &str, mut body: Value) -> Value {
     body
 }
 
+fn full_rights() -> Value {
+    let on_objects = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
+    json!({"rules": [on_objects, {"nonResourceURLs": ["*"], "verbs": ["get"]}]})
+}
+
+fn grant(kind: &Resource, role: &str, namespace: &str, account: &str) -> Value {
+    json!({
+        "roleRef": {"apiGroup": kind.group(), "kind": kind.kind, "name": role},
+        "subjects": [{"kind": SERVICE_ACCOUNTS.kind, "namespace": namespace, "name": account}],
+    })
+}
+
+fn token_request(account: &str) -> Value {
+    let request = json!({
+        "type": "kubernetes.io/service-account-token",
+        "metadata": {"annotations": {"kubernetes.io/service-account.name": account}},
+    });
+    system_object(CLUSTER_NAMESPACE, account, request)
+}
+
+fn issued_token(mut secret: Value) -> Result<Value> {
+    let data = secret["data"].take();
+    ensure!(data[TOKEN_KEY].is_string(), "no token was issued; is its kube-controller-manager running?");
+    Ok(data)
+}
+
+/// Creates the object unless it exists. One that an earlier owner left behind is about to be collected.
+async fn create_owned(
+    client: &Client,
+    resource: &Resource,
+    mut object: Value,
+    owner: &OwnerReference,
+) -> Result<Value> {
+    let name = Name::of(&object);
+    json::set(&mut object, &["metadata", "ownerReferences"], json!([owner]));
+    let stored = client.ensure(resource, object).await.with_context(|| format!("{} {name}", resource.kind))?;
+    let meta = Meta::of(&stored);
+    let is_current = !meta.is_deleting() && (meta.owner_references.is_empty() || meta.is_owned_by(&owner.uid));
+    ensure!(is_current, "an earlier {} {name} is still there", resource.kind);
+    Ok(stored)
+}
+
 async fn create_role(member: &Client, cluster: &str) -> Result<Meta> {
     member.ensure(&NAMESPACES, system_object("", CLUSTER_NAMESPACE, json!({}))).await?;
-    let rules =
-        json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}, {"nonResourceURLs": ["*"], "verbs": ["get"]}]);
-    Ok(Meta::of(
-        &member.ensure(&CLUSTER_ROLES, system_object("", &role_name(cluster).name, json!({"rules": rules}))).await?,
-    ))
+    Ok(Meta::of(&member.ensure(&CLUSTER_ROLES, system_object("", &role_name(cluster).name, full_rights())).await?))
 }
 
 /// Returns the data of the account's token Secret. The role owns it all, so that one delete revokes it all.
 async fn create_account(member: &Client, cluster: &str, role: &Meta) -> Result<Value> {
     let account = format!("karmada-{cluster}");
     let owner = OwnerReference::controller(&CLUSTER_ROLES.api_version, &CLUSTER_ROLES.kind, role);
-    let create = async |resource: &Resource, mut object: Value| {
-        json::set(&mut object, &["metadata", "ownerReferences"], json!([owner]));
-        let stored = member.ensure(resource, object).await?;
-        let meta = Meta::of(&stored);
-        ensure!(
-            meta.owner_references.is_empty() || meta.is_owned_by(&role.uid),
-            "an earlier {} is still there",
-            resource.kind
-        );
-        Ok(stored)
-    };
-    create(&SERVICE_ACCOUNTS, system_object(CLUSTER_NAMESPACE, &account, json!({}))).await?;
-    let grant = json!({
-        "roleRef": {"apiGroup": CLUSTER_ROLES.group(), "kind": CLUSTER_ROLES.kind, "name": role.name},
-        "subjects": [{"kind": SERVICE_ACCOUNTS.kind, "namespace": CLUSTER_NAMESPACE, "name": account}],
-    });
-    create(&CLUSTER_ROLE_BINDINGS, system_object("", &role.name, grant)).await?;
-    let request = json!({
-        "type": "kubernetes.io/service-account-token",
-        "metadata": {"annotations": {"kubernetes.io/service-account.name": account}},
-    });
-    let data = create(&SECRETS, system_object(CLUSTER_NAMESPACE, &account, request)).await?["data"].take();
-    ensure!(data[TOKEN_KEY].is_string(), "no token was issued; is the member's kube-controller-manager running?");
-    Ok(data)
+    create_owned(member, &SERVICE_ACCOUNTS, system_object(CLUSTER_NAMESPACE, &account, json!({})), &owner).await?;
+    let binding = system_object("", &role.name, grant(&CLUSTER_ROLES, &role.name, CLUSTER_NAMESPACE, &account));
+    create_owned(member, &CLUSTER_ROLE_BINDINGS, binding, &owner).await?;
+    issued_token(create_owned(member, &SECRETS, token_request(&account), &owner).await?)
+}
+
+/// The CAs that a kubeconfig names.
+fn pem_of(config: &kube::Config) -> Option<String> {
+    let to_pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
+    config.root_cert.as_ref().map(|chain| chain.iter().map(to_pem).collect())
 }
 
 /// The member's own CA does not sign its endpoint when a load balancer is in front, so the kubeconfig's is tried too.
 async fn working_credentials(spec: &ClusterSpec, config: &kube::Config, issued: &Value) -> Result<Value> {
-    let to_pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
-    let trusted =
-        config.root_cert.as_ref().map(|chain| BASE64_STANDARD.encode(chain.iter().map(to_pem).collect::<String>()));
+    let trusted = pem_of(config).map(|authorities| BASE64_STANDARD.encode(authorities));
     let mut failure = anyhow!("the member has no CA");
     for authority in [issued["ca.crt"].as_str().map(String::from), trusted] {
         let data = json!({TOKEN_KEY: issued[TOKEN_KEY], CA_KEY: authority.unwrap_or_default()});

@@ -4,6 +4,7 @@ use std::{
     cell::LazyCell,
     net::SocketAddr,
     num::{NonZeroU16, NonZeroU32},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -13,12 +14,14 @@ use tokio::{net::TcpListener, time::timeout};
 
 use super::{
     interruption,
-    kubeconfig::{Hub, require_installed},
+    join::cluster_name,
+    kubeconfig::{self, Hub, require_installed},
     output::Format,
 };
 use crate::{
     api::{
-        names::{APPLIER, ENGINE},
+        names::{APPLIER, CLUSTER_NAMESPACE, ENGINE},
+        object::Name,
         resource::Scoped,
     },
     applier,
@@ -72,8 +75,15 @@ pub struct Args {
     /// The roles that this replica plays
     #[arg(long, value_delimiter = ',', default_value = "decision-engine,applier,api")]
     roles: Vec<Role>,
-    /// How long a replica may be silent before the others take its shards
+    /// Be the pull agent of this cluster, from inside it; needs --roles applier
+    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    cluster: Option<String>,
+    /// The agent's kubeconfig for its own cluster [default: the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    cluster_kubeconfig: Option<PathBuf>,
+    /// How long a replica may be silent before the others take its shards; an agent's default is 20s
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lease_duration)]
+    #[arg(default_value_if("cluster", clap::builder::ArgPredicate::IsPresent, "20s"))]
     lease_duration: Duration,
     /// How long to wait for an unjoined member to make progress before leaving its copies there
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
@@ -87,6 +97,9 @@ pub struct Args {
     /// How long it must pass them before it is Ready again
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     cluster_success_threshold: Duration,
+    /// How long a pull agent may be silent before its cluster's readiness is Unknown
+    #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = lease_duration)]
+    cluster_monitor_grace_period: Duration,
     /// Evictions a second, across all replicas
     #[arg(long, value_name = "RATE", default_value = "0.5", value_parser = rate)]
     resource_eviction_rate: f64,
@@ -186,12 +199,24 @@ impl Args {
             skips,
             eviction_rate: self.resource_eviction_rate,
             unjoin_grace: self.unjoin_grace_period,
+            agent_grace: self.cluster_monitor_grace_period,
             tells_all: self.events == Events::All,
         }
     }
 
-    fn applier_settings(&self) -> applier::Settings {
+    async fn agent(&self) -> Result<Option<Arc<applier::Agent>>> {
+        let Some(cluster) = &self.cluster else { return Ok(None) };
+        anyhow::ensure!(self.roles == [Role::Applier], "--cluster needs --roles applier, and no other role");
+        let member = match &self.cluster_kubeconfig {
+            Some(path) => kubeconfig::load(Some(path), None).await?,
+            None => kube::Config::incluster().context("outside a pod, --cluster needs --cluster-kubeconfig")?,
+        };
+        Ok(Some(Arc::new(applier::Agent::new(cluster.clone(), member))))
+    }
+
+    fn applier_settings(&self, agent: Option<Arc<applier::Agent>>) -> applier::Settings {
         applier::Settings {
+            agent,
             work_syncs: self.concurrent_work_syncs.get().into(),
             retries: self.retries(),
             member_rate: Rate { per_second: self.cluster_api_qps, burst: self.cluster_api_burst },
@@ -207,7 +232,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut interrupted = std::pin::pin!(interruption()?);
-    let config = args.hub.config().await?;
+    let (agent, config) = (args.agent().await?, args.hub.config().await?);
     let skip_flags = SkipFlags {
         skipped_apis: args.skipped_propagating_apis.clone(),
         skipped_namespaces: args.skipped_propagating_namespaces.clone(),
@@ -230,13 +255,18 @@ pub async fn run(args: Args) -> Result<()> {
         id = await_hub(&hub) => id?,
         () = &mut interrupted => return Ok(()),
     };
-    membership.start(&actors, config, &hub, args.lease_duration, serde_json::to_string(&skip_flags)?);
+    match &args.cluster {
+        Some(name) => {
+            membership.contend(&actors, config, &hub, args.lease_duration, Name::new(CLUSTER_NAMESPACE, name))
+        }
+        None => membership.start(&actors, config, &hub, args.lease_duration, serde_json::to_string(&skip_flags)?),
+    }
     let interpreter = LazyCell::new(|| Interpreter::watching(&actors, &hub));
     if let Some(ownership) = engine_shards {
         engine::start(&actors, &hub, interpreter.clone(), ownership, args.engine_settings(skips));
     }
     if let Some(ownership) = applier_shards {
-        applier::start(&actors, &hub, hub_id, interpreter.clone(), ownership, args.applier_settings());
+        applier::start(&actors, &hub, hub_id, interpreter.clone(), ownership, args.applier_settings(agent));
     }
 
     // A replica with a dead actor hands its shards over too, and stays to fail /healthz until it is restarted.

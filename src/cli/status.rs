@@ -1,5 +1,7 @@
 //! `fairlead status`
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -12,9 +14,9 @@ use crate::{
         binding::Binding,
         cluster::{Cluster, READY},
         common::Condition,
-        names::{APPLIER, ROLES},
-        object::{Meta, decode},
-        resource::{BINDINGS, CLUSTERS, POLICIES, Resource, WORKS},
+        names::{APPLIER, CLUSTER_NAMESPACE, PULL, ROLES},
+        object::{Meta, Name, decode},
+        resource::{BINDINGS, CLUSTERS, LEASES, POLICIES, Resource, WORKS},
     },
     inspect::{obstacle, replicas::Replicas},
     runtime::{
@@ -69,6 +71,16 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Who holds each cluster's Lease.
+async fn read_agents(hub: &Client) -> Result<HashMap<String, String>> {
+    let leases = hub.list(&Selection::all(&LEASES).within(CLUSTER_NAMESPACE)).await?;
+    let holders =
+        leases.iter().filter_map(|lease| Some((Name::of(lease).name, lease["spec"]["holderIdentity"].as_str()?)));
+    // An agent chooses this text, and a terminal would obey its control characters.
+    let holders = holders.map(|(name, holder)| (name, holder.replace(char::is_control, " ")));
+    Ok(holders.filter(|(_, holder)| !holder.is_empty()).collect())
+}
+
 /// By this machine's clock, which is good enough for a person to read and is used for nothing else.
 fn seconds_since(time: &str) -> i64 {
     time.parse().map_or(0, |time| jiff::Timestamp::now().duration_since(time).as_secs().max(0))
@@ -100,7 +112,10 @@ impl Status {
     }
 
     async fn add_clusters(&mut self, hub: &Client) -> Result<()> {
-        for cluster in hub.list(&Selection::all(&CLUSTERS)).await? {
+        let clusters = hub.list(&Selection::all(&CLUSTERS)).await?;
+        let has_agents = clusters.iter().any(|cluster| cluster["spec"]["syncMode"] == PULL);
+        let mut agents = if has_agents { read_agents(hub).await? } else { HashMap::new() };
+        for cluster in clusters {
             let cluster: Cluster = decode(&cluster).map_err(anyhow::Error::msg)?;
             let (name, ready) = (cluster.metadata.name.clone(), cluster.is_ready());
             if !ready {
@@ -112,7 +127,11 @@ impl Status {
                 );
             }
             self.add_if_undeleted(&CLUSTERS, &cluster.metadata);
-            let applier = self.control.owner(APPLIER, Shard::of(&name)).map(Into::into);
+            let applier = if cluster.spec.sync_mode == PULL {
+                agents.remove(&name)
+            } else {
+                self.control.owner(APPLIER, Shard::of(&name)).map(Into::into)
+            };
             self.clusters.push(Member { name, ready, version: cluster.status.kubernetes_version, applier });
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{
-    join::role_name,
+    join::{pull, role_name},
     kubeconfig::{self, Hub},
     run::duration,
     say,
@@ -13,6 +13,7 @@ use super::{
 use crate::{
     api::{
         cluster::Cluster,
+        names::PULL,
         object::{Meta, Name, decode},
         resource::{CLUSTER_ROLES, CLUSTERS, SECRETS},
     },
@@ -26,7 +27,7 @@ pub struct Args {
     name: String,
     #[command(flatten)]
     hub: Hub,
-    /// The member's kubeconfig, for revoking Fairlead's account there [default: use that account]
+    /// The member's kubeconfig, for removing Fairlead's account or agent there [default: use that account]
     #[arg(long, value_name = "FILE")]
     cluster_kubeconfig: Option<PathBuf>,
     /// The context in it [default: its current context]
@@ -42,8 +43,10 @@ pub async fn run(args: Args) -> Result<()> {
     let stored = hub.get(&CLUSTERS, &name).await?.with_context(|| format!("no cluster has joined as {name}"))?;
     let cluster: Cluster = decode(&stored).map_err(anyhow::Error::msg)?;
     // Read now, since the Secret goes with the Cluster.
+    let has_agent = cluster.spec.sync_mode == PULL;
     let member = match &args.cluster_kubeconfig {
         Some(path) => Ok(kubeconfig::load(Some(path), args.cluster_context.clone()).await?),
+        None if has_agent => Err(anyhow!("there is no --cluster-kubeconfig")),
         None => stored_config(&hub, &cluster).await,
     };
 
@@ -56,16 +59,21 @@ pub async fn run(args: Args) -> Result<()> {
         }
         Err(anyhow!("cluster {name} is still leaving; `fairlead status` shows what it waits for"))
     };
-    let role = role_name(&args.name);
+    let (role, ours) = if has_agent {
+        (pull::role_name(&args.name), "Fairlead's agent")
+    } else {
+        (role_name(&args.name), "Fairlead's account")
+    };
     let unrevoked =
         || format!("run this again before it has left, or else delete ClusterRole {role} in the member afterwards");
-    poll(args.wait, is_gone)
-        .await
-        .map_err(|error| anyhow!("{error:#}. Fairlead's account is not revoked: {}", unrevoked()))?;
-    if let Err(error) = async { revoke(member?, &cluster).await }.await {
-        eprintln!("warning: cannot revoke Fairlead's account in the member: {error:#}");
+    poll(args.wait, is_gone).await.map_err(|error| anyhow!("{error:#}. {ours} is not revoked: {}", unrevoked()))?;
+    if has_agent && let Err(error) = pull::revoke(&hub, &cluster.metadata).await {
+        eprintln!("warning: the agent's account is left to the hub's garbage collector: {error:#}");
+    }
+    if let Err(error) = async { revoke(&hub, member?, &cluster).await }.await {
+        eprintln!("warning: cannot revoke {ours} in the member: {error:#}");
         eprintln!(
-            "When the member is back, delete its ClusterRole {role}. Any copies that it still has are left running."
+            "When you can reach the member, delete its ClusterRole {role}. Any copies that it still has are left running."
         );
     }
     say(format_args!("cluster {name} unjoined"));
@@ -78,9 +86,12 @@ async fn stored_config(hub: &Client, cluster: &Cluster) -> Result<kube::Config> 
     member_config(&cluster.spec, &secret["data"]).await.map_err(anyhow::Error::msg)
 }
 
-async fn revoke(config: kube::Config, cluster: &Cluster) -> Result<()> {
+async fn revoke(hub: &Client, config: kube::Config, cluster: &Cluster) -> Result<()> {
     let member = Client::new(config, None, Duration::from_secs(10))?;
     ensure!(Some(identity_of(&member).await?) == cluster.spec.id, "the credentials lead to a different cluster");
+    if cluster.spec.sync_mode == PULL {
+        return pull::remove_agent(hub, &member, &cluster.metadata.name).await;
+    }
     if let Some(role) = member.get(&CLUSTER_ROLES, &role_name(&cluster.metadata.name)).await? {
         member.delete(&CLUSTER_ROLES, &Meta::of(&role)).await?;
     }

@@ -13,7 +13,7 @@ use crate::{
     api::{
         cluster::Cluster,
         marks::{CLUSTER_FINALIZER, SYSTEM, WORK_FINALIZER},
-        names::execution_namespace,
+        names::{PULL, execution_namespace},
         object::{Meta, Name},
         operations::TaintPolicy,
         resource::CLUSTERS,
@@ -90,10 +90,25 @@ impl Engine {
                 .await;
             self.wakers.ripples.add(Ripple::Cluster(meta.name.clone(), News::Traits), Lane::Replay);
         }
+        if cluster.spec.sync_mode == PULL && self.stores.namespaces.get(&space).is_some_and(|it| it.meta.is_deleting())
+        {
+            self.let_go_of_works(hub, &space).await?;
+        }
         let unsupported = validate::unsupported_in_cluster(cluster);
         if !unsupported.is_empty() {
             let message = format!("Fairlead does not act on {} yet", unsupported.join(", "));
             self.events.persists(hub, Event::warning(&CLUSTERS, meta, "NotSupported", &message)).await;
+        }
+        Ok(())
+    }
+
+    /// An agent's rights go with its namespace, so its finalizers would hold that for ever. Its copies stay.
+    async fn let_go_of_works(&self, hub: &Client, space: &Name) -> Result<()> {
+        let works = self.stores.works.within(&space.name);
+        if self.stores.namespaces.fetch(hub, space).await?.is_some_and(|live| Meta::of(&live).is_deleting()) {
+            for meta in works.iter().map(|work| &work.meta).filter(|meta| meta.is_deleting()) {
+                self.stores.works.set_metadata(hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;
+            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
 
+mod agents;
 mod binding;
 mod checks;
 mod cluster;
@@ -62,6 +63,8 @@ pub struct Settings {
     pub retries: RetryLimits,
     pub skips: Skips,
     pub unjoin_grace: Duration,
+    /// How long a pull agent may be silent.
+    pub agent_grace: Duration,
     pub tells_all: bool,
     /// A second, across the fleet.
     pub eviction_rate: f64,
@@ -134,6 +137,7 @@ pub fn start(
     engine.serve(actors, &engine.wakers.quotas, quota::reconcile);
     engine.serve(actors, &engine.wakers.checks, checks::check);
     engine.serve(actors, &engine.wakers.ripples, ripple::spread);
+    actors.run("pull agents", agents::follow(engine.clone()));
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("interpreters", ripple::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));

@@ -35,6 +35,8 @@ fn a_member_joins_once_and_leaves_with_only_our_workloads_removed() {
     ] {
         world.fail(&words(&join(&world, name, context)), complaint);
     }
+    let pull = ["--mode=pull", "--agent-image=registry.example/fairlead:1"];
+    world.fail(&[&words(&join(&world, "member1", "member1"))[..], &pull].concat(), "has joined in Push mode");
     world.hub.patch("Cluster/member1", spec(json!({"insecureSkipTLSVerification": true, "region": "east"})));
     world.succeed(&words(&join(&world, "member1", "member1")));
     assert_eq!(world.hub.read("Cluster/member1", "/spec/insecureSkipTLSVerification"), Value::Null);

@@ -9,11 +9,13 @@ use tokio_util::sync::CancellationToken;
 use super::{
     keeper::{Keeper, Setup},
     record::{LABEL, Leases, Record},
+    sole::{Contender, Seat},
 };
 use crate::{
     api::{
         marks::SETTINGS,
         names::{SYSTEM_NAMESPACE, is_dns_label},
+        object::{Meta, Name},
         resource::LEASES,
     },
     runtime::{
@@ -57,6 +59,18 @@ impl Leases for OnHub {
     }
 }
 
+struct OneOnHub(Client, Name);
+
+impl Seat for OneOnHub {
+    async fn read(&self) -> Result<Option<Value>> {
+        self.0.get(&LEASES, &self.1).await
+    }
+
+    async fn write(&self, lease: Value) -> Result<Value> {
+        self.0.replace(&LEASES, &Meta::of(&lease), lease).await
+    }
+}
+
 /// This process's place among the replicas.
 pub struct Membership {
     roles: Vec<(String, Arc<Ownership>)>,
@@ -84,6 +98,29 @@ impl Membership {
 
     /// `hub` is the connection that the roles use, whose watches start over after a lapse.
     pub fn start(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration, settings: String) {
+        self.keep(actors, config, hub, duration, |client, setup| async move {
+            let hints = follow(client.clone(), ours(), hints_to(setup.news.clone()));
+            tokio::select! {
+                () = Keeper::new(OnHub(client, settings), setup).run() => {}
+                () = hints => {}
+            }
+        });
+    }
+
+    /// Instead of `start`: the process has every shard while it holds `lease`, and otherwise none.
+    pub fn contend(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration, lease: Name) {
+        self.keep(actors, config, hub, duration, |client, setup| Contender::new(OneOnHub(client, lease), setup).run());
+    }
+
+    /// `protocol` returns once the process has left.
+    fn keep<F: Future<Output = ()> + Send>(
+        &self,
+        actors: &Actors,
+        config: kube::Config,
+        hub: &Client,
+        duration: Duration,
+        protocol: impl FnOnce(Client, Setup) -> F + Send + 'static,
+    ) {
         if self.roles.is_empty() {
             return self.left.cancel();
         }
@@ -94,14 +131,11 @@ impl Membership {
                 Ok(client) => client,
                 Err(error) => return tracing::error!(%error, "cannot connect to the hub"),
             };
-            let hints = follow(client.clone(), ours(), hints_to(news.clone()));
             let connections = [hub, client.clone()];
             let on_lapse = Box::new(move || connections.iter().for_each(Client::resync));
             let setup = Setup { duration, roles, news, leave, new_identity: Box::new(new_identity), on_lapse };
-            tokio::select! {
-                () = Keeper::new(OnHub(client, settings), setup).run() => left.cancel(),
-                () = hints => return,
-            }
+            protocol(client, setup).await;
+            left.cancel();
             std::future::pending().await
         });
     }

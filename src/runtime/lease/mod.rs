@@ -6,6 +6,7 @@ pub mod map;
 mod record;
 #[cfg(test)]
 mod simulation;
+mod sole;
 
 pub use self::{
     hub::{Membership, read_leases},
