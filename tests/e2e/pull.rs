@@ -69,20 +69,24 @@ fn edit(shop: &Space, member: usize) {
 fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
     let world = &World::bare(2);
     world.succeed(&["install"]);
-    world.members.iter().for_each(|member| join(world, member));
+    let service = json!({"service": {"namespace": "default", "name": "interpreter"}});
+    let webhook =
+        json!({"name": "w.test.example", "clientConfig": service, "interpreterContextVersions": ["v1alpha1"]});
+    world.hub.create(object("ResourceInterpreterWebhookConfiguration", "w").with(json!({"webhooks": [webhook]})));
+    thread::scope(|scope| world.members.iter().for_each(|member| drop(scope.spawn(|| join(world, member)))));
     let (engines_proxy, route) = Proxy::before_hub(world);
     world.launch(
         "a",
-        &[&route, "--cluster-monitor-grace-period=6s", "--unjoin-grace-period=8s", "--rate-limiter-max-delay=1s"],
+        &[&route, "--cluster-monitor-grace-period=6s", "--unjoin-grace-period=15s", "--rate-limiter-max-delay=1s"],
     );
     let [(first_proxy, first_route), (second_proxy, second_route)] = [(); 2].map(|()| pod::proxy(world));
-    let old = Pod::start(world, "old", &world.members[0], None);
     let second = Pod::start(world, "second", &world.members[1], Some(&second_route));
     joining_is_checked_and_safe_to_repeat(world);
+    let old = Pod::start(world, "old", &world.members[0], None);
     world.await_clusters();
 
     let shop = &world.space_named("shop");
-    shop.create(policy("p", "ConfigMap", &[1, 2]));
+    shop.create(policy("p", SETTINGS, &[1, 2]));
     shop.create(config_map("settings", "1"));
     shop.expect_data("settings", json!(["1", "1"]));
     shop.expect("ResourceBinding/settings-configmap", "/status/conditions/type=FullyApplied/status", "True");
@@ -90,11 +94,13 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
 
     thread::scope(|scope| {
         scope.spawn(|| a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world, shop, &second_proxy));
+        scope.spawn(|| a_cluster_whose_agent_is_dead_is_unjoined(world));
         let copy = shop.member(1).uid(SETTINGS);
         let new = Pod::start(world, "new", &world.members[0], Some(&first_route));
         of_two_pods_only_the_leases_holder_writes(world, shop, old, &new);
+        a_create_that_lands_after_its_work_has_gone_is_undone(shop);
         a_hub_outage_stops_writes_and_turns_no_cluster_unknown(world, shop, &new, [&engines_proxy, &first_proxy]);
-        scope.spawn(|| karmadas_agent_counts_as_alive_and_a_dead_one_is_unjoined(world));
+        scope.spawn(|| karmadas_agent_counts_as_alive(world));
         let new = a_refused_agents_cluster_is_unknown_until_it_is_back(world, new, &first_proxy, &first_route);
         edit(shop, 1);
         assert_eq!(shop.member(1).uid(SETTINGS), copy);
@@ -125,7 +131,8 @@ fn joining_is_checked_and_safe_to_repeat(world: &World) {
     world.fail(&words(&pull), "for another hub");
     member.patch(role, json!({"metadata": {"annotations": marks}}));
 
-    let before = home(member).patch(DEPLOYMENT, spec(json!({"replicas": 2})));
+    let additions = json!({"replicas": 2, "template": {"spec": {"imagePullSecrets": [{"name": "registry"}]}}});
+    let before = home(member).patch(DEPLOYMENT, spec(additions));
     join(world, member);
     assert_eq!(home(member).read(DEPLOYMENT, ""), before);
 
@@ -138,11 +145,26 @@ fn joining_is_checked_and_safe_to_repeat(world: &World) {
 fn of_two_pods_only_the_leases_holder_writes(world: &World, shop: &Space, old: Pod, new: &Pod) {
     new.expect("/readyz", 200);
     edit(shop, 1);
-    assert!(old.is(&holder(world, "member1")) && old.is(&world.status()["clusters"][0]["applier"]));
+    let status = world.status();
+    let shown = status["clusters"].as_array().unwrap().iter().find(|cluster| cluster["name"] == "member1").unwrap();
+    assert!(old.is(&holder(world, "member1")) && old.is(&shown["applier"]), "{shown}");
     assert!(old.writes_to_member() > 0 && new.writes_to_member() == 0);
     world.stop(old.name);
     eventually("whether the new pod holds the Lease", true, || new.is(&holder(world, "member1")));
     edit(shop, 1);
+}
+
+fn a_create_that_lands_after_its_work_has_gone_is_undone(shop: &Space) {
+    let (member, name) = (shop.member(1), "ConfigMap/brief");
+    shop.create(policy("brief", name, &[1]));
+    shop.create(config_map("brief", "1"));
+    member.uid(name);
+    let copy = member.read(name, "").with(json!({"metadata": {"uid": null, "resourceVersion": null}}));
+    shop.delete(name);
+    member.expect_gone(name);
+    shop.expect_gone("ResourceBinding/brief-configmap");
+    member.create(copy);
+    member.expect_gone(name);
 }
 
 fn a_hub_outage_stops_writes_and_turns_no_cluster_unknown(
@@ -197,7 +219,13 @@ fn a_refused_agents_cluster_is_unknown_until_it_is_back<'a>(
         await_requests(proxy, 1, |seen| seen.uri.contains("/works"));
     }
     drop(pod);
-    let pod = Pod::start(world, "restarted", &world.members[0], Some(route));
+    let digest = "/spec/template/metadata/annotations";
+    let (member, before) = (&world.members[0], home(&world.members[0]).read(DEPLOYMENT, digest));
+    world.hub.within("karmada-cluster").delete("ServiceAccount/fairlead-agent.member1");
+    world.hub.within("karmada-cluster").expect_gone("Secret/fairlead-agent.member1");
+    join(world, member);
+    assert_ne!(home(member).read(DEPLOYMENT, digest), before, "a new token needs a new pod");
+    let pod = Pod::start(world, "restarted", member, Some(route));
     pod.expect("/healthz", 200);
     world.hub.expect("Cluster/member1", &format!("{READY}/reason"), "ClusterStatusUnknown");
     assert_eq!(world.hub.read("Cluster/member1", &format!("{READY}/status")), "Unknown");
@@ -288,7 +316,7 @@ fn a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world: &World, shop: 
 }
 
 /// It renews as Karmada's agent does, on a clock that is decades behind.
-fn karmadas_agent_counts_as_alive_and_a_dead_one_is_unjoined(world: &World) {
+fn karmadas_agent_counts_as_alive(world: &World) {
     let (hub, leases) = (&world.hub, world.hub.within("karmada-cluster"));
     leases.create(object("Lease", "legacy").with(spec(json!({"holderIdentity": "legacy", "leaseDurationSeconds": 4}))));
     for name in ["legacy", "mute"] {
@@ -302,9 +330,13 @@ fn karmadas_agent_counts_as_alive_and_a_dead_one_is_unjoined(world: &World) {
         hub.read("Cluster/mute", &format!("{READY}/reason"))
     });
     assert_eq!(hub.read("Cluster/legacy", READY), Value::Null);
+}
 
-    let output = world.command(&["unjoin", "mute"]);
+fn a_cluster_whose_agent_is_dead_is_unjoined(world: &World) {
+    world.hub.create(object("Cluster", "dead").with(spec(json!({"syncMode": "Pull"}))));
+    eventually("whether it has Works", true, || !world.hub.within("karmada-es-dead").list("Work").is_empty());
+    let output = world.command(&["unjoin", "dead"]);
     let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains("delete its ClusterRole fairlead-agent-mute"), "{output:?}");
-    hub.within("default").expect_event("Cluster/mute", "CopiesAbandoned");
+    assert!(output.status.success() && said.contains("delete its ClusterRole fairlead-agent-dead"), "{output:?}");
+    world.hub.within("default").expect_event("Cluster/dead", "CopiesAbandoned");
 }

@@ -16,6 +16,7 @@ use crate::{
         object::{Meta, Name, OwnerReference},
         resource::{
             ADMISSION_POLICIES, CLUSTER_ROLES, CLUSTERS, INTERPRETER_WEBHOOKS, LEASES, NAMESPACES, Resource, SECRETS,
+            SERVICE_ACCOUNTS,
         },
     },
     applier::identity_of,
@@ -28,6 +29,7 @@ use crate::{
 
 /// On an agent's ClusterRole in its member: the identity of the hub that it serves.
 const HUB: &str = "fairlead.dev/hub";
+const TOKEN_ACCOUNT: &str = "kubernetes.io/service-account.uid";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Joining<'a> {
@@ -140,7 +142,13 @@ impl Joining<'_> {
         for (resource, object) in access::rights(self.name, &services.collect::<Vec<_>>()) {
             put(self.hub, resource, object, &owner).await?;
         }
-        issued_token(create_owned(self.hub, &SECRETS, token_request(&agent_account(self.name)), &owner).await?)
+        let request = token_request(&agent_account(self.name));
+        let account = self.hub.get(&SERVICE_ACCOUNTS, &Name::of(&request)).await?.unwrap_or_default();
+        let secret = create_owned(self.hub, &SECRETS, request, &owner).await?;
+        // The hub goes on accepting a deleted account's token for some seconds, so trying it proves nothing.
+        let is_current = json::annotation(&secret, TOKEN_ACCOUNT).is_none_or(|uid| uid == Meta::of(&account).uid);
+        ensure!(is_current, "an earlier account's token is still there");
+        issued_token(secret)
     }
 
     /// The token is handed out only once it works, and the hub refuses it what the guard forbids.

@@ -44,6 +44,12 @@ pub fn check(world: &World) {
         assert!([200, 201].contains(&code), "{method} {namespace} {what}: {reply}");
     }
 
+    assert_eq!(
+        ask("GET", "default", "Service/interpreter", &Value::Null).0,
+        404,
+        "a webhook's Service may be looked up"
+    );
+
     let (by_role, by_guard) = ("cannot", "an agent may not change");
     for (method, namespace, what, body, reason) in [
         ("POST", own, "Work", new("Work"), by_role),
