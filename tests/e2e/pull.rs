@@ -9,7 +9,7 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ use crate::harness::{
 
 const READY: &str = "/status/conditions/type=Ready";
 const SETTINGS: &str = "ConfigMap/settings";
+const GRACE: Duration = Duration::from_secs(6);
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 fn join_args(world: &World, name: &str, context: &str) -> Vec<String> {
@@ -45,6 +46,10 @@ fn join(world: &World, member: &Api) {
 
 fn holder(world: &World, cluster: &str) -> Value {
     world.hub.within("karmada-cluster").read(&format!("Lease/{cluster}"), "/spec/holderIdentity")
+}
+
+fn refused_if(is_refused: bool) -> Fault {
+    if is_refused { Fault::Refuse(503) } else { Fault::None }
 }
 
 /// Counts from the last time that the log was taken.
@@ -75,15 +80,14 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
     world.hub.create(object("ResourceInterpreterWebhookConfiguration", "w").with(json!({"webhooks": [webhook]})));
     thread::scope(|scope| world.members.iter().for_each(|member| drop(scope.spawn(|| join(world, member)))));
     let (engines_proxy, route) = Proxy::before_hub(world);
-    world.launch(
-        "a",
-        &[&route, "--cluster-monitor-grace-period=6s", "--unjoin-grace-period=15s", "--rate-limiter-max-delay=1s"],
-    );
+    let grace = format!("--cluster-monitor-grace-period={GRACE:?}");
+    world.launch("a", &[&route, &grace, "--unjoin-grace-period=15s", "--rate-limiter-max-delay=1s"]);
     let [(first_proxy, first_route), (second_proxy, second_route)] = [(); 2].map(|()| pod::proxy(world));
-    let second = Pod::start(world, "second", &world.members[1], Some(&second_route));
+    let _second = Pod::start(world, "second", &world.members[1], Some(&second_route));
     joining_is_checked_and_safe_to_repeat(world);
     let old = Pod::start(world, "old", &world.members[0], None);
     world.await_clusters();
+    let new = Pod::start(world, "new", &world.members[0], Some(&first_route));
 
     let shop = &world.space_named("shop");
     shop.create(policy("p", SETTINGS, &[1, 2]));
@@ -96,7 +100,6 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
         scope.spawn(|| a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world, shop, &second_proxy));
         scope.spawn(|| a_cluster_whose_agent_is_dead_is_unjoined(world));
         let copy = shop.member(1).uid(SETTINGS);
-        let new = Pod::start(world, "new", &world.members[0], Some(&first_route));
         of_two_pods_only_the_leases_holder_writes(world, shop, old, &new);
         a_create_that_lands_after_its_work_has_gone_is_undone(shop);
         a_hub_outage_stops_writes_and_turns_no_cluster_unknown(world, shop, &new, [&engines_proxy, &first_proxy]);
@@ -106,7 +109,6 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
         assert_eq!(shop.member(1).uid(SETTINGS), copy);
         unjoin_removes_the_copies_and_then_the_agent(world, shop, &new);
     });
-    drop(second);
 }
 
 fn joining_is_checked_and_safe_to_repeat(world: &World) {
@@ -178,27 +180,27 @@ fn a_hub_outage_stops_writes_and_turns_no_cluster_unknown(
     let unknowns =
         || world.hub.within("default").events("Cluster/member1").into_iter().filter(|it| it.contains("Unknown"));
     let before = unknowns().count();
-    // Only Leases, so that the other stories go on, and the agent has no excuse but its Lease. The engine gets back
-    // after more than the grace period, and the agent two roll calls later.
+    // Only Leases fail, so that the other stories go on, and nothing but its Lease holds the agent back.
+    // The engine hears the last renewal, is away for the grace period, and is back two roll calls before the agent.
     let (answered, may_end) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-    let (count, has_leave, began) = (answered.clone(), may_end.clone(), Instant::now());
-    engines.inject(move |seen| {
-        if is_roll_call(seen) && (seen.at - began < Duration::from_secs(6) || !has_leave.load(Ordering::SeqCst)) {
-            return Fault::Refuse(503);
-        }
-        count.fetch_add(is_roll_call(seen).into(), Ordering::SeqCst);
-        Fault::None
-    });
     let count = answered.clone();
-    agents.inject(
-        move |seen| if seen.is_lease() && count.load(Ordering::SeqCst) < 2 { Fault::Refuse(503) } else { Fault::None },
-    );
+    agents.inject(move |seen| refused_if(seen.is_lease() && count.load(Ordering::SeqCst) < 3));
+    let (count, has_leave, mut first) = (answered.clone(), may_end.clone(), None);
+    engines.inject(move |seen| {
+        if !is_roll_call(seen) {
+            return Fault::None;
+        }
+        let is_away = first.is_some_and(|first| seen.at - first < GRACE || !has_leave.load(Ordering::SeqCst));
+        first.get_or_insert(seen.at);
+        count.fetch_add((!is_away).into(), Ordering::SeqCst);
+        refused_if(is_away)
+    });
     pod.expect("/readyz", 503);
     let writes = pod.writes_to_member();
     shop.member(1).patch(SETTINGS, data("drifted"));
     may_end.store(true, Ordering::SeqCst);
     eventually("whether the outage is over", true, || {
-        let (written, is_over) = (pod.writes_to_member(), answered.load(Ordering::SeqCst) >= 2);
+        let (written, is_over) = (pod.writes_to_member(), answered.load(Ordering::SeqCst) >= 3);
         assert!(is_over || written == writes, "it wrote without its Lease");
         is_over
     });
@@ -302,14 +304,14 @@ fn a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world: &World, shop: 
     let mut work = works.list("Work").into_iter().map(|work| work["metadata"]["name"].as_str().unwrap().to_owned());
     let work = format!("Work/{}", work.find(|name| name.starts_with("settings")).unwrap());
     // Until the Cluster is gone it is leaving, which the agent would be right to act on.
-    proxy.inject(|seen| if seen.uri.contains("/clusters") { Fault::Refuse(503) } else { Fault::None });
+    proxy.inject(|seen| refused_if(seen.uri.contains("/clusters")));
     proxy.take_log();
     hub.delete("Cluster/member2");
     hub.patch("Cluster/member2", json!({"metadata": {"finalizers": null}}));
     assert_eq!(hub.read("Cluster/member2", ""), Value::Null);
     works.delete(&work);
     await_requests(proxy, 2, is_lookup);
-    proxy.inject(|seen| if seen.uri.contains("/clusters?") { Fault::Refuse(503) } else { Fault::None });
+    proxy.inject(|seen| refused_if(seen.uri.contains("/clusters?")));
     await_requests(proxy, 1, is_lookup);
     await_requests(proxy, 2, Seen::is_lease);
     assert_eq!(shop.member(2).read(SETTINGS, "/metadata/uid"), copy);
