@@ -154,7 +154,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silence_is_timed_from_the_last_change_that_was_seen() {
-        let cases: [(fn(u64) -> Value, _); 6] = [
+        type SpecAt = fn(u64) -> Value;
+        let cases: [(SpecAt, _); 6] = [
             (|_| Value::Null, Some(40)),
             (|_| json!({"renewTime": "2001-01-01T00:00:00.000000Z", "leaseDurationSeconds": 20}), Some(40)),
             (|_| json!({"renewTime": "2999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 40}), Some(60)),
