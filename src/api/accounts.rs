@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     marks::SYSTEM,
-    names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, SYSTEM_NAMESPACE},
+    names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, SYSTEM_NAMESPACE},
     resource::{
         BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES,
-        NAMESPACES, REBALANCERS, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
+        NAMESPACES, REBALANCERS, ROLE_BINDINGS, ROLES, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
     },
 };
 
@@ -20,9 +20,6 @@ pub const ACCOUNTS: [&str; 4] = [API, ENGINE, APPLIER, ALL];
 pub const KUBECONFIG_KEY: &str = "kubeconfig";
 pub const TOKEN_KEY: &str = "token";
 
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
-pub static ROLES: Resource = Resource::namespaced(RBAC, "Role", "roles");
-pub static ROLE_BINDINGS: Resource = Resource::namespaced(RBAC, "RoleBinding", "rolebindings");
 static FLOW_SCHEMAS: Resource = Resource::global("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas");
 
 const READ: &[&str] = &["get", "list", "watch"];
@@ -87,7 +84,7 @@ fn allow_status(resource: &Resource) -> Value {
 
 /// The uid of `kube-system` says which hub this is.
 fn identify_hub() -> Value {
-    json!({"apiGroups": [""], "resources": [NAMESPACES.plural], "resourceNames": ["kube-system"], "verbs": ["get"]})
+    json!({"apiGroups": [""], "resources": [NAMESPACES.plural], "resourceNames": [IDENTITY_NAMESPACE], "verbs": ["get"]})
 }
 
 fn keep_leases() -> (&'static str, Vec<Value>) {

@@ -5,12 +5,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 
 use super::{install::install, kubeconfig::Hub, output::Output, plan::DIFFERS, skips::SkipArgs};
-use crate::{
-    runtime::client::Client,
-    takeover::{
-        Stage, Switch,
-        findings::{Report, before_handback, before_takeover},
-    },
+use crate::takeover::{
+    Stage, Switch,
+    findings::{Report, before_handback, before_takeover},
 };
 
 #[derive(clap::Args)]
@@ -49,7 +46,7 @@ pub async fn take_over(TakeoverArgs { common: args, skips }: TakeoverArgs) -> Re
 }
 
 pub async fn hand_back(args: Args) -> Result<ExitCode> {
-    let hub: Client = args.hub.connect().await?.0;
+    let hub = args.hub.connect().await?.0;
     let switch = Switch { hub: &hub, tell: &tell };
     match switch.stage().await? {
         None => bail!("there is nothing to hand back: `fairlead takeover` does not hold this hub"),
@@ -57,7 +54,7 @@ pub async fn hand_back(args: Args) -> Result<ExitCode> {
         Some(Stage::TakenOver) => args.approve(&before_handback(&hub).await?)?,
         Some(_) => tell("carrying on from where an earlier run stopped"),
     }
-    switch.hand_back().await?;
+    switch.hand_back(|report| args.approve(report)).await?;
     finish("the hub is Karmada's; its controllers can take their Leases")
 }
 

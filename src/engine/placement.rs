@@ -99,7 +99,8 @@ impl<'a> Pass<'a> {
         let Engine { stores, wakers, giving_way, .. } = self.engine;
         let is_waiting =
             Condition::find(&current.status.conditions, SCHEDULED).is_some_and(|it| it.reason == UNSCHEDULABLE);
-        let is_outranked = is_waiting && {
+        // One that has copies may have to fail over, or be held by a quota, and cannot sit a pass out.
+        let is_outranked = is_waiting && current.spec.clusters.is_empty() && self.works().is_empty() && {
             let (own, sites, term) = (Edges::of(current), stores.clusters.all(), waiting_term(UNSCHEDULABLE));
             let rivals: Vec<_> = stores.bindings.both().into_iter().flat_map(|store| store.find(&term)).collect();
             let loads = wakers.loads.lock();

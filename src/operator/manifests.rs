@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::role::Role;
 use crate::api::{
-    accounts::{KUBECONFIG_KEY, ROLE_BINDINGS, ROLES, TOKEN_KEY},
+    accounts::{KUBECONFIG_KEY, TOKEN_KEY},
     json::without_nulls,
     names::digest,
     operator::{FairleadSpec, Hosting, Program, RoleSpec},
-    resource::{Resource, SERVICE_ACCOUNTS},
+    resource::{ROLE_BINDINGS, ROLES, Resource, SERVICE_ACCOUNTS},
 };
 
 pub static JOBS: Resource = Resource::namespaced("batch/v1", "Job", "jobs");

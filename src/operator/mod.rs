@@ -19,10 +19,9 @@ use self::{
 };
 use crate::{
     api::{
-        accounts::{ROLE_BINDINGS, ROLES},
         object::{Meta, Name},
         operator::{APIS, APPLIERS, ApiTuning, ApplierTuning, ENGINES, EngineTuning, FAIRLEADS},
-        resource::{DEPLOYMENTS, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES},
+        resource::{DEPLOYMENTS, ROLE_BINDINGS, ROLES, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES},
     },
     runtime::{
         actors::Actors,

@@ -29,7 +29,15 @@ fn lets_us_act(lease: &Value) -> bool {
 
 /// Reads live. A hub that Karmada never ran on is ours.
 pub async fn require_ours(hub: &Client) -> Result<()> {
-    match hub.get(&LEASES, &gate()).await?.as_ref().is_none_or(lets_us_act) {
+    let is_ours = match hub.get(&LEASES, &gate()).await? {
+        Some(lease) => lets_us_act(&lease),
+        // Karmada can be told to keep it in another namespace, which an applier's own account may not look in.
+        None => match hub.list(&Selection::all(&LEASES).only(&Name::global(KARMADAS_LEASE))).await {
+            Err(error) if error.code() == Some(403) => true,
+            elsewhere => elsewhere?.is_empty(),
+        },
+    };
+    match is_ours {
         true => Ok(()),
         false => Err(Error::Invalid("this hub is Karmada's until `fairlead takeover` has finished".into())),
     }

@@ -19,6 +19,7 @@ use crate::{
         marks::OWNERS,
         object::{Meta, Name, ObjectKey, type_of},
         resource::{API_SERVICES, CLUSTERS, CRDS, Resource},
+        time::{self, Seconds},
     },
     runtime::{
         client::{Client, Part, Selection},
@@ -52,8 +53,8 @@ pub async fn move_to(hub: &Client, side: Side, prepare: impl AsyncFn() -> Result
     let must_move = karmadas.is_some() && aggregated.is_some() != (side == Side::Karmada);
 
     // From the seal on, the shelf is the truth about the Clusters, whichever way an interrupted move was going.
-    let mut is_sealed = !seal.all().await?.is_empty();
-    if must_move && !is_sealed {
+    let mut sealed_at = seal.all().await?.pop().map(|seal| json::number(&seal["at"]));
+    if must_move && sealed_at.is_none() {
         clusters.clear().await?;
         for cluster in list(hub, Selection::all(&CLUSTERS)).await? {
             ensure!(
@@ -63,10 +64,9 @@ pub async fn move_to(hub: &Client, side: Side, prepare: impl AsyncFn() -> Result
             );
             clusters.put(&recreatable(&cluster)).await?;
         }
-        seal.put(&json!({"metadata": {"name": "clusters"}})).await?;
-        is_sealed = true;
+        seal.put(&json!({"metadata": {"name": "clusters"}, "at": sealed_at.insert(hub.now())})).await?;
     }
-    if is_sealed {
+    if sealed_at.is_some() {
         disown(hub).await?;
         match karmadas.filter(|_| side == Side::Karmada) {
             Some(karmadas) => route_to_karmada(hub, karmadas).await?,
@@ -75,9 +75,9 @@ pub async fn move_to(hub: &Client, side: Side, prepare: impl AsyncFn() -> Result
         }
     }
     prepare().await?;
-    if is_sealed {
+    if let Some(sealed_at) = sealed_at {
         tokio::time::sleep(SETTLING).await;
-        restore(hub, &clusters.all().await?).await?;
+        restore(hub, &clusters.all().await?, sealed_at).await?;
         seal.clear().await?;
     }
     reown(hub).await?;
@@ -121,6 +121,9 @@ async fn route_to_karmada(hub: &Client, karmadas: Value) -> Result<()> {
     edit(hub, &CRDS, &crd(), Part::Main, unserve).await?;
     let answers = async || {
         take_route().await?;
+        let route = hub.get(&API_SERVICES, &api_service()).await?.unwrap_or_default();
+        let available = json::condition(&route["status"], "Available");
+        ensure!(available["status"] == "True" && available["reason"] != "Local", "{}", available["message"]);
         list(hub, Selection::all(&CLUSTERS)).await
     };
     poll(PATIENCE, answers)
@@ -129,10 +132,13 @@ async fn route_to_karmada(hub: &Client, karmadas: Value) -> Result<()> {
         .context("Karmada's aggregated API server does not answer; start it, and run this again")
 }
 
-/// Makes the Clusters that are served now equal to those that were.
-async fn restore(hub: &Client, wanted: &[Value]) -> Result<()> {
+/// Makes the Clusters that are served now equal to those that were. One that has joined since stays.
+async fn restore(hub: &Client, wanted: &[Value], sealed_at: Seconds) -> Result<()> {
     let served = poll(PATIENCE, async || list(hub, Selection::all(&CLUSTERS)).await).await?;
-    for name in served.iter().map(Name::of).filter(|name| wanted.iter().all(|kept| Name::of(kept) != *name)) {
+    let is_older = |it: &&Value| it["metadata"]["creationTimestamp"].as_str().and_then(time::parse) < Some(sealed_at);
+    for name in
+        served.iter().filter(is_older).map(Name::of).filter(|name| wanted.iter().all(|kept| Name::of(kept) != *name))
+    {
         edit(hub, &CLUSTERS, &name, Part::Main, |left| json::set(left, &["metadata", "finalizers"], json!([]))).await?;
         remove(hub, &CLUSTERS, &name).await?;
     }

@@ -13,6 +13,7 @@ use crate::{
         marks::{KARMADAS_DURATION, SWITCH},
         object::Name,
         resource::LEASES,
+        time::{self, Seconds},
     },
     runtime::{
         client::{Client, Part, Selection},
@@ -25,6 +26,7 @@ pub const DESCHEDULER: &str = "karmada-descheduler";
 pub const SCHEDULER: &str = "karmada-scheduler";
 /// Karmada's default, for a Lease that does not say.
 const USUAL_SECONDS: u64 = 15;
+const CLOCK_SLACK: Seconds = 60;
 
 /// A stored format.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +35,8 @@ pub enum Stage {
     Stopping,
     Moving,
     TakenOver,
+    /// Only the gate has been shut on Fairlead.
+    Pausing,
     Returning,
 }
 
@@ -42,6 +46,7 @@ impl Stage {
             Self::Stopping => "stopping",
             Self::Moving => "moving",
             Self::TakenOver => TAKEN_OVER,
+            Self::Pausing => "pausing",
             Self::Returning => "returning",
         }
     }
@@ -50,7 +55,7 @@ impl Stage {
 pub async fn stage(hub: &Client) -> Result<Option<Stage>> {
     let lease = hub.get(&LEASES, &gate()).await.context("cannot read Karmada's Lease")?;
     let lease = lease.filter(|lease| lease["spec"]["holderIdentity"] == HOLDER).unwrap_or_default();
-    let stages = [Stage::Stopping, Stage::Moving, Stage::TakenOver, Stage::Returning];
+    let stages = [Stage::Stopping, Stage::Moving, Stage::TakenOver, Stage::Pausing, Stage::Returning];
     Ok(stages.into_iter().find(|stage| json::annotation(&lease, SWITCH) == Some(stage.name())))
 }
 
@@ -78,8 +83,9 @@ pub async fn stop_karmada(hub: &Client) -> Result<()> {
     for name in &names {
         let take = |lease: &mut Value| {
             if lease["spec"]["holderIdentity"] != HOLDER {
-                let seconds = lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(USUAL_SECONDS);
+                let seconds = own_seconds(lease);
                 json::set_annotation(lease, KARMADAS_DURATION, &seconds.to_string());
+                json::set(lease, &["spec", "acquireTime"], time::format(hub.now()).replace('Z', ".000000Z"));
             }
             json::set(lease, &["spec", "holderIdentity"], HOLDER);
             json::set(lease, &["spec", "leaseDurationSeconds"], i32::MAX);
@@ -98,11 +104,21 @@ pub async fn stop_karmada(hub: &Client) -> Result<()> {
 }
 
 fn own_seconds(lease: &Value) -> u64 {
-    json::annotation(lease, KARMADAS_DURATION).and_then(|text| text.parse().ok()).unwrap_or(USUAL_SECONDS)
+    let noted = json::annotation(lease, KARMADAS_DURATION).and_then(|text| text.parse().ok());
+    noted.or(lease["spec"]["leaseDurationSeconds"].as_u64()).unwrap_or(USUAL_SECONDS)
+}
+
+/// Whether a component was renewing it when a takeover took it, or is now.
+pub fn was_in_use(lease: &Value, now: Seconds) -> bool {
+    let at = |field| lease["spec"][field].as_str().and_then(time::parse);
+    let until = at("acquireTime").filter(|_| lease["spec"]["holderIdentity"] == HOLDER).unwrap_or(now);
+    at("renewTime").is_some_and(|renewed| renewed.saturating_add_unsigned(own_seconds(lease)) >= until - CLOCK_SLACK)
 }
 
 /// A Lease without a holder is free at once. The gate stays, and keeps Fairlead out.
 pub async fn release_karmada(hub: &Client) -> Result<()> {
+    // Once one is free, a takeover has to stop Karmada again.
+    enter(hub, Stage::Stopping).await?;
     let mut names: Vec<_> = karmadas(hub).await?.iter().map(Name::of).collect();
     names.sort_by_key(|name| *name == gate());
     let release = |lease: &mut Value| {

@@ -59,6 +59,10 @@ impl Switch<'_> {
                 return Err(refusal.context("Karmada has its Leases back"));
             }
         }
+        // Fairlead's replicas may not have stopped yet, and nothing but the gate has changed.
+        if self.stage().await? == Some(Stage::Pausing) {
+            return leases::enter(hub, Stage::TakenOver).await;
+        }
         leases::enter(hub, Stage::Moving).await?;
         (self.tell)("setting Karmada's webhooks aside");
         webhooks::set_aside(hub).await?;
@@ -67,12 +71,20 @@ impl Switch<'_> {
         leases::enter(hub, Stage::TakenOver).await
     }
 
-    pub async fn hand_back(&self) -> Result<()> {
-        let hub = self.hub;
-        if self.stage().await? != Some(Stage::Stopping) {
+    /// `approve` sees the hub once Fairlead has stopped changing it. If it refuses, Fairlead may start again.
+    pub async fn hand_back(&self, approve: impl Fn(&Report) -> Result<()>) -> Result<()> {
+        let (hub, stage) = (self.hub, self.stage().await?);
+        if matches!(stage, Some(Stage::TakenOver | Stage::Pausing)) {
             (self.tell)("waiting for Fairlead's replicas to stop");
-            leases::enter(hub, Stage::Returning).await?;
+            leases::enter(hub, Stage::Pausing).await?;
             leases::await_fairlead_stopped(hub).await?;
+            if let Err(refusal) = findings::before_handback(hub).await.and_then(|report| approve(&report)) {
+                leases::enter(hub, Stage::TakenOver).await?;
+                return Err(refusal.context("the hub is Fairlead's again, and its replicas can start"));
+            }
+        }
+        if stage != Some(Stage::Stopping) {
+            leases::enter(hub, Stage::Returning).await?;
             (self.tell)("moving the Clusters back to Karmada's API server");
             clusters::move_to(hub, Side::Karmada, async || Ok(())).await?;
             (self.tell)("giving policies and Works what Karmada's webhooks would have");

@@ -243,6 +243,20 @@ impl Forecast<'_> {
         self.set_binding(key, Some(binding));
     }
 
+    /// A template that was deleted and made again loses the copies that the old one had.
+    pub fn note_rebirth(&self, key: &ObjectKey, template: &Value, was: Option<&Binding>, fate: &mut Fate) {
+        let uid = Meta::of(template).uid;
+        let is_reborn = match was {
+            Some(was) => was.template_uid() != uid && was.metadata.is_owned_by(was.template_uid()),
+            None => self.works(key).iter().any(|work| work.binding().is_some() && work.template_uid != uid),
+        };
+        if is_reborn {
+            fate.note_fault(
+                "its copies are those of an earlier object of this name, and would be DELETED first".into(),
+            );
+        }
+    }
+
     /// The manifest that each cluster would be sent. One that is left out keeps what it has.
     pub async fn render(&self, key: &ObjectKey, template: &Value, fate: &mut Fate) -> BTreeMap<String, Value> {
         let (meta, binding, works) = (Meta::of(template), self.inputs.bindings.get(key), self.works(key));

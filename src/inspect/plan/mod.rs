@@ -184,6 +184,7 @@ impl<'a> Planner<'a> {
         for (key, mut fate) in fates {
             let mut manifests = None;
             if let Some(template) = self.view.objects.get(&key) {
+                forecast.note_rebirth(&key, template, present.bindings.get(&key), &mut fate);
                 forecast.attach(&key, template, &leaders);
                 manifests = Some(forecast.render(&key, template, &mut fate).await);
             }

@@ -9,14 +9,14 @@ use crate::{
     api::{
         binding::Binding,
         cluster::{Cluster, PUSH},
-        json::items,
         marks::RETAIN_REPLICAS,
         object::{Name, ObjectKey},
-        resource::{BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, LEASES},
+        resource::{BINDINGS, CLUSTERS, LEASES},
+        time::Seconds,
     },
     inspect::{explain::Reference, view::View},
     runtime::turn::KARMADAS_LEASE,
-    takeover::leases::{DESCHEDULER, SCHEDULER},
+    takeover::leases::{DESCHEDULER, SCHEDULER, was_in_use},
 };
 
 /// Group and kind.
@@ -45,7 +45,7 @@ const SCRIPTED: [&str; 11] = [
     "sparkoperator.k8s.io",
 ];
 
-pub fn in_use(view: &View) -> Vec<Finding> {
+pub fn in_use(view: &View, now: Seconds) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut add = |kind: &str, name: &Name, message: &str| {
         found.push(Finding::new(&Reference::new(kind, name.clone()), Type::Feature, message));
@@ -70,9 +70,9 @@ pub fn in_use(view: &View) -> Vec<Finding> {
         .map(|it| (it.template().group, &it.spec.resource.api_version, &it.spec.resource.kind))
         .collect();
     for (group, api_version, kind) in kinds {
-        if SCRIPTED.contains(&group.as_str()) && !is_interpreted(view, &group, api_version, kind) {
-            let message =
-                "Karmada may have scripts built in for this kind; apply them as a ResourceInterpreterCustomization";
+        if SCRIPTED.contains(&group.as_str()) {
+            let message = "Karmada may have scripts built in for this kind, and Fairlead has none; \
+                customizations must cover all that they do, retention above all";
             add(kind, &Name::global(format!("in {api_version}")), message);
         }
     }
@@ -83,32 +83,18 @@ pub fn in_use(view: &View) -> Vec<Finding> {
         add(&key.kind, &key.name, message);
     }
 
-    // A takeover makes the first of these if there is none, and that one has never been renewed.
     let was_held = |name: &str| {
         let mut leases = view.of_kind(LEASES.group(), &LEASES.kind);
-        leases
-            .find(|(key, lease)| key.name.name == name && lease["spec"]["renewTime"].is_string())
-            .map(|(key, _)| &key.name)
+        leases.find(|(key, lease)| key.name.name == name && was_in_use(lease, now)).map(|(key, _)| &key.name)
     };
     for name in [KARMADAS_LEASE, SCHEDULER].into_iter().filter(|name| was_held(name).is_none()) {
-        let message = "there is no such Lease, so a takeover cannot stop this component; stop it yourself first";
+        let message = "nothing renews it, so if the component is running, a takeover cannot stop it; stop it first";
         add(&LEASES.kind, &Name::global(name), message);
     }
     if let Some(name) = was_held(DESCHEDULER) {
         add(&LEASES.kind, name, "Fairlead has no descheduler");
     }
     found
-}
-
-fn is_interpreted(view: &View, group: &str, api_version: &str, kind: &str) -> bool {
-    let is_target =
-        |it: Value| it["spec"]["target"]["apiVersion"] == api_version && it["spec"]["target"]["kind"] == kind;
-    let allows = |list: &Value, value: &str| items(list).iter().any(|item| item == "*" || item == value);
-    let has_rule = |it: Value| {
-        let mut rules = items(&it["webhooks"]).iter().flat_map(|webhook| items(&webhook["rules"]));
-        rules.any(|rule| allows(&rule["apiGroups"], group) && allows(&rule["kinds"], kind))
-    };
-    view.all(&CUSTOMIZATIONS).any(is_target) || view.all(&INTERPRETER_WEBHOOKS).any(has_rule)
 }
 
 fn scales_in_members(view: &View, key: &ObjectKey, autoscaler: &Value) -> bool {
@@ -122,6 +108,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::{api::time, runtime::turn::HOLDER};
 
     fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
         let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
@@ -131,12 +118,16 @@ mod tests {
 
     #[test]
     fn each_missing_feature_is_found_only_where_it_is_used() {
-        let lease = |name| object(&LEASES.api_version, "Lease", name, json!({"spec": {"renewTime": "then"}}));
+        let lease =
+            |name| object(&LEASES.api_version, "Lease", name, json!({"spec": {"renewTime": time::format(999)}}));
         let cluster = |spec| object(&CLUSTERS.api_version, "Cluster", "a", json!({"spec": spec}));
-        let (ray, binding) = (json!({"apiVersion": "ray.io/v1", "kind": "RayJob"}), &BINDINGS.cluster);
+        let binding = &BINDINGS.cluster;
         let bound = json!({"spec": {"resource": {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "r"}}});
         let bound = object(&binding.api_version, &binding.kind, "r-rayjob", bound);
-        let script = object(&CUSTOMIZATIONS.api_version, &CUSTOMIZATIONS.kind, "s", json!({"spec": {"target": ray}}));
+        let taken = |at| {
+            let spec = json!({"holderIdentity": HOLDER, "renewTime": time::format(0), "acquireTime": time::format(at)});
+            object(&LEASES.api_version, "Lease", SCHEDULER, json!({"spec": spec}))
+        };
         let target =
             json!({"spec": {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}});
         let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "h", target);
@@ -147,15 +138,16 @@ mod tests {
             (vec![cluster(json!({"syncMode": "Pull"}))], "Cluster a"),
             (vec![cluster(json!({"syncMode": "Push", "proxyHeader": {"a": "b"}}))], "Cluster a"),
             (vec![object("remedy.karmada.io/v1alpha1", "Remedy", "dns", json!({}))], "Remedy dns"),
-            (vec![bound.clone()], "RayJob in ray.io/v1"),
-            (vec![bound, script], ""),
+            (vec![bound], "RayJob in ray.io/v1"),
+            (vec![taken(1)], ""),
+            (vec![taken(500)], "Lease karmada-scheduler"),
             (vec![autoscaler, retained], "HorizontalPodAutoscaler h"),
             (vec![lease(DESCHEDULER)], "Lease karmada-descheduler"),
             (vec![object(&LEASES.api_version, "Lease", SCHEDULER, json!({}))], "Lease karmada-scheduler"),
         ] {
             let mut view = View::default();
             [lease(KARMADAS_LEASE), lease(SCHEDULER)].into_iter().chain(objects).for_each(|object| view.insert(object));
-            let found: Vec<_> = in_use(&view).iter().map(|finding| finding.object.to_string()).collect();
+            let found: Vec<_> = in_use(&view, 1000).iter().map(|finding| finding.object.to_string()).collect();
             assert_eq!(found.join(", "), expected);
         }
     }

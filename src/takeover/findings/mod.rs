@@ -11,7 +11,7 @@ use crate::{
     api::{
         names::digest,
         object::Meta,
-        resource::{BINDINGS, CLUSTERS, POLICIES, WORKS},
+        resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, WORKS},
     },
     decide::skip::SkipFlags,
     inspect::{
@@ -81,12 +81,14 @@ pub async fn before_takeover(hub: &Client, skips: &SkipFlags) -> Result<Report> 
     }
     leases::karmadas(hub).await?.into_iter().for_each(|lease| view.insert(lease));
     require_complete(&view)?;
-    Ok(Report::of(plan.objects.iter().flat_map(of_plan).chain(features::in_use(&view)).collect()))
+    Ok(Report::of(plan.objects.iter().flat_map(of_plan).chain(features::in_use(&view, hub.now())).collect()))
 }
 
 pub async fn before_handback(hub: &Client) -> Result<Report> {
     let mut view = View::default();
-    for resource in BINDINGS.both().into_iter().chain(POLICIES.both()).chain([&CLUSTERS, &WORKS]) {
+    for resource in
+        BINDINGS.both().into_iter().chain(POLICIES.both()).chain(OVERRIDES.both()).chain([&CLUSTERS, &WORKS])
+    {
         view.load(hub, Selection::all(resource)).await?;
     }
     require_complete(&view)?;

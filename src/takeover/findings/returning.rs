@@ -1,5 +1,9 @@
 //! The states that Fairlead holds steady and Karmada would not.
 
+use std::collections::HashMap;
+
+use serde_json::json;
+
 use super::{Finding, Type};
 use crate::{
     api::{
@@ -9,23 +13,37 @@ use crate::{
         json::items,
         marks::{PROFILE, WORK_ID},
         names::plain_binding_name,
-        object::decode,
+        object::{Name, decode},
         policy::Policy,
-        resource::{BINDINGS, CLUSTERS, POLICIES, WORKS},
+        resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, WORKS},
         work::Work,
     },
-    decide::{aggregate::WorkSummary, claim, render::work_id, schedule::NO_CLUSTER_FIT},
+    decide::{
+        aggregate::{WorkSummary, finished_copy},
+        claim,
+        render::work_id,
+        schedule::NO_CLUSTER_FIT,
+    },
     inspect::{explain::Reference, view::View},
 };
 
 pub fn risks(view: &View) -> Vec<Finding> {
-    let bindings = BINDINGS.both().into_iter().flat_map(|resource| view.all(resource));
-    let policy_of = |binding: &Binding| {
-        let name = claim::holder_of(&binding.metadata)?;
-        decode(view.objects.get(&POLICIES.of(&name).key(name))?).ok()
-    };
-    let mut found: Vec<_> = bindings.flat_map(|binding| of_binding(&binding, policy_of(&binding))).collect();
-    found.extend(view.all(&WORKS).filter_map(of_work));
+    let (mut found, mut served) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for work in view.all::<Work>(&WORKS).filter(|work| !work.metadata.is_deleting()) {
+        let summary = WorkSummary::of(work.clone());
+        served.entry(summary.binding()).or_default().push(summary.cluster().to_owned());
+        found.extend(of_work(work));
+    }
+    for binding in BINDINGS.both().into_iter().flat_map(|resource| view.all::<Binding>(resource)) {
+        let holder = claim::holder_of(&binding.metadata);
+        let policy: Option<Policy> =
+            holder.and_then(|name| decode(view.objects.get(&POLICIES.of(&name).key(name))?).ok());
+        let has_override = |name: &Name| view.objects.contains_key(&OVERRIDES.of(name).key(name.clone()));
+        let lacks_override =
+            policy.as_ref().is_some_and(|policy| claim::awaited(policy, Some(0), has_override).is_some());
+        let served = served.get(&Some(binding.metadata.key())).map_or(&[][..], Vec::as_slice);
+        found.extend(of_binding(&binding, Around { policy, lacks_override, served }));
+    }
     for Cluster { metadata, .. } in view.all::<Cluster>(&CLUSTERS).filter(|cluster| cluster.spec.sync_mode != PUSH) {
         let message = "a handback cannot stop Fairlead's agent in it; replace that with Karmada's";
         found.push(Finding::new(&Reference::new(&CLUSTERS.kind, metadata.key()), Type::Feature, message));
@@ -47,14 +65,33 @@ fn of_work(work: Work) -> Option<Finding> {
     })
 }
 
-fn of_binding(binding: &Binding, policy: Option<Policy>) -> Vec<Finding> {
+#[derive(Default)]
+struct Around<'a> {
+    policy: Option<Policy>,
+    lacks_override: bool,
+    /// The clusters where the binding has a Work.
+    served: &'a [String],
+}
+
+fn of_binding(binding: &Binding, Around { policy, lacks_override, served }: Around) -> Vec<Finding> {
     let (template, Binding { metadata, spec, status }) = (binding.template(), binding);
     let fits_nowhere = Condition::find(&status.conditions, SCHEDULED).is_some_and(|it| it.reason == NO_CLUSTER_FIT);
     let is_pending = policy.is_some_and(|Policy { spec: wanted, .. }| {
         wanted.activation_preference.is_some()
             && spec.placement != Some(wanted.placement.unwrap_or_default().defaulted())
     });
+    let destinations = spec.destinations();
+    let lingers = served.iter().any(|name| !destinations.contains(name.as_str()) && !spec.is_leaving(name));
+    let would_rerun =
+        destinations.iter().any(|name| finished_copy(binding, name).is_some() && !served.iter().any(|it| it == name));
+    let spreads_further = spec.placement.iter().flat_map(|placement| &placement.spread_constraints).any(|it| {
+        it.spread_by_label.is_some() || !["cluster", "region"].iter().any(|field| json!(it.spread_by_field) == *field)
+    });
     let risks = [
+        (lingers, Type::Copy, "it still has a copy in a cluster that it has left, which Karmada would DELETE at once"),
+        (would_rerun, Type::Copy, "it has finished and lost its Work, so Karmada would run it again"),
+        (lacks_override, Type::Copy, "one of its dependentOverrides is missing, and Karmada would render it without"),
+        (spreads_further, Type::Placement, "Karmada does not enforce its spread by zone, provider or label"),
         (is_pending, Type::Placement, "its Lazy policy has a new placement, which Karmada applies as it starts"),
         (
             fits_nowhere && !spec.clusters.is_empty(),
@@ -75,28 +112,37 @@ fn of_binding(binding: &Binding, policy: Option<Policy>) -> Vec<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::decide::fixtures::{binding, typed};
 
     #[test]
     fn what_karmada_would_delete_or_lose_is_found() {
         let unfit = json!({"conditions": [Condition::new(SCHEDULED, false, NO_CLUSTER_FIT, "")]});
-        let task = json!({"fromCluster": "a", "producer": "p", "reason": "r"});
-        for (patch, expected) in [
-            (json!({"spec": {"clusters": [{"name": "a"}]}}), None),
-            (json!({"status": unfit}), None),
-            (json!({"spec": {"clusters": [{"name": "a"}]}, "status": unfit}), Some(Type::Copy)),
-            (json!({"spec": {"gracefulEvictionTasks": [task]}}), Some(Type::Copy)),
-            (json!({"metadata": {"annotations": {PROFILE: "p"}}}), Some(Type::Feature)),
-            (json!({"metadata": {"name": "web-deployment-0123456789abcdef"}}), Some(Type::Frozen)),
+        let (task, on_a) = (json!({"fromCluster": "a", "producer": "p", "reason": "r"}), json!([{"name": "a"}]));
+        let done = json!([{"clusterName": "a", "status": {"conditions": [{"type": "Complete", "status": "True"}]}}]);
+        let job = json!({
+            "metadata": {"name": "web-job"},
+            "spec": {"clusters": on_a, "resource": {"apiVersion": "batch/v1", "kind": "Job"}},
+            "status": {"aggregatedStatus": done},
+        });
+        let spread = |field| json!({"spec": {"placement": {"spreadConstraints": [{"spreadByField": field}]}}});
+        for (patch, served, expected) in [
+            (json!({"spec": {"clusters": on_a}}), "a", ""),
+            (json!({"spec": {"clusters": on_a}}), "a b", "it still has a copy"),
+            (json!({"status": unfit}), "", ""),
+            (json!({"spec": {"clusters": on_a}, "status": unfit}), "a", "no cluster fits"),
+            (json!({"spec": {"gracefulEvictionTasks": [task]}}), "a", "it is being evicted"),
+            (job.clone(), "a", ""),
+            (job, "", "it has finished"),
+            (spread("region"), "", ""),
+            (spread("zone"), "", "Karmada does not enforce"),
+            (json!({"metadata": {"annotations": {PROFILE: "p"}}}), "", "Karmada takes no notice"),
+            (json!({"metadata": {"name": "web-deployment-0123456789abcdef"}}), "", "Karmada cannot use"),
         ] {
-            assert_eq!(
-                of_binding(&binding(patch.clone()), None).first().map(|finding| finding.type_),
-                expected,
-                "{patch}"
-            );
+            let served: Vec<_> = served.split_whitespace().map(String::from).collect();
+            let found = of_binding(&binding(patch.clone()), Around { served: &served, ..Around::default() });
+            assert_eq!(found.len(), usize::from(!expected.is_empty()), "{patch}");
+            assert!(found.iter().all(|finding| finding.message.starts_with(expected)), "{patch}");
         }
     }
 
@@ -108,10 +154,8 @@ mod tests {
             (json!(null), json!({"replicaScheduling": {}}), 0),
         ] {
             let spec = json!({"resourceSelectors": [], "activationPreference": preference, "placement": placement});
-            assert_eq!(
-                of_binding(&binding(json!({})), Some(typed(json!({"metadata": {}, "spec": spec})))).len(),
-                expected
-            );
+            let around = Around { policy: Some(typed(json!({"metadata": {}, "spec": spec}))), ..Around::default() };
+            assert_eq!(of_binding(&binding(json!({})), around).len(), expected);
         }
     }
 

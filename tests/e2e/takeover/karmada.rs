@@ -45,6 +45,11 @@ pub fn hub() -> World {
         "insecureSkipTLSVerify": true,
     }))));
     eventually("the aggregated Clusters", 200, || world.hub.call("GET", &world.hub.path("Cluster"), &Value::Null).0);
+    // `install` goes by discovery, which follows later.
+    eventually("discovery", true, || {
+        let said = world.command(&["explain", "clusters.cluster.karmada.io/none"]).stderr;
+        String::from_utf8_lossy(&said).contains("the hub has no Cluster")
+    });
     world.succeed(&["install"]);
 
     let apis = [("apps/v1", "Deployment"), ("v1", "ConfigMap")]
@@ -55,7 +60,7 @@ pub fn hub() -> World {
         world.hub.create(object("Namespace", &format!("karmada-es-{}", member.name)));
     }
     for name in LEASES {
-        let held = json!({"holderIdentity": "karmada-0", "leaseDurationSeconds": 1, "renewTime": "2026-01-01T00:00:00.000000Z"});
+        let held = json!({"holderIdentity": "karmada-0", "leaseDurationSeconds": 1, "renewTime": "2999-01-01T00:00:00.000000Z"});
         system.create(object("Lease", name).with(spec(held)));
     }
     world
