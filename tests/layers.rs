@@ -14,8 +14,9 @@ const LAYERS: [&[&str]; 6] = [
     &["api"],
 ];
 /// All that `decide` and `api` may use besides each other. Of uuid, only the name-based kind.
-const PURE_CRATES: [&str; 15] = [
+const PURE_CRATES: [&str; 16] = [
     "hex",
+    "litemap",
     "jiff",
     "jsonpath_rust",
     "json_patch",

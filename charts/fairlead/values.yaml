@@ -22,6 +22,8 @@ hub:
       # For each member. Kubernetes refuses a change to either of these after the install.
       storage: 20Gi
       storageClass: ""
+      # More flags.
+      args: []
       resources:
         requests: {cpu: 200m, memory: 512Mi}
     apiServer:

@@ -22,10 +22,7 @@ async fn a_small_load_is_correct_and_within_its_writes_and_damage_is_found() -> 
     let fairlead = Path::new(env!("CARGO_BIN_EXE_loadtest")).with_file_name("fairlead");
     assert!(fairlead.exists(), "{} is missing; plain `cargo test` builds it", fairlead.display());
     let out = tempfile::tempdir()?;
-    let flags = format!(
-        "loadtest --templates={TEMPLATES} --namespaces=1 --quiet-for=500ms --watch-for=500ms
-         --run-flag=--lease-duration=5s"
-    );
+    let flags = format!("loadtest --templates={TEMPLATES} --namespaces=1 --quiet-for=500ms --watch-for=500ms");
     let options =
         Options { fairlead: Some(fairlead), out: out.path().into(), ..Options::parse_from(flags.split_whitespace()) };
     let layout = Layout { real_members: 1, simulated_members: 1, ..Layout::usual(&options) };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     marks::SYSTEM,
-    names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, SYSTEM_NAMESPACE},
+    names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
     resource::{
         BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES,
         NAMESPACES, REBALANCERS, ROLE_BINDINGS, ROLES, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
@@ -128,6 +128,7 @@ fn of_applier() -> Grants {
         allow(&SERVICES, &["get"]),
         allow(&EVENTS, &["get", "create"]),
         identify_hub(),
+        json!({"apiGroups": [LEASES.group()], "resources": [LEASES.plural], "resourceNames": [KARMADAS_LEASE], "verbs": ["list"]}),
     ];
     vec![(EVERYWHERE, rules), keep_leases(), (CLUSTER_NAMESPACE, vec![allow(&SECRETS, READ)])]
 }

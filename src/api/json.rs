@@ -87,6 +87,23 @@ pub fn without_nulls(value: &Value) -> Value {
     }
 }
 
+/// Hashes as `without_nulls` would, and copies nothing.
+pub struct IgnoringNulls<'a>(pub &'a Value);
+
+impl Hash for IgnoringNulls<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self.0).hash(state);
+        match self.0 {
+            Value::Array(items) => items.iter().for_each(|item| Some(Self(item)).hash(state)),
+            Value::Object(fields) => {
+                fields.iter().filter(|(_, it)| !it.is_null()).for_each(|(key, it)| Some((key, Self(it))).hash(state))
+            }
+            scalar => scalar.hash(state),
+        }
+        None::<()>.hash(state);
+    }
+}
+
 /// Tells values apart within one process. Never store it.
 pub fn fingerprint(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -120,6 +137,16 @@ mod tests {
                 json_patch::merge(&mut old, &patch);
             }
             assert_eq!(old, new);
+        }
+    }
+
+    #[test]
+    fn values_hash_alike_only_if_they_differ_in_null_fields_alone() {
+        let (mut random, hash) = (fastrand::Rng::with_seed(3), |value: &Value| fingerprint(&IgnoringNulls(value)));
+        for _ in 0..2000 {
+            let (one, other) = (random_value(&mut random, 3), random_value(&mut random, 3));
+            assert_eq!(hash(&one) == hash(&other), one == other, "{one} {other}");
+            assert_eq!(hash(&json!([{"a": one, "b": null}])), hash(&json!([{"a": one}])));
         }
     }
 

@@ -15,6 +15,8 @@ pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 /// The namespace whose uid identifies a Kubernetes cluster.
 pub const IDENTITY_NAMESPACE: &str = "kube-system";
+/// The leader Lease of Karmada's controller manager.
+pub const KARMADAS_LEASE: &str = "karmada-controller-manager";
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME: usize = 253;
 /// What a namespace's 63 characters leave after the prefix, rounded down as Karmada does.

@@ -1,13 +1,15 @@
 //! What every Kubernetes object has: a name, metadata, and usually a spec and a status.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::time::Seconds;
 
-pub type Labels = BTreeMap<String, String>;
+/// A sorted list, since the smallest BTreeMap takes half a kilobyte, and every object that is held has two.
+pub type Labels = LiteMap<String, String>;
 
 /// An object's name within its kind. Cluster scope is the empty namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -153,6 +155,12 @@ impl Meta {
 
     /// The merge patch for the object, if `wanted` differs. It names single labels, so it keeps those of others.
     pub fn patch_to(&self, wanted: &Self) -> Option<Value> {
+        fn marks(meta: &Meta) -> impl PartialEq {
+            (&meta.labels, &meta.annotations, &meta.finalizers, &meta.owner_references)
+        }
+        if marks(self) == marks(wanted) {
+            return None;
+        }
         let view = |meta: &Self| {
             json!({"metadata": {
                 "labels": meta.labels,
@@ -204,7 +212,8 @@ pub struct Object<Spec, Status = ()> {
 
 /// Reads a typed value. The error names the field and never quotes its content, which may be secret.
 pub fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
+    // Keeping track of the path is slow, so only a second attempt does.
+    T::deserialize(value).or_else(|_| serde_path_to_error::deserialize(value)).map_err(|error| {
         let cause = error.inner().to_string();
         let cause = if cause.starts_with("missing field") { &cause } else { "wrong type or value" };
         format!("{}: {cause}", error.path())

@@ -167,7 +167,8 @@ impl Monitor {
         }
         let Some(patch) = merge_diff(&json!(cluster.status), &json!(status)) else { return Ok(()) };
         context.clusters.patch(&context.hub, &cluster.metadata, Part::Status, json!({"status": patch})).await?;
-        if is_news && !ready.holds() {
+        // An agent may not write where a Cluster's events go.
+        if is_news && !ready.holds() && context.settings.agent.is_none() {
             let message = format!("since {now}: {}", ready.message);
             Recorder::happened(&context.hub, Event::warning(&CLUSTERS, &cluster.metadata, &ready.reason, &message))
                 .await;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, apply::Settled, health, stray, work};
+use super::{Context, apply::Settled, health, key::WorkKey, stray, work};
 use crate::{
     api::{
         cluster::Cluster,
@@ -43,6 +43,12 @@ pub enum Contact {
     Made(Arc<Catalog>),
 }
 
+pub struct StoredWork {
+    /// The namespace of what it holds.
+    tenant: String,
+    pub body: Packed,
+}
+
 pub struct StoredCopy {
     pub work: Option<Name>,
     pub body: Packed,
@@ -58,8 +64,8 @@ pub struct Member {
     pub contact: watch::Sender<Contact>,
     /// Asks for a look at the member ahead of time.
     pub look_again: Arc<Notify>,
-    pub queue: Workers<Name>,
-    pub works: Arc<Store<Packed>>,
+    pub queue: Workers<WorkKey>,
+    pub works: Arc<Store<StoredWork>>,
     pub copies: DashMap<Resource, Arc<Store<StoredCopy>>>,
     pub settled: DashMap<ObjectKey, Settled>,
     /// Copies that finished and were deleted, perhaps before their Work could say so.
@@ -72,16 +78,16 @@ pub fn managed(resource: &Resource) -> Selection {
 
 impl Member {
     pub fn watching(actors: Actors, context: Context, cluster: &Cluster, client: Result<Client>) -> Arc<Self> {
-        let queue = Workers::new("work", context.settings.work_syncs, |work: &Name| Shard::of(&work.name));
+        let queue = Workers::new("work", context.settings.work_syncs, |key: &WorkKey| Shard::of(&key.work.name));
         let waker = queue.clone();
-        let works = Store::new(
-            &WORKS,
-            |work| Ok(Packed::new(work)),
-            no_terms,
-            move |change| {
-                waker.add(change.name.clone(), change.lane);
-            },
-        );
+        let keep = |work: &Value| {
+            let tenant = Name::of(&work["spec"]["workload"]["manifests"][0]).namespace;
+            Ok(StoredWork { tenant, body: Packed::new(work) })
+        };
+        let works = Store::new(&WORKS, keep, no_terms, move |change: Change<StoredWork>| {
+            let tenant = change.both().last().map(|work| work.tenant.clone()).unwrap_or_default();
+            waker.add(WorkKey { work: change.name.clone(), tenant }, change.lane);
+        });
         let Meta { name, uid, .. } = cluster.metadata.clone();
         start_watcher(&actors, &context.hub, Selection::all(&WORKS).within(&execution_namespace(&name)), works.clone());
         let member = Arc::new(Self {
@@ -121,7 +127,7 @@ impl Member {
         self.works.synced().await;
         let mut copies = BTreeMap::new();
         for work in self.works.all() {
-            let stores = self.copies_for(json::items(&work.unpack()["spec"]["workload"]["manifests"])).await;
+            let stores = self.copies_for(json::items(&work.body.unpack()["spec"]["workload"]["manifests"])).await;
             copies.extend(stores.into_iter().map(|store| (store.resource.clone(), store)));
             tokio::task::coop::consume_budget().await;
         }
@@ -150,7 +156,10 @@ impl Member {
     }
 
     pub fn replay(&self) {
-        self.works.names().into_iter().for_each(|name| self.queue.add(name, Lane::Replay));
+        self.works
+            .names()
+            .into_iter()
+            .for_each(|work| self.queue.add(WorkKey { work, tenant: String::new() }, Lane::Replay));
     }
 
     /// Our copies of one kind. The watch outlasts the kind's last Work, to catch a write that lands late.
@@ -171,7 +180,9 @@ impl Member {
                         finished.insert(key, gone.body.clone());
                     }
                 }
-                change.both().filter_map(|copy| copy.work.clone()).for_each(|work| queue.add(work, change.lane));
+                for work in change.both().filter_map(|copy| copy.work.clone()) {
+                    queue.add(WorkKey { work, tenant: change.name.namespace.clone() }, change.lane);
+                }
             });
             start_watcher(&self.actors, client, managed(resource), store.clone());
             store

@@ -5,6 +5,7 @@ mod apply;
 mod connect;
 mod debounce;
 mod health;
+mod key;
 mod member;
 mod stray;
 mod tally;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Context, member::Member, stray};
+use super::{Context, key::WorkKey, member::Member, stray};
 use crate::{
     api::{
         change::Change,
@@ -30,12 +30,12 @@ use crate::{
 const TRIES_FOR_NAMESPACE: u32 = 7;
 const RECHECK_SYNC: Duration = Duration::from_secs(1);
 
-pub async fn reconcile(member: Arc<Member>, job: Job<Name>) -> Result<Revisit> {
-    let Some(packed) = member.works.get(&job.key) else {
-        member.finished.retain(|_, copy| work_of(&copy.unpack()).as_ref() != Some(&job.key));
-        return stray::remove(&member, &job.key).await;
+pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit> {
+    let Some(stored) = member.works.get(&job.key.work) else {
+        member.finished.retain(|_, copy| work_of(&copy.unpack()).as_ref() != Some(&job.key.work));
+        return stray::remove(&member, &job.key.work).await;
     };
-    let mut work: Work = decode(&packed.unpack())?;
+    let mut work: Work = decode(&stored.body.unpack())?;
     let (hub, meta) = (&member.context.hub, &work.metadata);
     if meta.is_deleting() {
         if meta.has_finalizer(WORK_FINALIZER) {

@@ -81,7 +81,10 @@ pub async fn install(hub: &Hub) -> Result<Vec<String>> {
 /// Only looks, since anything made as a probe might run. What cannot be read is no sign.
 async fn sign_of_running_pods(hub: &Client) -> Option<String> {
     let first_page = async |resource| {
-        hub.page(&Selection::all(resource).metadata_only(), None).await.map(|page| page.items).unwrap_or_default()
+        hub.page(&Selection::all(resource).metadata_only(), None)
+            .await
+            .map(|page| Vec::from_iter(page.items()))
+            .unwrap_or_default()
     };
     if let Some(node) = first_page(&NODES).await.first() {
         return Some(format!("the Node {}", Name::of(node)));

@@ -40,7 +40,7 @@ pub struct WorkSummary {
 
 fn fingerprint(spec: &WorkSpec) -> u64 {
     let flags = [spec.suspend_dispatching, spec.preserve_resources_on_deletion].map(|flag| flag == Some(true));
-    json::fingerprint(&(flags, spec.manifests().map(json::without_nulls).collect::<Vec<_>>()))
+    json::fingerprint(&(flags, spec.manifests().map(json::IgnoringNulls).collect::<Vec<_>>()))
 }
 
 fn count<T: FromStr>(text: Option<&str>) -> Option<T> {

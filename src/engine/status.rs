@@ -46,7 +46,8 @@ impl Pass<'_> {
         let is_in_touch =
             |name: &str| self.engine.stores.clusters.get(&Name::global(name)).is_some_and(|c| !c.is_lost());
         let summary = aggregate(binding, &bound.scheduling, &self.works(), &held_back.reasons, is_in_touch, &now);
-        if let Some(patch) = merge_diff(&json!(binding.status), &json!(summary.status)) {
+        let differs = binding.status != summary.status;
+        if let Some(patch) = differs.then(|| merge_diff(&json!(binding.status), &json!(summary.status))).flatten() {
             let since = *self.engine.unreported.entry(self.key.clone()).or_insert_with(Instant::now);
             let wait = patience(&binding.status, &summary).saturating_sub(since.elapsed());
             if !wait.is_zero() {

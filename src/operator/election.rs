@@ -14,6 +14,7 @@ use crate::{
     runtime::{
         client::Client,
         error::Result,
+        poll,
         shard::{Fence, Ownership, Shard, Shards},
     },
 };
@@ -143,7 +144,7 @@ pub async fn campaign<Term>(
         while !ownership.busy().is_empty() {
             sleep(PERIOD / 20).await;
         }
-        candidate.release().await
+        poll(DURATION, async || candidate.release().await).await
     };
     if !matches!(timeout(DURATION, hand_over).await, Ok(Ok(()))) {
         tracing::warn!("could not give the Lease up; the others will wait for it to expire");

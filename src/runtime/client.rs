@@ -16,7 +16,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -26,7 +26,7 @@ pub use super::request::{Page, Part, Selection};
 use super::{
     error::{Error, Result},
     metrics::Metrics,
-    request::{JSON, Request, creation, preconditions, set_type, update},
+    request::{JSON, Request, creation, preconditions, update},
     shard::Fence,
     trace, wire,
 };
@@ -200,17 +200,16 @@ impl Client {
         let list = serde_json::from_slice::<wire::List>(&body).ok().filter(|list| list.kind.ends_with("List"));
         let list =
             list.ok_or_else(|| Error::Unreachable(format!("the reply is no list of {}", selection.resource.plural)))?;
-        let mut items: Vec<_> = list.items.into_iter().flatten().map(wire::object).collect();
-        items.iter_mut().for_each(|item| set_type(item, &selection.resource));
+        let texts = list.items.into_iter().flatten().map(|item| body.slice_ref(item.get().as_bytes())).collect();
         let next = Some(list.metadata.next).filter(|token| !token.is_empty());
-        Ok(Page { items, resource_version: list.metadata.resource_version, next })
+        Ok(Page { resource: selection.resource.clone(), texts, resource_version: list.metadata.resource_version, next })
     }
 
     pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
         let (mut items, mut token) = (Vec::new(), None);
         loop {
             let page = self.page(selection, token.as_deref()).await?;
-            items.extend(page.items);
+            items.extend(page.items());
             token = page.next;
             if token.is_none() {
                 return Ok(items);
@@ -293,7 +292,7 @@ impl Client {
     async fn call(&self, request: Request) -> Result<Value> {
         let body = self.exchange(&request, read_body).await?;
         let not_json = |_| Error::Unreachable(format!("the reply about {} is not JSON", request.topic));
-        let object = wire::object(serde_json::from_slice(&body).map_err(not_json)?);
+        let object = wire::object(serde_json::from_slice::<&RawValue>(&body).map_err(not_json)?.get());
         wire::require_readable(&object)?;
         Ok(object)
     }

@@ -5,6 +5,7 @@ pub mod client;
 pub mod discovery;
 pub mod error;
 pub mod events;
+mod index;
 pub mod lease;
 pub mod metrics;
 pub mod packed;

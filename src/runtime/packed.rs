@@ -2,12 +2,16 @@
 
 use serde_json::Value;
 
+const USUAL_LIMIT: usize = 4096;
+
 #[derive(Clone)]
 pub struct Packed(Box<[u8]>);
 
 impl Packed {
     pub fn new(object: &Value) -> Self {
-        Self(serde_json::to_vec(object).unwrap_or_default().into())
+        // Copied out, since an allocator need not give back the spare half of a buffer that grew.
+        let mut text = Vec::with_capacity(USUAL_LIMIT);
+        Self(serde_json::to_writer(&mut text, object).map(|()| text[..].into()).unwrap_or_default())
     }
 
     pub fn size(&self) -> usize {

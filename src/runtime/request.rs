@@ -4,7 +4,10 @@ use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    wire,
+};
 use crate::api::{
     json,
     object::{EDITED_AT, Meta, Name},
@@ -66,9 +69,21 @@ impl Selection {
 }
 
 pub struct Page {
-    pub items: Vec<Value>,
+    pub(super) resource: Resource,
+    pub(super) texts: Vec<bytes::Bytes>,
     pub resource_version: String,
     pub next: Option<String>,
+}
+
+impl Page {
+    /// Parsed one at a time, since a page of trees takes ten times the memory of its text.
+    pub fn items(&self) -> impl Iterator<Item = Value> {
+        self.texts.iter().map(|text| {
+            let mut item = wire::object(str::from_utf8(text).unwrap_or_default());
+            set_type(&mut item, &self.resource);
+            item
+        })
+    }
 }
 
 /// The object itself, or its status subresource.
@@ -144,7 +159,7 @@ pub(super) fn update(method: Method, resource: &Resource, seen: &Meta, mut body:
     Ok(Request::to(method, resource, &seen.key()).sending(&body))
 }
 
-pub(super) fn set_type(object: &mut Value, resource: &Resource) {
+fn set_type(object: &mut Value, resource: &Resource) {
     json::set(object, &["apiVersion"], &*resource.api_version);
     json::set(object, &["kind"], &*resource.kind);
 }

@@ -1,9 +1,6 @@
 //! What is known of one kind, from its watch and from the replies to our own requests, whichever is newer.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -12,6 +9,7 @@ use tokio::sync::watch;
 use super::{
     client::{Client, Part},
     error::{Error, Result},
+    index::Index,
     queue::Lane,
     trace,
     watch::Sink,
@@ -56,8 +54,8 @@ struct Entry<T> {
 }
 
 struct State<T> {
-    entries: BTreeMap<Name, Entry<T>>,
-    index: BTreeMap<String, BTreeSet<Name>>,
+    entries: BTreeMap<Arc<Name>, Entry<T>>,
+    index: Index,
     reached: u64,
     list: u32,
 }
@@ -110,7 +108,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         terms: fn(&T) -> Vec<String>,
         notify: impl Fn(Change<T>) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let state = RwLock::new(State { entries: BTreeMap::new(), index: BTreeMap::new(), reached: 0, list: 0 });
+        let state = RwLock::new(State { entries: BTreeMap::new(), index: Index::default(), reached: 0, list: 0 });
         let (keep, notify) = (Box::new(keep), Box::new(notify));
         Arc::new(Self { resource: resource.clone(), keep, terms, notify, state, synced: watch::Sender::new(false) })
     }
@@ -140,7 +138,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     /// The objects in a namespace. The empty namespace selects all of them.
     pub fn within(&self, namespace: &str) -> Vec<Arc<T>> {
         let state = self.state.read();
-        let entries = state.entries.range(Name::new(namespace, "")..);
+        let entries = state.entries.range::<Name, _>(Name::new(namespace, "")..);
         let entries = entries.take_while(|(name, _)| namespace.is_empty() || name.namespace == namespace);
         entries.filter_map(|(_, entry)| entry.item.clone()).collect()
     }
@@ -155,7 +153,7 @@ impl<T: Send + Sync + 'static> Store<T> {
             .entries
             .iter()
             .filter(|(_, entry)| entry.item.is_some())
-            .map(|(name, _)| name.clone())
+            .map(|(name, _)| Name::clone(name))
             .collect()
     }
 
@@ -165,20 +163,12 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     pub fn find_within(&self, term: &str, namespace: &str) -> Vec<Arc<T>> {
         let state = self.state.read();
-        let names = state.index.get(term).into_iter().flat_map(|names| names.range(Name::new(namespace, "")..));
-        let names = names.take_while(|name| namespace.is_empty() || name.namespace == namespace);
-        names.filter_map(|name| state.entries.get(name)?.item.clone()).collect()
+        state.index.find(term, namespace).filter_map(|name| state.entries.get(name)?.item.clone()).collect()
     }
 
     /// The rest of each term in use that starts with `prefix`.
     pub fn terms_after(&self, prefix: &str) -> Vec<String> {
-        let state = self.state.read();
-        state
-            .index
-            .range(prefix.to_owned()..)
-            .map_while(|(term, _)| term.strip_prefix(prefix))
-            .map(Into::into)
-            .collect()
+        self.state.read().index.terms_after(prefix)
     }
 
     /// Replaces items with smaller forms of themselves.
@@ -261,6 +251,12 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     fn accept(&self, object: &Value, source: Source) -> Result<Arc<T>> {
         let (name, uid, revision) = identify(object);
+        // A read may be meant to fill in an item that was shrunk.
+        if source != Source::Read
+            && let Some(item) = self.see_again(&name, uid, revision, source)
+        {
+            return Ok(item);
+        }
         let kept = wire::require_readable(object).and_then(|()| (self.keep)(object));
         let kept = kept.map_err(|error| format!("{} {name}: {error}", self.resource.kind));
         let mut state = self.state.write();
@@ -291,6 +287,17 @@ impl<T: Send + Sync + 'static> Store<T> {
         Ok(item)
     }
 
+    /// Each write comes twice, as its reply and from the watch. The second only confirms the entry.
+    fn see_again(&self, name: &Name, uid: u64, revision: u64, source: Source) -> Option<Arc<T>> {
+        let State { entries, list, .. } = &mut *self.state.write();
+        let entry =
+            entries.get_mut(name).filter(|entry| (entry.uid, entry.revision) == (uid, revision) && revision > 0)?;
+        let item = entry.item.clone()?;
+        entry.written_in = *list;
+        entry.watched_in = if matches!(source, Source::Watch(_)) { *list } else { entry.watched_in };
+        Some(item)
+    }
+
     fn bury(&self, name: &Name, uid: u64, source: Source) {
         let mut state = self.state.write();
         let Some(known) = state.entries.get(name).filter(|entry| entry.uid == uid) else { return };
@@ -302,22 +309,17 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     fn replace(&self, state: &mut State<T>, name: &Name, entry: Option<Entry<T>>) -> Option<Arc<T>> {
         let new_terms = entry.iter().flat_map(|entry| &entry.item).flat_map(|item| (self.terms)(item)).collect();
+        let name = state.entries.get_key_value(name).map_or_else(|| Arc::new(name.clone()), |(known, _)| known.clone());
         let old = match entry {
             Some(entry) => state.entries.insert(name.clone(), entry),
-            None => state.entries.remove(name),
+            None => state.entries.remove(&name),
         };
         let old = old.and_then(|entry| entry.item);
         let (old_terms, new_terms): (Vec<_>, Vec<_>) =
             (old.iter().flat_map(|item| (self.terms)(item)).collect(), new_terms);
         if old_terms != new_terms {
-            for term in old_terms {
-                if state.index.get_mut(&term).is_some_and(|names| names.remove(name) && names.is_empty()) {
-                    state.index.remove(&term);
-                }
-            }
-            for term in new_terms {
-                state.index.entry(term).or_default().insert(name.clone());
-            }
+            old_terms.into_iter().for_each(|term| state.index.remove(term, &name));
+            new_terms.into_iter().for_each(|term| state.index.insert(term, &name));
         }
         old
     }
@@ -351,7 +353,12 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
             |entry: &Entry<T>, list| entry.watched_in < list && (entry.written_in < list || entry.revision <= listed);
         let missing: Vec<Name> = {
             let state = self.state.read();
-            state.entries.iter().filter(|(_, entry)| is_gone(entry, state.list)).map(|(name, _)| name.clone()).collect()
+            state
+                .entries
+                .iter()
+                .filter(|(_, entry)| is_gone(entry, state.list))
+                .map(|(name, _)| Name::clone(name))
+                .collect()
         };
         for name in missing {
             self.evict(&name, Lane::Replay, is_gone);

@@ -11,9 +11,14 @@ use super::{
     store::{Change, Store, no_terms},
     watch::follow,
 };
-use crate::api::{json, marks::SWITCH, names::SYSTEM_NAMESPACE, object::Name, resource::LEASES};
+use crate::api::{
+    json,
+    marks::SWITCH,
+    names::{KARMADAS_LEASE, SYSTEM_NAMESPACE},
+    object::Name,
+    resource::LEASES,
+};
 
-pub const KARMADAS_LEASE: &str = "karmada-controller-manager";
 /// Who holds Karmada's Leases while it has to stand by.
 pub const HOLDER: &str = "fairlead";
 /// The last stage of a takeover.
@@ -31,11 +36,8 @@ fn lets_us_act(lease: &Value) -> bool {
 pub async fn require_ours(hub: &Client) -> Result<()> {
     let is_ours = match hub.get(&LEASES, &gate()).await? {
         Some(lease) => lets_us_act(&lease),
-        // Karmada can be told to keep it in another namespace, which an applier's own account may not look in.
-        None => match hub.list(&Selection::all(&LEASES).only(&Name::global(KARMADAS_LEASE))).await {
-            Err(error) if error.code() == Some(403) => true,
-            elsewhere => elsewhere?.is_empty(),
-        },
+        // Karmada can be told to keep it in another namespace.
+        None => hub.list(&Selection::all(&LEASES).only(&Name::global(KARMADAS_LEASE))).await?.is_empty(),
     };
     match is_ours {
         true => Ok(()),

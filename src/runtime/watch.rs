@@ -98,7 +98,7 @@ impl<S: Sink> Watcher<S> {
         self.sink.reached(&version);
         let pages = async {
             loop {
-                for object in page.items {
+                for object in page.items() {
                     if !self.overtaken.lock().as_ref().is_some_and(|names| names.contains(&Name::of(&object))) {
                         self.sink.put(object, Lane::Replay);
                     }
@@ -147,7 +147,7 @@ impl<S: Sink> Watcher<S> {
 
     fn deliver(&self, line: &[u8], version: &mut String) -> Result<()> {
         let event: WatchEvent = serde_json::from_slice(line).map_err(|_| "a watch event is not JSON".to_owned())?;
-        let object = wire::object(event.object);
+        let object = wire::object(event.object.get());
         if event.type_ == "ERROR" {
             let code = object["code"].as_u64().and_then(|code| code.try_into().ok());
             return Err(Error::from_status(code.unwrap_or(500), &object));

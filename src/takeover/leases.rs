@@ -11,6 +11,7 @@ use crate::{
     api::{
         json,
         marks::{KARMADAS_DURATION, SWITCH},
+        names::KARMADAS_LEASE,
         object::Name,
         resource::LEASES,
         time::{self, Seconds},
@@ -18,7 +19,7 @@ use crate::{
     runtime::{
         client::{Client, Part, Selection},
         lease::{LEADER, map::Report, read_leases},
-        turn::{HOLDER, KARMADAS_LEASE, TAKEN_OVER, gate},
+        turn::{HOLDER, TAKEN_OVER, gate},
     },
 };
 

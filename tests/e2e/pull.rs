@@ -81,7 +81,7 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
     thread::scope(|scope| world.members.iter().for_each(|member| drop(scope.spawn(|| join(world, member)))));
     let (engines_proxy, route) = Proxy::before_hub(world);
     let grace = format!("--cluster-monitor-grace-period={GRACE:?}");
-    world.launch("a", &[&route, &grace, "--unjoin-grace-period=15s", "--rate-limiter-max-delay=1s"]);
+    world.launch("a", &[&route, &grace, "--unjoin-grace-period=30s", "--rate-limiter-max-delay=1s"]);
     let [(first_proxy, first_route), (second_proxy, second_route)] = [(); 2].map(|()| pod::proxy(world));
     let _second = Pod::start(world, "second", &world.members[1], Some(&second_route));
     joining_is_checked_and_safe_to_repeat(world);

@@ -1,16 +1,18 @@
 //! State preservation: values from the old copy's status, for labels on the new one.
 
+use std::collections::BTreeMap;
+
 use jsonpath_rust::JsonPath;
 use serde_json::Value;
 
-use crate::api::{names::is_label_value, object::Labels, policy::StatePreservation};
+use crate::api::{names::is_label_value, policy::StatePreservation};
 
 /// The parser and the search take time that grows fast with the nesting of a path.
 const MOST_BRACKETS: usize = 8;
 const LONGEST_PATH: usize = 512;
 
-pub fn preserve(wanted: &StatePreservation, status: &Value) -> Result<Labels, String> {
-    let mut labels = Labels::new();
+pub fn preserve(wanted: &StatePreservation, status: &Value) -> Result<BTreeMap<String, String>, String> {
+    let mut labels = BTreeMap::new();
     for rule in &wanted.rules {
         let fault = |problem: &str| format!("statePreservation: {} {problem}", rule.json_path);
         let found = standard_form(&rule.json_path).and_then(|path| status.query(&path).ok());

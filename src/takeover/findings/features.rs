@@ -10,12 +10,12 @@ use crate::{
         binding::Binding,
         cluster::{Cluster, PUSH},
         marks::RETAIN_REPLICAS,
+        names::KARMADAS_LEASE,
         object::{Name, ObjectKey},
         resource::{BINDINGS, CLUSTERS, LEASES},
         time::Seconds,
     },
     inspect::{explain::Reference, view::View},
-    runtime::turn::KARMADAS_LEASE,
     takeover::leases::{DESCHEDULER, SCHEDULER, was_in_use},
 };
 

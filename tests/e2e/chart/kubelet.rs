@@ -114,7 +114,9 @@ impl<'a> Kubelet<'a> {
         let job = waiting().remove(0);
         let name = text(&job["metadata"]["name"]);
         let Launch { program, args, env } = self.prepare(&job, name);
-        let output = Command::new(program).args(args).env_clear().envs(env).output().unwrap();
+        let run = || Command::new(&program).args(&args).env_clear().envs(env.clone()).output().unwrap();
+        // As the Job controller would, for a hub that has only just started.
+        let output = Some(run()).filter(|output| output.status.success()).unwrap_or_else(run);
         assert!(output.status.success(), "Job {name}: {}", String::from_utf8_lossy(&output.stderr));
         let now = &job["metadata"]["creationTimestamp"];
         let conditions = ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
@@ -163,7 +165,11 @@ impl<'a> Kubelet<'a> {
             let arg = own.replace_all(&arg, |found: &Captures| format!("{}{}", &found[1], self.port(pod, &found[2])));
             self.resolved(&arg).replace("0.0.0.0", "127.0.0.1")
         };
-        let args = items(&container["args"]).iter().map(remapped).collect();
+        let mut args: Vec<_> = items(&container["args"]).iter().map(remapped).collect();
+        // Three of them share one disk here, and a slow sync would cost an election.
+        args.extend((container["command"][0] == "etcd").then(|| "--unsafe-no-fsync".into()));
+        // Nothing would start it again after it lost its Lease.
+        args.extend((container["command"][0] == "kube-controller-manager").then(|| "--leader-elect=false".into()));
         // The path of a pod's own token is fixed, so its account comes by a kubeconfig, which Fairlead tries first.
         let account = root.join("account.kubeconfig");
         if spec["automountServiceAccountToken"] != false {

@@ -221,8 +221,12 @@ impl Api {
     /// Waits for the object, and returns its uid.
     #[track_caller]
     pub fn uid(&self, object: &str) -> Value {
-        self.expect(object, "/kind", object.split('/').next());
-        self.read(object, "/metadata/uid")
+        let mut uid = Value::Null;
+        eventually(&format!("whether {} has {object}", self.name), true, || {
+            uid = self.read(object, "/metadata/uid");
+            uid.is_string()
+        });
+        uid
     }
 
     /// Does something, and waits until the object is another of the same name.

@@ -53,6 +53,9 @@ spec:
             - --{{ . }}cert-file=/etc/pki/hub/etcd.crt
             - --{{ . }}key-file=/etc/pki/hub/etcd.key
             {{- end }}
+            {{- range $values.args }}
+            - {{ quote . }}
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports:
