@@ -111,6 +111,7 @@ pub fn start(
         checks: Workers::new("check", 1, shard_of_name),
         ripples: Workers::new("ripple", RIPPLES, ripple::any_shard),
         loads: Arc::default(),
+        resting: Arc::default(),
         roomier: Arc::default(),
         kinds: Arc::default(),
         kept_whole: Arc::new(Shards::ALL.into()),

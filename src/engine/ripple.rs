@@ -114,9 +114,7 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> 
             }
         }
         Ripple::Room => {
-            if !anywhere(&waiting_term(UNSCHEDULABLE)).is_empty() {
-                tokio::time::sleep(HEAD_START).await;
-            }
+            tokio::time::sleep(HEAD_START).await;
             let roomier = std::mem::take(&mut *wakers.roomier.lock());
             let roomier: Vec<_> =
                 roomier.into_iter().filter_map(|name| stores.clusters.get(&Name::global(name))).collect();

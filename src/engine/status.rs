@@ -33,6 +33,11 @@ use crate::{
 /// How long a status is held back for clusters that have not answered yet, and for a rollout's next step.
 const WAIT_FOR_ANSWERS: Duration = Duration::from_secs(3);
 const WAIT_FOR_PROGRESS: Duration = Duration::from_millis(500);
+/// With more copies than this, each one that is not healthy yet adds to those waits.
+const NARROW: usize = 10;
+const WAIT_PER_COPY: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const REST_PER_COPY: Duration = Duration::from_millis(10);
 
 impl Pass<'_> {
     pub(super) async fn report(
@@ -51,7 +56,7 @@ impl Pass<'_> {
             let since = *self.engine.unreported.entry(self.key.clone()).or_insert_with(Instant::now);
             let wait = patience(&binding.status, &summary).saturating_sub(since.elapsed());
             if !wait.is_zero() {
-                return Ok(Some(wait));
+                return Ok(Some(self.rest(wait, summary.status.aggregated_status.len())));
             }
             self.bindings().patch(&self.hub, &binding.metadata, Part::Status, json!({"status": patch})).await?;
             if let Scheduling::Failed { reason, .. } = bound.scheduling {
@@ -82,6 +87,15 @@ impl Pass<'_> {
         Ok(None)
     }
 
+    /// A pass looks at every copy, so one for each answer from a wide fleet would cost the square of its width.
+    fn rest(&self, wait: Duration, copies: usize) -> Duration {
+        if copies <= NARROW {
+            return wait;
+        }
+        self.engine.wakers.resting.insert(self.key.clone());
+        wait.min(REST_PER_COPY * copies as u32)
+    }
+
     async fn sum_up(&mut self, template: &Template, copies: &[CopyStatus], now: &str) -> Result<()> {
         let status = self.engine.interpreter.aggregate_status(&template.body, copies, now).await?;
         let Some(patch) = status.and_then(|status| merge_diff(&template.body["status"], &status)) else {
@@ -103,14 +117,15 @@ impl Pass<'_> {
 }
 
 fn patience(old: &BindingStatus, new: &Aggregate) -> Duration {
-    let is_settled = new.status.aggregated_status.iter().all(|copy| copy.health == Some(Health::Healthy));
-    if new.awaits_answers {
+    let unsettled = new.status.aggregated_status.iter().filter(|copy| copy.health != Some(Health::Healthy)).count();
+    let least = if new.awaits_answers {
         WAIT_FOR_ANSWERS
-    } else if is_settled || old.conditions != new.status.conditions {
-        Duration::ZERO
+    } else if unsettled == 0 || old.conditions != new.status.conditions {
+        return Duration::ZERO;
     } else {
         WAIT_FOR_PROGRESS
-    }
+    };
+    (least + WAIT_PER_COPY * unsettled.saturating_sub(NARROW) as u32).min(LONGEST_WAIT)
 }
 
 fn new_failures(old: &BindingStatus, new: &BindingStatus) -> Vec<(&'static str, String)> {
@@ -127,4 +142,27 @@ fn new_failures(old: &BindingStatus, new: &BindingStatus) -> Vec<(&'static str, 
     };
     let known = failures(old);
     failures(new).into_iter().filter(|failure| !known.contains(failure)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_waits_longer_the_more_copies_have_yet_to_settle() {
+        for (healthy, unsettled, awaits_answers, millis) in [
+            (2, 0, false, 0),
+            (1, 1, false, 500),
+            (0, 2, true, 3000),
+            (499, 1, true, 3000),
+            (0, 110, false, 10_500),
+            (0, 500, true, 52_000),
+            (0, 5000, true, 60_000),
+        ] {
+            let copies = |count, health| vec![CopyStatus { health: Some(health), ..CopyStatus::default() }; count];
+            let aggregated_status = [copies(healthy, Health::Healthy), copies(unsettled, Health::Unknown)].concat();
+            let new = Aggregate { status: BindingStatus { aggregated_status, ..Default::default() }, awaits_answers };
+            assert_eq!(patience(&BindingStatus::default(), &new).as_millis(), millis, "{healthy} {unsettled}");
+        }
+    }
 }

@@ -41,6 +41,7 @@ const RECHECK_PENDING: Duration = Duration::from_secs(1);
 const LONGEST_ALARM: i64 = 3600;
 
 pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> Result<Revisit> {
+    engine.wakers.resting.remove(&key);
     let Some(hub) = engine.writer(shard_of_template(&key)) else { return Ok(None) };
     let mut pass = Pass::new(&engine, hub, &key);
     let binding = pass.load_binding().await?;

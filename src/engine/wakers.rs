@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use dashmap::DashSet;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -54,6 +55,8 @@ pub struct Wakers {
     pub kinds: Arc<Notify>,
     pub kept_whole: Arc<Mutex<Shards>>,
     pub loads: Arc<Mutex<Loads>>,
+    /// The templates whose next look at their Works' status is on a timer.
+    pub resting: Arc<DashSet<ObjectKey>>,
     pub roomier: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -187,8 +190,11 @@ pub fn works(wakers: Wakers) -> Arc<Store<WorkSummary>> {
     };
     let keep = |object: &Value| decode(object).map(WorkSummary::of);
     Store::new(&WORKS, keep, terms, move |change| {
+        let is_only_status = !change.alters(|work| (&work.meta.uid, work.meta.generation, work.meta.is_deleting()));
         for work in change.both() {
-            wakers.templates.add(work.template.clone(), change.lane);
+            if !is_only_status || !wakers.resting.contains(&work.template) {
+                wakers.templates.add(work.template.clone(), change.lane);
+            }
             quota::owner_of(&work.meta).into_iter().for_each(|quota| wakers.quotas.add(quota, change.lane));
             if let Some(parent) = work.binding().filter(|parent| change.new.is_none() && parent.is_namespaced()) {
                 wakers.ripples.add(Ripple::Dependencies(parent), change.lane);
