@@ -49,7 +49,7 @@ pub async fn run(actors: &Actors, config: kube::Config, namespace: &str, stop: i
         start_controllers(&group, &client.fenced(fence), namespace);
         stops_when_dropped
     };
-    election::campaign(config, namespace, lead, stop).await
+    election::campaign(actors, config, namespace, lead, stop).await
 }
 
 fn start_controllers(actors: &Actors, client: &Client, namespace: &str) {

@@ -53,6 +53,13 @@ impl Backoff {
     }
 }
 
+/// A list queues every object of a kind once, and a map would keep that size for good.
+pub fn give_back_room<K: Eq + Hash, V>(map: &mut HashMap<K, V>) {
+    if map.capacity() > 256.max(8 * map.len()) {
+        map.shrink_to(2 * map.len());
+    }
+}
+
 pub struct Job<K> {
     pub key: K,
     pub lane: Lane,
@@ -181,7 +188,7 @@ impl<K: Key> Queue<K> {
                 self.places.insert(key.clone(), Place::Delayed(now + delay, self.tickets));
                 self.delayed.insert((now + delay, self.tickets), (key, lane));
             }
-            _ => {}
+            _ => give_back_room(&mut self.places),
         }
     }
 

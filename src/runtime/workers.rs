@@ -23,7 +23,7 @@ use super::{
     client::Rate,
     error::Result,
     metrics::Metrics,
-    queue::{Backoff, Job, Key, Lane, Outcome, Queue},
+    queue::{Backoff, Job, Key, Lane, Outcome, Queue, give_back_room},
     shard::Shard,
     trace::{self, Arrival},
 };
@@ -189,6 +189,7 @@ impl<K: Key> Worker<K> {
         self.depth.0.inc_by(depth - std::mem::replace(&mut self.depth.1, depth));
         while self.free > 0 {
             let Some(job) = self.inbox.queue.lock().take(Instant::now(), self.free_for_replay > 0) else {
+                give_back_room(&mut self.inbox.arrivals.lock());
                 return self.set_timer(context);
             };
             let replays = usize::from(job.lane == Lane::Replay);

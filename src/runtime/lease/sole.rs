@@ -1,4 +1,4 @@
-//! One Lease that several processes contend for, as a member's agents do. Its holder writes, and the others stand by.
+//! One Lease that several processes contend for, as operators or a member's agents do. Its holder writes, and the others stand by.
 //!
 //! A holder stops writing before a rival can find the Lease expired, and every change to the Lease carries the
 //! resourceVersion that it was decided on.
@@ -53,7 +53,7 @@ impl<S: Seat> Contender<S> {
                 Ok(()) => failures = 0,
                 Err(error) => {
                     if failures % 30 == 2 {
-                        tracing::warn!(%error, "cannot keep the cluster's Lease; still trying");
+                        tracing::warn!(%error, "cannot keep the Lease; still trying");
                     }
                     failures = failures.wrapping_add(1);
                 }
@@ -65,8 +65,10 @@ impl<S: Seat> Contender<S> {
                 () = sleep_until(began + pause.min(LONGEST_PAUSE)) => {}
             }
         }
-        if let Err(error) = self.release().await {
-            tracing::warn!(%error, "cannot release the cluster's Lease; the next agent will wait for it to expire");
+        if self.release().await.is_err()
+            && let Err(error) = self.release().await
+        {
+            tracing::warn!(%error, "cannot release the Lease; the next holder will wait for it to expire");
         }
     }
 
@@ -79,10 +81,11 @@ impl<S: Seat> Contender<S> {
             return self.renew(lease).await;
         }
         if std::mem::take(&mut self.holds) {
-            tracing::warn!("lost the cluster's Lease; standing by");
+            tracing::warn!("lost the Lease; standing by");
         }
         self.hold(Shards::NONE, Shards::ALL);
-        let lease = lease.ok_or(Error::Invalid("it does not exist, and a decision engine has to make it".into()))?;
+        let lease =
+            lease.ok_or(Error::Invalid("it does not exist; for an agent, a decision engine has to make it".into()))?;
         // With nothing held this admits no write. It makes a standby ready, or a rolling update would never end.
         self.extend(Instant::now());
         if self.is_free(&lease) && self.setup.roles.iter().all(|(_, role)| role.is_offered()) {
@@ -111,7 +114,7 @@ impl<S: Seat> Contender<S> {
         self.extend(sent);
         self.hold(Shards::ALL, Shards::NONE);
         if !std::mem::replace(&mut self.holds, true) {
-            tracing::info!(identity = self.identity, "holding the cluster's Lease");
+            tracing::info!(identity = self.identity, "holding the Lease");
         }
         Ok(())
     }

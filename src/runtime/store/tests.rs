@@ -1,0 +1,108 @@
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::*;
+
+struct Fixture {
+    store: Arc<Store<String>>,
+    heard: Arc<Mutex<Vec<Option<String>>>>,
+}
+
+fn object(uid: &str, version: u64) -> Value {
+    json!({"metadata": {"name": "a", "uid": uid, "resourceVersion": version.to_string()}})
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let heard = Arc::new(Mutex::new(Vec::new()));
+        let log = heard.clone();
+        let keep = |object: &Value| Ok(Meta::of(object).resource_version);
+        let notify = move |change: Change<String>| log.lock().push(change.new.cloned());
+        let fixture =
+            Self { store: Store::new(&crate::api::resource::NODES, keep, |v| vec![v.clone()], notify), heard };
+        fixture.list(1, &[]);
+        fixture
+    }
+
+    fn list(&self, version: u64, objects: &[Value]) {
+        self.store.begin_list();
+        self.store.reached(&version.to_string());
+        objects.iter().for_each(|object| self.store.put(object.clone(), Lane::Replay));
+        self.store.end_list(&version.to_string());
+    }
+
+    fn watch(&self, uid: &str, version: u64, exists: bool) {
+        self.store.reached(&version.to_string());
+        if exists { self.store.put(object(uid, version), Lane::Live) } else { self.store.remove(&object(uid, version)) }
+    }
+
+    fn held(&self) -> Option<String> {
+        let held = self.store.get(&Name::global("a")).map(|version| (*version).clone());
+        assert_eq!(self.store.terms_after(""), held.as_slice(), "the index follows the entries");
+        held
+    }
+}
+
+#[test]
+fn a_write_is_read_at_once_and_its_echo_is_silent() {
+    let f = Fixture::new();
+    f.store.record(&object("u", 5)).unwrap();
+    f.watch("u", 4, true);
+    assert_eq!(f.held().unwrap(), "5");
+    f.watch("u", 5, true);
+    f.watch("u", 6, true);
+    assert_eq!(*f.heard.lock(), [Some("6".into())]);
+}
+
+#[test]
+fn a_late_reply_does_not_bring_back_a_deleted_object() {
+    let f = Fixture::new();
+    f.watch("u", 5, true);
+    f.watch("u", 6, false);
+    f.store.record(&object("u", 5)).unwrap();
+    assert_eq!(f.held(), None);
+}
+
+#[test]
+fn a_late_delete_does_not_remove_the_next_object_of_that_name() {
+    let f = Fixture::new();
+    f.store.record(&object("new", 9)).unwrap();
+    f.watch("old", 6, false);
+    assert_eq!(f.held().unwrap(), "9");
+}
+
+#[test]
+fn an_object_that_we_finalized_stays_gone_while_the_watch_catches_up() {
+    let f = Fixture::new();
+    let mut last = object("u", 7);
+    last["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+    f.store.record(&last).unwrap();
+    f.watch("u", 7, true);
+    assert_eq!(f.held(), None);
+    f.watch("u", 8, false);
+    f.watch("v", 9, true);
+    assert_eq!(f.held().unwrap(), "9");
+}
+
+#[test]
+fn a_list_replaces_what_came_before_it_even_with_older_versions() {
+    let f = Fixture::new();
+    f.watch("u", 50, true);
+    f.list(20, &[object("u", 10)]);
+    assert_eq!(f.held().unwrap(), "10");
+    f.list(30, &[]);
+    assert_eq!(f.held(), None);
+    assert_eq!(*f.heard.lock(), [Some("50".into()), Some("10".into()), None]);
+}
+
+#[test]
+fn a_list_keeps_only_the_writes_that_are_newer_than_it() {
+    for (written, kept) in [(15, None), (25, Some("25".to_owned()))] {
+        let f = Fixture::new();
+        f.store.begin_list();
+        f.store.record(&object("u", written)).unwrap();
+        f.store.end_list("20");
+        assert_eq!(f.held(), kept);
+    }
+}
