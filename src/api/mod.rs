@@ -32,6 +32,7 @@ pub mod common;
 pub mod crd;
 pub mod interpreter;
 pub mod json;
+mod labels;
 pub mod limits;
 pub mod marks;
 pub mod names;

@@ -2,14 +2,11 @@
 
 use std::fmt;
 
-use litemap::LiteMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+pub use super::labels::Labels;
 use super::time::Seconds;
-
-/// A sorted list, since the smallest BTreeMap takes half a kilobyte, and every object that is held has two.
-pub type Labels = LiteMap<String, String>;
 
 /// An object's name within its kind. Cluster scope is the empty namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

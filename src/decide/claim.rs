@@ -144,7 +144,7 @@ mod tests {
         let checked: Vec<_> = policies.iter().cloned().map(validate::policy).map(Arc::new).collect();
         let web = ObjectKey::new("apps/v1", "Deployment", Name::new("shop", "web"));
         let holder = policies.iter().map(|policy| policy.metadata.key()).find(|name| Some(&*name.name) == holder);
-        match choose(&web, &Labels::new(), holder.as_ref(), &checked, |version| version == "apps/v1") {
+        match choose(&web, &Labels::default(), holder.as_ref(), &checked, |version| version == "apps/v1") {
             Claim::Owner { policy, .. } => policy.metadata.name.clone(),
             other => format!("{other:?}"),
         }

@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn nobody_is_advised_to_take_another_namespaces_policy() {
         let (key, served_as) = (ObjectKey::new("apps/v1", "Deployment", Name::new("shop", "web")), ["apps/v1".into()]);
-        let subject = Subject { key: &key, labels: &Labels::new(), served_as: &served_as };
+        let subject = Subject { key: &key, labels: &Labels::default(), served_as: &served_as };
         let banks = validate::policy(policy("", "a", 0, json!({"namespace": "bank"})));
         assert_eq!(of(&banks, &subject, None).unwrap().fix, None);
     }
@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn each_loser_gets_the_first_reason_that_counts() {
         let (key, served_as) = (ObjectKey::new("apps/v1", "Deployment", Name::new("shop", "web")), ["apps/v1".into()]);
-        let (labels, owner) = (Labels::new(), policy("shop", "m", 5, json!({})));
+        let (labels, owner) = (Labels::default(), policy("shop", "m", 5, json!({})));
         let slipping = |selector| policy("", "a", 0, selector);
         for (loser, expected) in [
             (slipping(json!({"apiVersion": "v1"})), Some("its selector has apiVersion v1, not apps/v1")),

@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn selectors_match_by_name_then_label_then_kind_inside_their_namespace() {
-        let labels = Labels::from_iter([("tier".into(), "front".into())]);
+        let labels = typed::<Labels>(json!({"tier": "front"}));
         let tier = |value| json!({"matchLabels": {"tier": value}});
         for (policy_namespace, patch, expected) in [
             ("shop", json!({}), Some(Closeness::Kind)),
@@ -182,7 +182,7 @@ mod tests {
         let mut pick = |choices: &[&str]| choices[random.usize(..choices.len())].to_owned();
         let mut matches = 0;
         for _ in 0..3000 {
-            let labels = Labels::from_iter([(pick(&["a", "b"]), pick(&["1", "2", "3"]))]);
+            let labels = typed::<Labels>(json!({pick(&["a", "b"]): pick(&["1", "2", "3"])}));
             let operator = pick(&["In", "NotIn", "Exists", "DoesNotExist"]);
             let test = json!({"key": pick(&["a", "b"]), "operator": operator, "values": ["1", "2"]});
             let wanted = match pick(&["labels", "test"]).as_str() {
