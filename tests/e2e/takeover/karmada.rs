@@ -45,10 +45,10 @@ pub fn hub() -> World {
         "insecureSkipTLSVerify": true,
     }))));
     eventually("the aggregated Clusters", 200, || world.hub.call("GET", &world.hub.path("Cluster"), &Value::Null).0);
-    // `install` goes by discovery, which follows later.
+    // `install` goes by discovery, which follows later. The dry run misses Clusters before it misses policies.
     eventually("discovery", true, || {
-        let said = world.command(&["explain", "clusters.cluster.karmada.io/none"]).stderr;
-        String::from_utf8_lossy(&said).contains("the hub has no Cluster")
+        let said = world.command(&["takeover", "--dry-run"]).stderr;
+        String::from_utf8_lossy(&said).contains("does not serve PropagationPolicy")
     });
     world.succeed(&["install"]);
 
