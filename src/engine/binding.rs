@@ -27,6 +27,13 @@ use crate::{
     },
 };
 
+/// The policy that is acting on a template, with the priority that its PriorityClass was found to have.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub policy: &'a Policy,
+    pub priority: Option<i32>,
+}
+
 pub struct Bound {
     pub binding: Binding,
     pub scheduling: Scheduling,
@@ -61,7 +68,8 @@ impl Pass<'_> {
     pub(super) async fn bind(
         &mut self,
         template: &Template,
-        (policy, is_due): (&Policy, bool),
+        Owner { policy, priority }: Owner<'_>,
+        is_due: bool,
         parents: &[Arc<Held>],
         current: Option<Binding>,
     ) -> Result<Bound> {
@@ -71,8 +79,7 @@ impl Pass<'_> {
         };
         let is_workload = workload.replicas.is_some();
         let mut current = self.or_blank(current)?;
-        let mut wanted =
-            bind::claimed(&current, &template.body, workload, policy, is_due, self.engine.stores.priority_of(policy));
+        let mut wanted = bind::claimed(&current, &template.body, workload, policy, is_due, priority);
         if let Err(fault) = bind::require_count(&current, &wanted, is_workload) {
             return Err(self.explain(template.alone(), "GetReplicasFailed", fault.into()).await);
         }

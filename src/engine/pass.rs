@@ -1,6 +1,9 @@
 //! One pass over one template: its snapshot, and the check that the snapshot is still the hub's truth.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use serde_json::Value;
@@ -13,8 +16,9 @@ use crate::{
     api::{
         binding::Binding,
         object::{Meta, Name, ObjectKey, decode},
+        overrides::OverridePolicy,
     },
-    decide::aggregate::WorkSummary,
+    decide::{aggregate::WorkSummary, validate::Checked},
     runtime::{client::Client, error::Result, store::Store, workers::Revisit},
 };
 
@@ -41,11 +45,12 @@ pub struct Pass<'a> {
     pub key: &'a ObjectKey,
     /// Live reads, not yet sent, that fail if something which the pass decided from has changed.
     doubts: Vec<BoxFuture<'static, Result<()>>>,
+    overrides: OnceLock<Vec<Arc<Checked<OverridePolicy>>>>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(engine: &'a Engine, hub: Client, key: &'a ObjectKey) -> Self {
-        Self { engine, hub, key, doubts: Vec::new() }
+        Self { engine, hub, key, doubts: Vec::new(), overrides: OnceLock::new() }
     }
 
     pub fn bindings(&self) -> &'a Arc<Store<Held>> {
@@ -63,6 +68,11 @@ impl<'a> Pass<'a> {
         let mut works = self.engine.stores.works.find(&template_term(self.key));
         works.retain(|work| work.is_of_a_template());
         works
+    }
+
+    /// Read once, so that the pass renders with the overrides that it found its policy to have.
+    pub fn overrides(&self) -> &[Arc<Checked<OverridePolicy>>] {
+        self.overrides.get_or_init(|| self.engine.stores.overrides_for(self.key))
     }
 
     /// Notes that the pass is deciding from this version of an object, or from its absence.

@@ -17,7 +17,7 @@ use crate::{
         resource::{BINDINGS, MUTATING_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, Scoped},
         scoring::{ClusterScore, Profile},
     },
-    decide::{aggregate::WorkSummary, claim, schedule::fleet::Site, selector::terms, validate::Checked},
+    decide::{aggregate::WorkSummary, schedule::fleet::Site, selector::terms, validate::Checked},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -88,12 +88,6 @@ impl Stores {
 
     pub fn is_mutated_on_creation(&self, bindings: &Store<Held>) -> bool {
         !self.mutators.find(&bindings.resource.plural).is_empty()
-    }
-
-    pub fn awaited_by(&self, policy: &Policy) -> Option<String> {
-        let has_override = |name: &Name| self.overrides.of(name).get(name).is_some();
-        claim::awaited(policy, self.priority_of(policy), has_override)
-            .map(|(resource, name)| format!("{} {name}", resource.kind))
     }
 
     /// Every policy that may match, through the index, and the holder whether it does or not.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Engine,
-    binding::Bound,
+    binding::{Bound, Owner},
     held::Held,
     kinds::Sight,
     notices::About,
@@ -124,8 +124,10 @@ impl Pass<'_> {
             Claim::Owner { policy, api_version, preempts }
                 if !is_going && !skip::is_service_account_token(&template.body) =>
             {
-                if let Some(missing) = engine.stores.awaited_by(policy) {
-                    let message = format!("{} is waiting for {missing}", describe(policy));
+                let owner = Owner { policy, priority: engine.stores.priority_of(policy) };
+                let has_override = |name: &Name| self.overrides().iter().any(|it| it.object.metadata.key() == *name);
+                if let Some((missing, name)) = claim::awaited(policy, owner.priority, has_override) {
+                    let message = format!("{} is waiting for {} {name}", describe(policy), missing.kind);
                     self.warn(template.alone(), "ApplyPolicyFailed", &message).await;
                     return self.stand_by(Some(&template), binding).await;
                 }
@@ -138,7 +140,7 @@ impl Pass<'_> {
                 } else if holder.as_ref() != Some(&name) {
                     self.relies_on(engine.stores.policies.of(&name), &name, Some(&policy.metadata));
                 }
-                return self.propagate(template, policy, holder.filter(|_| preempts), &parents, binding).await;
+                return self.propagate(template, owner, holder.filter(|_| preempts), &parents, binding).await;
             }
             Claim::Owner { policy, .. } if holder == Some(policy.metadata.key()) => {}
             Claim::Frozen => {}
@@ -230,7 +232,7 @@ impl Pass<'_> {
     async fn propagate(
         &mut self,
         mut template: Template,
-        policy: &Policy,
+        owner @ Owner { policy, .. }: Owner<'_>,
         preempted: Option<Name>,
         parents: &[Arc<Held>],
         current: Option<Binding>,
@@ -241,7 +243,7 @@ impl Pass<'_> {
         let activation = activation::of(&template.body, policy, current.as_ref());
         // The binding comes before the claim, so that marks never exist without something that leads back to them.
         let claimed = async {
-            let bound = self.bind(&template, (policy, activation.is_due), parents, current).await?;
+            let bound = self.bind(&template, owner, activation.is_due, parents, current).await?;
             let mut marks = claim::marked(&template.meta, Some(&policy.metadata));
             marks.annotations.extend(activation.content.map(|digest| (ACTIVATED.into(), digest)));
             self.mark(&mut template, marks).await.map(|_| bound)

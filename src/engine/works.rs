@@ -123,8 +123,7 @@ impl Pass<'_> {
         bound: Option<&Bound>,
         clusters: BTreeSet<&str>,
     ) -> Result<Rendered> {
-        let (binding, existing, policies) =
-            (bound.map(|b| &b.binding), self.works(), self.engine.stores.overrides_for(self.key));
+        let (binding, existing, policies) = (bound.map(|b| &b.binding), self.works(), self.overrides().to_vec());
         let (about, overrides) = (About(template, binding), Overrides::select(&template.body, policies.clone()));
         let by_cluster: HashMap<_, _> = existing.iter().map(|work| (work.cluster(), work)).collect();
         let targets = bound.iter().filter(|bound| bound.is_workload).flat_map(|bound| &bound.binding.spec.clusters);

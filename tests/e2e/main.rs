@@ -24,6 +24,7 @@ mod placement;
 mod plan;
 mod pull;
 mod quotas;
+mod races;
 mod restarts;
 mod scheduling;
 mod status;

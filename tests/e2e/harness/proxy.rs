@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{RUNTIME, api::Api, objects::spec, world::World};
+use super::{RUNTIME, api::Api, eventually, objects::spec, world::World};
 
 #[derive(Clone, Debug)]
 pub struct Seen {
@@ -49,6 +49,8 @@ pub enum Fault {
     LandLate(Duration),
     /// The same, but the server gets it when the token is cancelled.
     LandWhen(CancellationToken),
+    /// The client waits, and the server gets it when the token is cancelled.
+    HoldUntil(CancellationToken),
     /// The server does it, and then this runs, and the client hears nothing.
     Then(Box<dyn FnOnce() + Send>),
     /// The body is changed on its way in, as by a mutating webhook.
@@ -123,6 +125,25 @@ impl Proxy {
         *self.shared.rule.lock() = Box::new(rule);
     }
 
+    /// Does `cause`, and then `meanwhile` while the first such request, given as "POST /works", is on its way.
+    #[track_caller]
+    pub fn interrupt(&self, request: &'static str, cause: impl FnOnce(), meanwhile: impl FnOnce()) {
+        let (method, part) = request.split_once(' ').unwrap();
+        let (arrived, release) = (CancellationToken::new(), CancellationToken::new());
+        let (tell, hold) = (arrived.clone(), release.clone());
+        self.inject(move |seen| {
+            if tell.is_cancelled() || seen.method != method || !seen.uri.contains(part) {
+                return Fault::None;
+            }
+            tell.cancel();
+            Fault::HoldUntil(hold.clone())
+        });
+        cause();
+        eventually("the request's arrival", true, || arrived.is_cancelled());
+        meanwhile();
+        release.cancel();
+    }
+
     /// Swallows everything, as a network partition does.
     pub fn black_out(&self) {
         self.inject(|_| Fault::Hang);
@@ -166,8 +187,11 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
     [header::HOST, header::CONTENT_LENGTH].iter().for_each(|name| drop(parts.headers.remove(name)));
     let upstream = shared.upstream.clone();
     let forward = async move { upstream.send(http::Request::from_parts(parts, body.into())).await };
+    if let Fault::HoldUntil(token) = &fault {
+        token.cancelled().await;
+    }
     match fault {
-        Fault::None | Fault::Mutate(_) => {
+        Fault::None | Fault::Mutate(_) | Fault::HoldUntil(_) => {
             return forward.await.map_or(StatusCode::BAD_GATEWAY.into_response(), |reply| relay(&shared, seen, reply));
         }
         Fault::Hang => std::future::pending().await,
