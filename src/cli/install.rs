@@ -21,6 +21,7 @@ use crate::{
     },
     runtime::{
         client::{Client, Selection},
+        despite_races,
         discovery::Catalog,
         error::Error,
         poll,
@@ -127,7 +128,11 @@ async fn guard(hub: &Client, catalog: &Catalog) -> Result<Vec<String>> {
 }
 
 /// Creates the object, or brings its content up to date if it is ours.
-async fn put(hub: &Client, resource: &Resource, mut object: Value) -> Result<&'static str, Error> {
+async fn put(hub: &Client, resource: &Resource, object: Value) -> Result<&'static str, Error> {
+    despite_races(async || put_once(hub, resource, object.clone()).await).await
+}
+
+async fn put_once(hub: &Client, resource: &Resource, mut object: Value) -> Result<&'static str, Error> {
     json::set_label(&mut object, MANAGED_BY, "fairlead");
     Ok(match hub.get(resource, &Name::of(&object)).await? {
         None => hub.ensure(resource, object).await.map(|_| "created")?,

@@ -26,7 +26,7 @@ use crate::{
     applier::{identity_of, member_config},
     runtime::{
         client::{Client, Part, Selection, own_proxy},
-        poll,
+        despite_races, poll,
     },
 };
 
@@ -150,16 +150,16 @@ pub async fn join(args: &Args) -> Result<()> {
         json::set(&mut route, &["insecureSkipTLSVerification"], spec.insecure_skip_tls_verification);
         hub.patch(&CLUSTERS, &Meta::of(&current), Part::Main, json!({"spec": route})).await
     };
-    let cluster =
-        poll(Duration::from_secs(3), register).await.with_context(|| format!("cannot write Cluster {name}"))?;
+    let cluster = despite_races(register).await.with_context(|| format!("cannot write Cluster {name}"))?;
     let owner = OwnerReference::controller(&CLUSTERS.api_version, &CLUSTERS.kind, &Meta::of(&cluster));
     let mut secret = system_object(CLUSTER_NAMESPACE, name, json!({"data": credentials}));
     json::set(&mut secret, &["metadata", "ownerReferences"], json!([owner]));
-    let stored = hub.ensure(&SECRETS, secret.clone()).await.context("cannot store the member's token on the hub")?;
-    hub.patch(&SECRETS, &Meta::of(&stored), Part::Main, secret)
-        .await
-        .context("cannot store the member's token on the hub")?;
-    Ok(())
+    // The garbage collector may be about to take the Secret of an earlier join.
+    let store = async || {
+        let stored = hub.ensure(&SECRETS, secret.clone()).await?;
+        hub.patch(&SECRETS, &Meta::of(&stored), Part::Main, secret.clone()).await
+    };
+    despite_races(store).await.map(drop).context("cannot store the member's token on the hub")
 }
 
 /// Whether this member has joined under this name before. Any other overlap is refused.

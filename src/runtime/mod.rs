@@ -38,3 +38,12 @@ pub async fn poll<T, E>(patience: Duration, mut attempt: impl AsyncFnMut() -> Re
         }
     }
 }
+
+/// For a command's read and write, which the server's own controllers may get between.
+pub async fn despite_races<T>(mut attempt: impl AsyncFnMut() -> error::Result<T>) -> error::Result<T> {
+    let is_settled = async || match attempt().await {
+        Err(error) if error.is_race() || error.code() == Some(404) => Err(error),
+        outcome => Ok(outcome),
+    };
+    poll(Duration::from_secs(10), is_settled).await?
+}

@@ -1,6 +1,6 @@
 //! `fairlead install --credentials`: accounts on the hub, and their credentials where the pods run.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -21,12 +21,9 @@ use crate::{
     },
     runtime::{
         client::{Client, Part, own_proxy},
-        poll,
+        despite_races, poll,
     },
 };
-
-/// For a write that loses a race with one of the server's own controllers.
-const BRIEFLY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivery {
@@ -54,7 +51,7 @@ pub async fn deliver(hub: &Hub, deliveries: &[Delivery]) -> Result<()> {
     let host = Client::unlimited(host)?;
     for (resource, object) in accounts::all() {
         let name = format!("{} {}", resource.kind, Name::of(&object));
-        let outcome = poll(BRIEFLY, async || put(&hub, resource, object.clone()).await).await;
+        let outcome = put(&hub, resource, object).await;
         say(format_args!("{name} {}", outcome.with_context(|| format!("cannot install {name}"))?));
     }
     for Delivery { account, secret } in deliveries {
@@ -69,7 +66,7 @@ pub async fn deliver(hub: &Hub, deliveries: &[Delivery]) -> Result<()> {
             let stored = host.ensure(&SECRETS, json!({"metadata": Meta::named(name.clone())})).await?;
             host.patch(&SECRETS, &Meta::of(&stored), Part::Main, json!({"data": data})).await
         };
-        poll(BRIEFLY, store).await.with_context(|| format!("cannot write the Secret {name} at {address}"))?;
+        despite_races(store).await.with_context(|| format!("cannot write the Secret {name} at {address}"))?;
         say(format_args!("Secret {name} at {address} has the credentials of {}", accounts::account_name(account)));
     }
     Ok(())

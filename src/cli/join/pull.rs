@@ -22,6 +22,7 @@ use crate::{
     applier::identity_of,
     runtime::{
         client::{Client, Part, Selection},
+        despite_races,
         discovery::Catalog,
         poll,
     },
@@ -112,7 +113,7 @@ impl Joining<'_> {
                 let stored = Meta::of(&self.hub.ensure(resource, object.clone()).await?);
                 self.hub.patch(resource, &stored, Part::Main, object.clone()).await
             };
-            poll(Duration::from_secs(3), update).await?;
+            despite_races(update).await?;
         }
         Ok(true)
     }
@@ -214,7 +215,7 @@ pub async fn revoke(hub: &Client, cluster: &Meta) -> Result<()> {
             Some(live) if live.is_owned_by(&cluster.uid) => hub.delete(resource, &live).await.map(drop),
             _ => Ok(()),
         };
-        poll(Duration::from_secs(3), delete).await.with_context(|| format!("{} {name}", resource.kind))?;
+        despite_races(delete).await.with_context(|| format!("{} {name}", resource.kind))?;
     }
     Ok(())
 }
