@@ -91,7 +91,7 @@ pub enum Room {
 }
 
 /// Whether a binding may go from using `before` to using `after`. To use less is always allowed.
-pub fn room(quota: &Quota, binding: &str, before: &Amounts, after: &Amounts) -> Room {
+pub fn room(quota: &Quota, binding: &Meta, before: &Amounts, after: &Amounts) -> Room {
     let (limits, mut growth) = (amounts_of(&quota.spec.overall), after.clone());
     capacity::add(&mut growth, before, -1);
     growth.retain(|resource, amount| *amount > 0 && limits.contains_key(resource));
@@ -99,8 +99,10 @@ pub fn room(quota: &Quota, binding: &str, before: &Amounts, after: &Amounts) -> 
         return Room::Unlimited;
     }
     let mut pending = Reservations::on(&quota.metadata).pending;
-    let is_retry = pending.remove(binding).is_some();
-    if quota.status.overall != quota.spec.overall || (pending.len() >= MOST_PENDING && !is_retry) {
+    let own = pending.remove(&binding.name);
+    // Unless this is a retry, its last write has landed and is not counted yet.
+    let must_wait = own.map_or(pending.len() >= MOST_PENDING, |own| own.generation < binding.generation);
+    if quota.status.overall != quota.spec.overall || must_wait {
         return Room::Unsettled;
     }
     let mut total = amounts_of(&quota.status.overall_used);
@@ -132,7 +134,8 @@ mod tests {
             typed(json!({"metadata": metadata, "spec": {"overall": {"cpu": "10"}}, "status": status}))
         };
         let exceeded = Room::Exceeded("5 more cpu would exceed the 10 of FederatedResourceQuota q".into());
-        for (counted_for, binding, before, after, expected) in [
+        let binding = |name: &str, generation| Meta { name: name.into(), generation, ..Meta::default() };
+        for (counted_for, name, before, after, expected) in [
             ("10", "web", 1, 3, Room::Enough(cpu(2))),
             ("10", "web", 1, 4, Room::Unsettled),
             ("10", "other", 1, 5, Room::Enough(cpu(4))),
@@ -140,8 +143,9 @@ mod tests {
             ("10", "web", 50, 40, Room::Unlimited),
             ("8", "web", 0, 1, Room::Unsettled),
         ] {
-            assert_eq!(room(&quota(counted_for), binding, &cpu(before), &cpu(after)), expected);
+            assert_eq!(room(&quota(counted_for), &binding(name, 0), &cpu(before), &cpu(after)), expected);
         }
-        assert_eq!(room(&quota("10"), "web", &cpu(0), &[("memory".into(), 1)].into()), Room::Unlimited);
+        assert_eq!(room(&quota("10"), &binding("other", 1), &cpu(2), &cpu(6)), Room::Unsettled);
+        assert_eq!(room(&quota("10"), &binding("web", 0), &cpu(0), &[("memory".into(), 1)].into()), Room::Unlimited);
     }
 }

@@ -30,6 +30,7 @@ impl Pass<'_> {
         let name = Some(binding.metadata.key());
         self.delete_works(self.works().into_iter().filter(|work| work.binding() == name).collect(), Some(binding))
             .await?;
+        self.leave_groups(binding).await?;
         self.let_go(binding).await
     }
 

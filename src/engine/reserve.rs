@@ -121,14 +121,29 @@ impl Pass<'_> {
                     ..owner
                 });
             }
-            let written = match lease.patch_to(&wanted).filter(|_| !lease.uid.is_empty()) {
-                Some(patch) => self.hub.patch(&LEASES, &lease, Part::Main, patch).await,
-                None if lease.uid.is_empty() => self.hub.create(&LEASES, json!({"metadata": wanted})).await,
-                None => continue,
-            };
-            written.map_err(|error| if error.says_absent(&lease.name) { Error::Stale } else { error })?;
+            self.write_lease(&lease, &wanted).await?;
         }
         Ok(())
+    }
+
+    /// Once the binding is gone, its reservation would look like one whose write is still to come.
+    pub(super) async fn leave_groups(&mut self, binding: &Binding) -> Result<()> {
+        for (lease, mut reservations) in self.read_groups(binding).await?.0.into_iter().flatten() {
+            if Reservations::on(&lease).pending.contains_key(&binding.metadata.name) {
+                reservations.pending.remove(&binding.metadata.name);
+                self.write_lease(&lease, &reservations.noted_on(&lease)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_lease(&mut self, seen: &Meta, wanted: &Meta) -> Result<()> {
+        let written = match seen.patch_to(wanted) {
+            _ if seen.uid.is_empty() => self.hub.create(&LEASES, json!({"metadata": wanted})).await,
+            Some(patch) => self.hub.patch(&LEASES, seen, Part::Main, patch).await,
+            None => return Ok(()),
+        };
+        written.map(drop).map_err(|error| if error.says_absent(&seen.name) { Error::Stale } else { error })
     }
 
     /// Reserves what `after` uses beyond `before` in each of the namespace's quotas, or says which has no room.
@@ -143,7 +158,7 @@ impl Pass<'_> {
         }
         let (_turn, mut needed) = (self.engine.turns.take(&name.namespace).await, Vec::new());
         for quota in store.within(&name.namespace) {
-            match quota::room(&quota, &name.name, &used, &wanted) {
+            match quota::room(&quota, &after.metadata, &used, &wanted) {
                 Room::Unlimited => {}
                 Room::Enough(amounts) => needed.push((quota, amounts)),
                 Room::Unsettled => return Err(Error::Stale),

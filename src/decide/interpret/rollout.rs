@@ -104,6 +104,7 @@ mod tests {
             (copy("3", json!({"observedGeneration": 2})), 2),
             (copy("3", json!({"replicas": 0, "updatedReplicas": 0, "availableReplicas": 0})), 2),
             (copy("3", json!({"replicas": 7})), 2),
+            (crate::decide::fixtures::merged(copy("3", json!({})), json!({"unapplied": true})), 2),
             (copy("3", json!({"availableReplicas": 5})), 2),
         ] {
             let status = summed(&template, &[copy("3", json!({})), second.clone()]);

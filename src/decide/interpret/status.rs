@@ -136,7 +136,9 @@ impl<'a> Sum<'a> {
     }
 
     pub fn are_all_healthy(&self) -> bool {
-        !self.copies.is_empty() && self.copies.iter().all(|copy| copy.health == Some(Health::Healthy))
+        // Until its Work is applied, a copy's health is that of what it ran before.
+        let is_healthy = |copy: &CopyStatus| copy.applied == Some(true) && copy.health == Some(Health::Healthy);
+        !self.copies.is_empty() && self.copies.iter().all(is_healthy)
     }
 
     pub fn clusters_where(&self, test: impl Fn(&Value) -> bool) -> Option<String> {
@@ -228,8 +230,11 @@ pub(super) mod tests {
 
     /// Also checks that summing again changes nothing.
     pub fn summed(template: &Value, copies: &[Value]) -> Value {
-        let item = |(index, copy)| {
-            typed(json!({"clusterName": format!("c{index}"), "status": reflect_status(copy), "health": health(copy)}))
+        let item = |(index, copy): (usize, &Value)| {
+            let (name, applied) = (format!("c{index}"), copy["unapplied"].is_null());
+            typed(
+                json!({"clusterName": name, "applied": applied, "status": reflect_status(copy), "health": health(copy)}),
+            )
         };
         let items: Vec<_> = copies.iter().enumerate().map(item).collect();
         let mut template = template.clone();

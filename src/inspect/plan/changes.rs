@@ -196,7 +196,12 @@ impl Present {
         })
     }
 
-    pub fn compare_quotas(&self, quotas: &[Quota], after: &Inputs) -> Vec<ObjectPlan> {
+    pub fn compare_quotas(
+        &self,
+        quotas: &[Quota],
+        after: &Inputs,
+        is_affected: impl Fn(&Name) -> bool,
+    ) -> Vec<ObjectPlan> {
         let names: BTreeSet<_> =
             quotas.iter().map(|quota| quota.metadata.key()).chain(self.assigned.keys().cloned()).collect();
         let open: HashSet<_> =
@@ -228,7 +233,7 @@ impl Present {
                 faults: Vec::new(),
             })
         };
-        names.into_iter().filter_map(compare).collect()
+        names.into_iter().filter(is_affected).filter_map(compare).collect()
     }
 
     /// `removal` says what becomes of a copy that is sent nothing.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     api::{
         binding::Binding,
-        marks::DEPENDENCIES,
+        marks::{DEPENDENCIES, RESERVATIONS},
         names::binding_names,
         object::{Meta, Name, ObjectKey},
         operations::Quota,
@@ -207,9 +207,11 @@ impl Forecast<'_> {
                     self.inputs.bindings.values().filter(|binding| binding.metadata.namespace == *namespace);
                 neighbours.for_each(|binding| capacity::add(&mut used, &capacity::usage(&binding.spec), 1));
                 (quota.status.overall, quota.status.overall_used) = (quota.spec.overall.clone(), quantities(&used));
+                // All is counted here, so nothing is waited for.
+                quota.metadata.annotations.remove(RESERVATIONS);
                 match quota::room(
                     &quota,
-                    &after.metadata.name,
+                    &after.metadata,
                     &capacity::usage(&before.spec),
                     &capacity::usage(&after.spec),
                 ) {

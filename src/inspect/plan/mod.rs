@@ -191,7 +191,8 @@ impl<'a> Planner<'a> {
             let is_named = self.reader.settled.contains(&key) && !is_deletion;
             plan.objects.extend(present.compare(&key, fate, manifests, &forecast.inputs, is_named));
         }
-        plan.objects.extend(present.compare_quotas(&forecast.quotas, &forecast.inputs));
+        plan.objects
+            .extend(present.compare_quotas(&forecast.quotas, &forecast.inputs, |name| self.reader.affects_quota(name)));
         Ok(plan)
     }
 

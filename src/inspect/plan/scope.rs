@@ -10,7 +10,7 @@ use crate::{
     api::{
         object::{Meta, Name, ObjectKey, split_api_version},
         policy::{Policy, ResourceSelector},
-        resource::{BINDINGS, NAMESPACES, POLICIES, PRIORITY_CLASSES, REBALANCERS},
+        resource::{BINDINGS, CLUSTERS, NAMESPACES, POLICIES, PRIORITY_CLASSES, QUOTAS, REBALANCERS},
     },
     decide::{claim, selector::closeness},
     inspect::{inputs::Inputs, view::View},
@@ -41,6 +41,15 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     fn is_taken_along(&self, key: &ObjectKey) -> bool {
         self.deleted.iter().any(|deleted| goes_with(deleted, key))
+    }
+
+    /// One that the files do not affect may differ from its Works only because Fairlead is still at it.
+    pub fn affects_quota(&self, name: &Name) -> bool {
+        let key = QUOTAS.key(name.clone());
+        self.is_total
+            || self.settled.contains(&key)
+            || self.is_taken_along(&key)
+            || self.settled.iter().any(|key| key.is(CLUSTERS.group(), &CLUSTERS.kind))
     }
 
     pub async fn read(&mut self, view: &mut View, api_version: &str, kind: &str, namespace: &str) -> Result<()> {
