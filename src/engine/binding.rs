@@ -84,7 +84,7 @@ impl Pass<'_> {
             return Err(self.explain(template.alone(), "GetReplicasFailed", fault.into()).await);
         }
         self.list_dependencies(template, &mut wanted).await?;
-        self.attach(&mut wanted, parents);
+        self.attach(&template.meta, &mut wanted, parents);
         if is_workload && wanted.spec.replicas != current.spec.replicas {
             let message = format!("it has {} replicas", wanted.spec.replicas.unwrap_or(0));
             self.tell_routine(template.alone(), "GetReplicasSucceed", &message).await;
@@ -111,7 +111,7 @@ impl Pass<'_> {
     ) -> Result<Option<Binding>> {
         let current = self.or_blank(current)?;
         let mut wanted = bind::tie(&current, &template.body);
-        let disagree = self.attach(&mut wanted, parents);
+        let disagree = self.attach(&template.meta, &mut wanted, parents);
         if wanted.spec.destinations().is_empty()
             && wanted.spec.placement.is_none()
             && claim::holder_of(&wanted.metadata).is_none()

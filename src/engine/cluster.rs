@@ -21,7 +21,7 @@ use crate::{
     decide::{taints, validate},
     runtime::{
         client::{Client, Part},
-        error::Result,
+        error::{Error, Result},
         events::{Event, Recorder},
         queue::{Job, Lane},
         shard::shard_of_name,
@@ -149,6 +149,10 @@ impl Engine {
         let (meta, works) = (&cluster.metadata, &self.stores.works);
         let space = Name::global(execution_namespace(&meta.name));
         let remaining = works.within(&space.name);
+        // If our watch lags, these may be the Works of a member that has joined again since.
+        if self.stores.clusters.fetch(hub, &meta.key()).await?.is_none_or(|live| live["metadata"]["uid"] != meta.uid) {
+            return Err(Error::Stale);
+        }
         let has_stalled = self
             .departures
             .entry(meta.name.clone())

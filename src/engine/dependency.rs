@@ -12,7 +12,7 @@ use crate::{
     api::{
         binding::{Binding, BindingSnapshot},
         marks::DEPENDENCIES,
-        names::execution_namespace,
+        names::{execution_namespace, work_names},
         object::{Meta, Name},
     },
     decide::{
@@ -63,14 +63,14 @@ impl Pass<'_> {
             let near = self.bindings().find_within(&needs_term(&key.group, &key.kind, &term), &key.name.namespace);
             found.extend(near.into_iter().map(|parent| (parent.meta.name.clone(), parent)));
         }
-        let names_it = |parent: &Arc<Held>| {
-            let mut selectors = parent.edges().dependencies.iter().map(dependency::selector);
-            selectors.any(|selector| closeness(&selector, &key.name, key, &template.labels).is_some())
-        };
-        found
-            .into_values()
-            .filter(|parent| !parent.meta.is_deleting() && parent.template != *key && names_it(parent))
-            .collect()
+        found.into_values().filter(|parent| self.is_needed_by(parent, template)).collect()
+    }
+
+    fn is_needed_by(&self, parent: &Held, template: &Meta) -> bool {
+        let (key, mut selectors) = (self.key, parent.edges().dependencies.iter().map(dependency::selector));
+        !parent.meta.is_deleting()
+            && parent.template != *key
+            && selectors.any(|selector| closeness(&selector, &key.name, key, &template.labels).is_some())
     }
 
     /// For a template whose own binding is going or gone. A parent that is between two bindings names no dependencies,
@@ -95,7 +95,8 @@ impl Pass<'_> {
                     is_unbound(work)
                         && match self.engine.look_for(&work.template) {
                             Sight::Present(_, held) => claim::holder_of(&held.meta).is_some(),
-                            _ => false,
+                            Sight::Unknown => true,
+                            Sight::Absent(_) | Sight::Unwatched => false,
                         }
                 };
                 let mut own = self.works().into_iter().filter(is_unbound);
@@ -106,7 +107,7 @@ impl Pass<'_> {
     }
 
     /// Brings `requiredBy` up to date, and says whether the parents disagree. What it drops is confirmed live first.
-    pub(super) fn attach(&mut self, binding: &mut Binding, parents: &[Arc<Held>]) -> bool {
+    pub(super) fn attach(&mut self, template: &Meta, binding: &mut Binding, parents: &[Arc<Held>]) -> bool {
         if parents.is_empty() && binding.spec.required_by.is_empty() {
             return false;
         }
@@ -115,23 +116,36 @@ impl Pass<'_> {
         let before = binding.spec.required_by.clone();
         let seen: BTreeMap<_, _> =
             before.iter().map(|old| (&*old.name, bindings.get(&Name::new(namespace, &old.name)))).collect();
+        // One that is live and not among `parents` has let go, unless its binding came back after they were read.
+        let absentees: BTreeMap<_, _> = (seen.iter().filter(|(name, _)| named.iter().all(|(known, _)| known != *name)))
+            .filter_map(|(name, held)| Some((*name, held.as_ref().filter(|held| !held.meta.is_deleting())?)))
+            .map(|(name, held)| (name, self.is_needed_by(held, template)))
+            .collect();
         let lingers = |parent: &str, cluster: &str| {
-            let is_live =
-                seen.get(parent).is_some_and(|held| held.as_ref().is_some_and(|held| !held.meta.is_deleting()));
-            let has_let_go = is_live && named.iter().all(|(name, _)| *name != parent);
-            !has_let_go
-                && !works
-                    .find_within(&works_term(&Name::new(namespace, parent)), &execution_namespace(cluster))
-                    .is_empty()
+            absentees.get(parent).copied().unwrap_or_else(|| {
+                !works.find_within(&works_term(&Name::new(namespace, parent)), &execution_namespace(cluster)).is_empty()
+            })
         };
         let disagree = dependency::attach(binding, &named, lingers);
         for old in &before {
             let new = binding.spec.required_by.iter().find(|new| new.name == old.name);
             let keeps = |cluster: &String| new.is_some_and(|new| new.clusters.iter().any(|kept| kept.name == *cluster));
-            if !old.clusters.iter().all(|cluster| keeps(&cluster.name)) {
-                // The version that `named` came from, if it is there: the store may have moved on since.
-                let parent = parents.iter().find(|parent| parent.meta.name == old.name).or(seen[&*old.name].as_ref());
-                self.relies_on(bindings, &Name::new(namespace, &old.name), parent.map(|parent| &parent.meta));
+            let left: Vec<_> = old.clusters.iter().filter(|cluster| !keeps(&cluster.name)).collect();
+            if left.is_empty() {
+                continue;
+            }
+            // The version that `named` came from, if it is there: the store may have moved on since.
+            let parent = parents.iter().find(|parent| parent.meta.name == old.name).or(seen[&*old.name].as_ref());
+            self.relies_on(bindings, &Name::new(namespace, &old.name), parent.map(|parent| &parent.meta));
+            // Another replica may have made the parent's Work, and our watch has yet to bring it.
+            let names =
+                parent.iter().flat_map(|parent| left.iter().flat_map(|it| work_names(&parent.template, &it.name)));
+            for name in names {
+                let is_anothers =
+                    works.get(&name).is_some_and(|work| work.binding().is_none_or(|it| it.name != old.name));
+                if !is_anothers && !absentees.contains_key(&*old.name) {
+                    self.relies_on(works, &name, None);
+                }
             }
         }
         disagree

@@ -16,6 +16,7 @@ use tokio_util::sync::DropGuard;
 use super::{
     Engine,
     held::{Held, KIND},
+    ripple::Ripple,
     wakers,
 };
 use crate::{
@@ -87,19 +88,24 @@ impl Engine {
     }
 
     pub(super) fn look_for(&self, template: &ObjectKey) -> Sight {
-        let mut stores = self.kinds.versions_of(&template.group, &template.kind);
+        let stores = self.kinds.versions_of(&template.group, &template.kind);
+        // Asked first: a list that ends after the search says nothing of what the search missed.
+        let synced = stores.iter().rfind(|store| store.is_synced());
         let sightings = stores.iter().filter_map(|store| Some((store, store.get(&template.name)?)));
         if let Some((store, held)) = sightings.max_by_key(|(_, held)| revision(&held.meta.resource_version)) {
             return Sight::Present(store.clone(), held);
         }
-        stores.retain(|store| store.is_synced());
-        if let Some(store) = stores.pop() {
-            return Sight::Absent(store);
+        if let Some(store) = synced {
+            return Sight::Absent(store.clone());
         }
         let is_undiscovered =
             self.kinds.catalog.read().as_ref().is_none_or(|catalog| catalog.has_failed_in(&template.group));
-        let is_wanted = self.wanted_kinds().iter().any(|resource| template.is(resource.group(), &resource.kind));
-        if is_undiscovered || is_wanted { Sight::Unknown } else { Sight::Unwatched }
+        if is_undiscovered || self.wants(template) { Sight::Unknown } else { Sight::Unwatched }
+    }
+
+    /// Whether a policy or a binding names the template's kind.
+    pub(super) fn wants(&self, template: &ObjectKey) -> bool {
+        self.wanted_kinds().iter().any(|resource| template.is(resource.group(), &resource.kind))
     }
 
     fn wanted_kinds(&self) -> BTreeSet<Resource> {
@@ -122,6 +128,10 @@ impl Engine {
         let wanted = self.wanted_kinds();
         let mut watched = self.kinds.watched.write();
         watched.retain(|resource, _| wanted.contains(resource));
+        // Their store is there already, so no first list will wake them.
+        if wanted.contains(&NAMESPACES) && !watched.contains_key(&NAMESPACES) {
+            self.wakers.ripples.add(Ripple::Namespaces, Lane::Replay);
+        }
         for resource in wanted {
             watched.entry(resource).or_insert_with_key(|resource| {
                 let (group, guard) = actors.group();

@@ -7,6 +7,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     Engine,
@@ -17,9 +18,15 @@ use crate::{
         binding::Binding,
         object::{Meta, Name, ObjectKey, decode},
         overrides::OverridePolicy,
+        resource::Scoped,
     },
     decide::{aggregate::WorkSummary, validate::Checked},
-    runtime::{client::Client, error::Result, store::Store, workers::Revisit},
+    runtime::{
+        client::Client,
+        error::{Error, Result},
+        store::Store,
+        workers::Revisit,
+    },
 };
 
 /// Our own writes wake nothing, so a pass that has only cleared the way asks for the next one.
@@ -44,7 +51,7 @@ pub struct Pass<'a> {
     pub hub: Client,
     pub key: &'a ObjectKey,
     /// Live reads, not yet sent, that fail if something which the pass decided from has changed.
-    doubts: Vec<BoxFuture<'static, Result<()>>>,
+    doubts: Vec<BoxFuture<'a, Result<()>>>,
     overrides: OnceLock<Vec<Arc<Checked<OverridePolicy>>>>,
 }
 
@@ -80,6 +87,26 @@ impl<'a> Pass<'a> {
         let (store, hub, name) = (store.clone(), self.hub.clone(), name.clone());
         let version = seen.map(|meta| meta.resource_version.clone());
         self.doubts.push(async move { store.confirm(&hub, &name, version.as_deref()).await }.boxed());
+    }
+
+    /// Notes that the pass is deciding from there being no other policies of a kind than those `seen`.
+    /// One that was made to take another's place must not be missed because its watch lags.
+    pub fn relies_on_all<T: Send + Sync + 'static>(
+        &mut self,
+        stores: &'a Scoped<Arc<Store<Checked<T>>>>,
+        seen: &[Arc<Checked<T>>],
+        metadata: fn(&T) -> &Meta,
+        read_again: impl FnOnce() -> Vec<Arc<Checked<T>>> + Send + 'a,
+    ) {
+        let versions = move |policies: &[Arc<Checked<T>>]| -> Vec<_> {
+            policies.iter().map(|policy| metadata(&policy.object).resource_version.clone()).collect()
+        };
+        let (hub, seen, now) = (self.hub.clone(), versions(seen), Instant::now());
+        let doubt = async move {
+            tokio::try_join!(stores.namespaced.catch_up(&hub, now), stores.cluster.catch_up(&hub, now))?;
+            if versions(&read_again()) == seen { Ok(()) } else { Err(Error::Stale) }
+        };
+        self.doubts.push(doubt.boxed());
     }
 
     /// Call before changing anything that exists. A cache may lag, most of all after a handover,

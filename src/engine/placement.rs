@@ -9,7 +9,7 @@ use super::{
     binding::Bound,
     held::waiting_term,
     notices::About,
-    pass::{Pass, Template},
+    pass::{FAN_OUT, Pass, Template},
     reserve::Groups,
 };
 use crate::{
@@ -157,9 +157,17 @@ impl<'a> Pass<'a> {
         if let Some(groups) = groups {
             self.reserve_in_groups(groups, template, &placed).await?;
         }
-        for dropped in unplaced.spec.clusters.iter().filter(|target| !placed.spec.targets(&target.name)) {
-            let seen = sites.iter().find(|site| site.name() == dropped.name).map(|site| &site.metadata);
-            self.relies_on(&stores.clusters, &Name::global(&dropped.name), seen);
+        let dropped = unplaced.spec.clusters.iter().filter(|target| !placed.spec.targets(&target.name));
+        let taken_back = placed.spec.clusters.iter().filter(|target| unplaced.spec.is_leaving(&target.name));
+        for target in dropped.chain(taken_back) {
+            let seen = sites.iter().find(|site| site.name() == target.name).map(|site| &site.metadata);
+            self.relies_on(&stores.clusters, &Name::global(&target.name), seen);
+        }
+        // A division stands, so it must not leave out a new cluster whose first report our watch has yet to bring.
+        if placed.spec.clusters != unplaced.spec.clusters {
+            for silent in sites.iter().filter(|site| site.apis.is_empty()).take(FAN_OUT) {
+                self.relies_on(&stores.clusters, &silent.metadata.key(), Some(&silent.metadata));
+            }
         }
         Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), Box::new(assumed)))
     }

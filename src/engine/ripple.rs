@@ -25,6 +25,8 @@ const MOST_HEAD_STARTS: usize = 10;
 pub enum Ripple {
     /// Whatever is placed from this namespace, or from anywhere if it is empty.
     Scope(String),
+    /// A policy has begun to name the kind Namespace.
+    Namespaces,
     /// What follows this binding, or used to.
     Dependencies(Name),
     /// The policies that name this object.
@@ -82,6 +84,7 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> 
             [without_binding(), engine.bindings_where(|_| true)].concat()
         }
         Ripple::Scope(namespace) => stores.bindings.namespaced.within(&namespace),
+        Ripple::Namespaces => stores.namespaces.all(),
         Ripple::Dependencies(parent) => {
             let bindings = &stores.bindings.namespaced;
             let mut following = bindings.find_within(&parent_term(&parent.name), &parent.namespace);

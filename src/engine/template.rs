@@ -50,14 +50,21 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> 
     {
         return Ok(revisit);
     }
-    match (engine.look_for(&key), binding) {
+    let sight = engine.look_for(&key);
+    if let Sight::Absent(store) = &sight {
+        pass.relies_on(store, &key.name, None);
+    }
+    match (sight, binding) {
         (Sight::Present(store, held), binding) => pass.with_template(store, &held, binding).await,
         (_, None) if pass.works().is_empty() => Ok(None),
         (Sight::Unknown, _) => Err(Error::Invalid(format!("the hub's {} objects have not been listed yet", key.kind))),
+        // Only a parent's binding keeps a dependency's kind watched.
+        (Sight::Unwatched, None) if pass.awaits_a_parents_binding(None, false) || engine.wants(&key) => {
+            Err(Error::Stale)
+        }
         (_, None) => pass.sweep(None).await.map(|_| None),
         (_, Some(binding)) if binding.metadata.is_deleting() => pass.tear_down(&binding).await,
-        (Sight::Absent(store), Some(binding)) if binding.metadata.is_owned_by(binding.template_uid()) => {
-            pass.relies_on(&store, &key.name, None);
+        (Sight::Absent(_), Some(binding)) if binding.metadata.is_owned_by(binding.template_uid()) => {
             pass.tear_down(&binding).await
         }
         (_, Some(mut binding)) => {
@@ -98,12 +105,15 @@ impl Pass<'_> {
         engine.metrics.matches.of([if claim == Claim::Nobody { "unmatched" } else { "matched" }]).inc();
         drop(claiming);
 
-        let home = engine.stores.namespaces.get(&Name::global(&key.name.namespace));
-        let is_going = meta.is_deleting() || home.is_some_and(|namespace| namespace.meta.is_deleting());
+        let is_going = meta.is_deleting() || self.is_in_a_terminating_namespace().await?;
         let parents = if is_going { Vec::new() } else { self.parents(meta) };
         let will_rebind = (claim != Claim::Nobody || !parents.is_empty()) && !is_going;
         if !is_going && self.awaits_a_parents_binding(binding.as_ref(), holder.is_some()) {
             // Retries back off, which suits a parent that stays frozen.
+            return Err(Error::Stale);
+        }
+        // A parent's new binding may have arrived between those two looks.
+        if !will_rebind && !is_going && !self.parents(meta).is_empty() {
             return Err(Error::Stale);
         }
         if let Some(deleted) = binding.as_ref().filter(|binding| binding.metadata.is_deleting()) {
@@ -138,7 +148,9 @@ impl Pass<'_> {
                 if holder.is_none() && binding.is_none() && self.works().is_empty() {
                     self.trust();
                 } else if holder.as_ref() != Some(&name) {
-                    self.relies_on(engine.stores.policies.of(&name), &name, Some(&policy.metadata));
+                    let (labels, holder) = (meta.labels.clone(), holder.clone());
+                    let read_again = move || engine.stores.policies_for(key, &labels, holder.as_ref());
+                    self.relies_on_all(&engine.stores.policies, &policies, |it| &it.metadata, read_again);
                 }
                 return self.propagate(template, owner, holder.filter(|_| preempts), &parents, binding).await;
             }
@@ -155,6 +167,13 @@ impl Pass<'_> {
         } else {
             self.stand_by(Some(&template), binding).await
         }
+    }
+
+    /// A yes is read live, since nothing wakes a template when its namespace turns out to be a new one.
+    async fn is_in_a_terminating_namespace(&mut self) -> Result<bool> {
+        let (namespaces, home) = (&self.engine.stores.namespaces, Name::global(&self.key.name.namespace));
+        Ok(namespaces.get(&home).is_some_and(|namespace| namespace.meta.is_deleting())
+            && namespaces.fetch(&self.hub, &home).await?.is_none_or(|live| Meta::of(&live).is_deleting()))
     }
 
     async fn in_version(&mut self, template: &Template, api_version: &str) -> Result<Template> {

@@ -154,7 +154,9 @@ pub fn bindings(resource: &Resource, wakers: Wakers, quotas: Arc<Store<Quota>>) 
         let is_findable_anew =
             change.both().any(|binding| !binding.edges().parents.is_empty() || binding.edges().waiting.is_some())
                 && change.alters(|binding| (&binding.edges().parents, &binding.edges().waiting));
-        if !change.is_own_write || is_findable_anew {
+        let has_new_reach =
+            change.old.is_some() && change.alters(|binding| (&binding.edges().reach, &binding.edges().profile));
+        if !change.is_own_write || is_findable_anew || has_new_reach {
             change.both().for_each(|binding| wakers.templates.add(binding.template.clone(), change.lane));
         }
         let leads = change.both().any(|binding| !binding.edges().dependencies.is_empty());

@@ -20,7 +20,6 @@ use crate::{
         json,
         names::{execution_namespace, work_names},
         object::{Meta, Name},
-        overrides::OverridePolicy,
         resource::OVERRIDES,
         work::Work,
     },
@@ -32,7 +31,6 @@ use crate::{
             overrides::{self, Overrides},
         },
         schedule::fleet::Site,
-        validate::Checked,
     },
     runtime::{
         client::Part,
@@ -141,7 +139,7 @@ impl Pass<'_> {
         let clusters: Vec<_> = clusters.into_iter().filter(is_due).filter_map(|name| self.open_cluster(name)).collect();
 
         let (mut held_back, mut writes, mut overridden) = (HeldBack::default(), Vec::new(), BTreeSet::new());
-        let _stage = trace::stage("render");
+        let (mut changes_overrides, _stage) = (false, trace::stage("render"));
         for cluster in clusters {
             let name = cluster.metadata.name.as_str();
             let (current, share) = (by_cluster.get(name).copied(), shares.get(name).copied());
@@ -164,7 +162,9 @@ impl Pass<'_> {
                 .and_then(|()| renderer.render(&revised, share, &cluster, &meta))
             {
                 Ok(wanted) => {
-                    overridden.extend(self.note_overrides(&cluster, &meta, &wanted.metadata, &policies));
+                    let (added, has_changed) = self.note_overrides(&cluster, &meta, &wanted.metadata);
+                    overridden.extend(added);
+                    changes_overrides |= has_changed;
                     writes.extend(Write::towards(&wanted, current).map(|write| (name.to_owned(), write)));
                 }
                 Err(Unrenderable { reason, message }) => {
@@ -174,7 +174,10 @@ impl Pass<'_> {
                 }
             }
         }
-
+        if changes_overrides {
+            let (stores, key) = (&self.engine.stores, self.key);
+            self.relies_on_all(&stores.overrides, &policies, |it| &it.metadata, || stores.overrides_for(key));
+        }
         Ok(Rendered { held_back, writes, overridden })
     }
 
@@ -186,24 +189,14 @@ impl Pass<'_> {
         held_back.error = Some(self.explain(about, "SyncWorkFailed", error).await);
     }
 
-    /// Returns the overrides that are new to a Work. A change to those of one that exists is confirmed live.
-    fn note_overrides(
-        &mut self,
-        cluster: &Cluster,
-        old: &Meta,
-        new: &Meta,
-        policies: &[Arc<Checked<OverridePolicy>>],
-    ) -> Vec<Name> {
-        let stores = &self.engine.stores;
+    /// Returns the overrides that are new to a Work, and whether those of one that exists have changed.
+    fn note_overrides(&mut self, cluster: &Cluster, old: &Meta, new: &Meta) -> (Vec<Name>, bool) {
         let [before, after] = [old, new].map(|work| overrides::recorded(work, &self.key.name.namespace));
-        if before != after && !old.uid.is_empty() {
-            self.relies_on(&stores.clusters, &cluster.metadata.key(), Some(&cluster.metadata));
-            for (name, _) in before.iter().chain(&after) {
-                let seen = policies.iter().map(|policy| &policy.object.metadata).find(|policy| policy.key() == *name);
-                self.relies_on(stores.overrides.of(name), name, seen);
-            }
+        let has_changed = before != after && !old.uid.is_empty();
+        if has_changed {
+            self.relies_on(&self.engine.stores.clusters, &cluster.metadata.key(), Some(&cluster.metadata));
         }
-        after.into_iter().filter(|entry| !before.contains(entry)).map(|(name, _)| name).collect()
+        (after.into_iter().filter(|entry| !before.contains(entry)).map(|(name, _)| name).collect(), has_changed)
     }
 
     /// The cluster, if it can be given Works.

@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::RwLock;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 
 use super::{
-    client::{Client, Part},
+    client::{Client, Part, Selection},
     error::{Error, Result},
     index::Index,
     queue::Lane,
@@ -77,6 +80,8 @@ pub struct Store<T> {
     notify: Notify<T>,
     state: RwLock<State<T>>,
     synced: watch::Sender<bool>,
+    /// When the last list that `catch_up` finished was asked for.
+    caught_up: Mutex<Option<Instant>>,
 }
 
 fn identify(object: &Value) -> (Name, u64, u64) {
@@ -110,7 +115,8 @@ impl<T: Send + Sync + 'static> Store<T> {
     ) -> Arc<Self> {
         let state = RwLock::new(State { entries: BTreeMap::new(), index: Index::default(), reached: 0, list: 0 });
         let (keep, notify) = (Box::new(keep), Box::new(notify));
-        Arc::new(Self { resource: resource.clone(), keep, terms, notify, state, synced: watch::Sender::new(false) })
+        let (synced, caught_up) = Default::default();
+        Arc::new(Self { resource: resource.clone(), keep, terms, notify, state, synced, caught_up })
     }
 
     pub fn is_synced(&self) -> bool {
@@ -197,6 +203,32 @@ impl<T: Send + Sync + 'static> Store<T> {
         let live = self.fetch(client, name).await?;
         let version = live.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str());
         if version == seen { Ok(()) } else { Err(Error::Stale) }
+    }
+
+    /// Learns of every change made before `time` that the watch has yet to bring. Callers share a list where they can.
+    pub async fn catch_up(&self, client: &Client, time: Instant) -> Result<()> {
+        let mut caught_up = self.caught_up.lock().await;
+        if *caught_up > Some(time) {
+            return Ok(());
+        }
+        let asked = Instant::now();
+        let listed = client.list(&Selection::all(&self.resource).metadata_only()).await?;
+        let mut differing: BTreeMap<_, _> = listed.iter().map(identify).map(|(name, _, at)| (name, at)).collect();
+        for (name, entry) in self.state.read().entries.iter().filter(|(_, entry)| entry.item.is_some()) {
+            if differing.remove(&**name) != Some(entry.revision) {
+                differing.insert(Name::clone(name), 0);
+            }
+        }
+        for name in differing.keys() {
+            // One that cannot be read is ignored, as it is when the watch brings it.
+            if let Err(error) = self.fetch(client, name).await
+                && !matches!(error, Error::Invalid(_))
+            {
+                return Err(error);
+            }
+        }
+        *caught_up = Some(asked);
+        Ok(())
     }
 
     pub async fn create(&self, client: &Client, object: Value) -> Result<Value> {

@@ -125,14 +125,13 @@ impl Proxy {
         *self.shared.rule.lock() = Box::new(rule);
     }
 
-    /// Does `cause`, and then `meanwhile` while the first such request, given as "POST /works", is on its way.
+    /// Does `cause`, and then `meanwhile` while the requests that `is_meant` picks are held up, once there is one.
     #[track_caller]
-    pub fn interrupt(&self, request: &'static str, cause: impl FnOnce(), meanwhile: impl FnOnce()) {
-        let (method, part) = request.split_once(' ').unwrap();
+    pub fn interrupt(&self, is_meant: fn(&Seen) -> bool, cause: impl FnOnce(), meanwhile: impl FnOnce()) {
         let (arrived, release) = (CancellationToken::new(), CancellationToken::new());
         let (tell, hold) = (arrived.clone(), release.clone());
         self.inject(move |seen| {
-            if tell.is_cancelled() || seen.method != method || !seen.uri.contains(part) {
+            if !is_meant(seen) {
                 return Fault::None;
             }
             tell.cancel();
