@@ -181,8 +181,12 @@ fn a_replica_cut_off_from_the_hub_stops_writing_to_members_too() {
 fn a_shard_is_not_handed_over_while_one_of_its_writes_is_unanswered() {
     let world = World::joined(1);
     let member = Proxy::before_member(&world, 1);
-    world.start("a", &[ENDLESS_LEASE]);
+    ["a", "b"].iter().for_each(|name| world.start(name, &[ENDLESS_LEASE]));
     let space = world.space();
+    world.settle();
+    let status = world.status();
+    let is_as = status["clusters"][0]["applier"] == world.replica_in(&status, "a")["name"];
+    let (owner, successor) = if is_as { ("a", "b") } else { ("b", "a") };
     member.inject(|seen| if seen.is_write() { Fault::Hang } else { Fault::None });
     space.create(policy("p", "ConfigMap", &[]));
     space.create(config_map("c", "hub"));
@@ -190,12 +194,11 @@ fn a_shard_is_not_handed_over_while_one_of_its_writes_is_unanswered() {
         member.take_log().iter().any(|seen| seen.is_write() && seen.uri.contains("configmaps"))
     });
     member.heal();
-    world.start("b", &[ENDLESS_LEASE]);
-    world.signal("a", Signal::TERM);
+    world.signal(owner, Signal::TERM);
     // The member's shard leaves its owner after the empty ones do, once its successor has listed the member.
     eventually("the shards handed over, and the member's applier", (63, Value::Null), || {
         let status = world.status();
-        let moved = world.replica_in(&status, "b")["shards"]["applier"].as_array().map_or(0, Vec::len);
+        let moved = world.replica_in(&status, successor)["shards"]["applier"].as_array().map_or(0, Vec::len);
         (moved, status["clusters"][0]["applier"].clone())
     });
     assert_eq!(space.member(1).read("ConfigMap/c", "/kind"), Value::Null);
@@ -208,7 +211,7 @@ fn expiry_goes_by_renewals_seen_and_not_by_the_times_written_in_them() {
     let leases = world.hub.within("karmada-system");
     for (name, year) in [("ahead", 2100), ("behind", 2000)] {
         let lease = object("Lease", name).with(labelled("fairlead.dev/lease", "shards"));
-        let seconds = if name == "ahead" { 8 } else { 4 };
+        let seconds = if name == "ahead" { 16 } else { 8 };
         leases.create(lease.with(spec(
             json!({"leaseDurationSeconds": seconds, "renewTime": format!("{year}-01-01T00:00:00.000000Z")}),
         )));

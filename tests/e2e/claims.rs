@@ -30,6 +30,7 @@ fn a_template_is_copied_follows_edits_and_is_removed_all_the_way_down() {
     space.expect_replicas("web", json!([5, 5, null]));
     assert_eq!(space.uids("Deployment/web"), uids);
     assert_eq!(space.read("ResourceBinding/web-deployment", "/metadata/labels/queue"), "batch");
+    space.expect_event("Deployment/web", "ScheduleBindingSucceed");
     space.catch_up();
     let expected = [
         "ApplyPolicySucceed: claimed by PropagationPolicy p; placed on member1 (2), member2 (2)",

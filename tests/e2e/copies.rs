@@ -251,8 +251,7 @@ fn a_binding_that_is_made_again_keeps_the_division_and_a_faulty_policy_keeps_the
     let copies = space.uids("Deployment/web");
     space.patch("Cluster/member2", labelled(&space.namespace, "yes"));
     space.catch_up();
-    space.delete("ResourceBinding/web-deployment");
-    space.catch_up();
+    space.await_replacement("ResourceBinding/web-deployment", || space.delete("ResourceBinding/web-deployment"));
     space.expect("ResourceBinding/web-deployment", "/spec/clusters", json!([{"name": "member1", "replicas": 4}]));
 
     space.patch("PropagationPolicy/p", selecting(&[selector("Deployment").with(json!({"namespace": "elsewhere"}))]));

@@ -29,8 +29,8 @@ fn a_workload_leaves_a_dead_member_and_the_old_copy_goes_when_it_is_back() {
     let world = World::running(2, &["a", "b"], &QUICK);
     let space = world.space();
     world.hub.create(taint_when_down());
-    space.create(placing(in_turn(&[1, 2])).with(spec(json!({"propagateDeps": true}))));
     space.create(policy("pinned", "Deployment/pinned", &[1]));
+    space.create(placing(in_turn(&[1, 2])).with(spec(json!({"propagateDeps": true}))));
     space.create(config_map("c", "hub"));
     let volumes = json!([{"name": "v", "configMap": {"name": "c"}}]);
     space.create(deployment("web", 2).with(spec(json!({"template": {"spec": {"volumes": volumes}}}))));
@@ -75,6 +75,7 @@ fn evictions_keep_their_timers_across_a_restart_wait_their_turn_and_stop_when_mo
     let world = World::joined(3);
     let links = [2, 3].map(|member| Proxy::before_member(&world, member));
     world.start("a", &QUICK);
+    world.await_clusters();
     let space = world.space();
     let patient = json!({"clusterTolerations": [{"key": "drain", "tolerationSeconds": 3600}]});
     space.create(placing(in_turn(&[1, 2]).with(patient)));
@@ -110,7 +111,10 @@ fn evictions_keep_their_timers_across_a_restart_wait_their_turn_and_stop_when_mo
     world.settle();
     space.expect_replicas("second", json!([1, null, null]));
 
-    links.iter().for_each(|link| link.inject(|_| Fault::Refuse(503)));
+    // Member 2 goes last, since only a cluster that the workload could go to wakes it.
+    links[1].inject(|_| Fault::Refuse(503));
+    world.hub.expect("Cluster/member3", "/status/conditions/type=Ready/status", "False");
+    links[0].inject(|_| Fault::Refuse(503));
     space.expect_event("Deployment/second", "EvictWorkloadFromClusterFailed: most clusters look down");
     world.stop("b");
     world.start("c", &QUICK);

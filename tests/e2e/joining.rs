@@ -60,6 +60,7 @@ fn a_member_joins_once_and_leaves_with_only_our_workloads_removed() {
 
     world.succeed(&words(&join(&world, "member1", "member1")));
     world.await_clusters();
+    space.catch_up();
     space.patch("Deployment/web", spec(json!({"replicas": 6})));
     space.expect_replicas("web", json!([3, 3]));
 }

@@ -27,8 +27,15 @@ fn a_new_template_on_two_members_costs_eight_writes_and_a_restart_none() {
         );
     }
     world.settle();
-    // Two more are the policy's own. A slow machine may report a few bindings twice.
-    assert!((8 * TEMPLATES..9 * TEMPLATES).contains(&(total() - before - 2)), "{:?}", world.hub.writes());
+    // A status waits three seconds for the members, and is then written again as each answers. Times have whole seconds.
+    let second = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    let has_waited = |binding: &&Value| {
+        let reported = second(&binding["status"]["conditions"][0]["lastTransitionTime"]);
+        reported - second(&binding["metadata"]["creationTimestamp"]) >= 3
+    };
+    let spare = 20 + 2 * space.list("ResourceBinding").iter().filter(has_waited).count() as u64;
+    // Two more are the policy's own.
+    assert!((8 * TEMPLATES..8 * TEMPLATES + spare).contains(&(total() - before - 2)), "{:?}", world.hub.writes());
 
     // Things that are wrong must not be reported again either.
     space.create(policy("odd", "ConfigMap/lost", &[9]).with(spec(json!({"failover": {}}))));

@@ -25,7 +25,7 @@ fn room_decides_shares_and_new_room_goes_to_the_highest_priority_and_wakes_nobod
     let world = World::running(2, &["a", "b"], &[]);
     [(1, 4), (2, 8)].into_iter().for_each(|(member, cpu)| world.resize(member, cpu));
     let space = world.space();
-    space.create(placing(by_room()));
+    space.create(placing(by_room()).with(selecting(&[selector("Deployment/web")])));
     space.create(deployment("web", 6).with(requesting("1")));
     space.expect_replicas("web", json!([2, 4]));
 
@@ -64,7 +64,11 @@ fn room_decides_shares_and_new_room_goes_to_the_highest_priority_and_wakes_nobod
     world.settle();
     assert_eq!(passes(), before);
 
+    // A rebalance happens once, so each replica must have heard of the room first.
+    let ripples = |name| world.metric(name, &["passes_total", "ripple", "done"]);
+    let before = ["a", "b"].map(|name| (name, ripples(name)));
     world.resize(2, 800);
+    eventually("the news of the room", true, || before.iter().all(|(name, count)| ripples(name) > *count));
     let workloads =
         ["web", "none"].map(|name| selector("Deployment").with(json!({"namespace": space.namespace, "name": name})));
     space.create(object("WorkloadRebalancer", "r").with(spec(json!({"workloads": workloads}))));

@@ -137,6 +137,8 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
     space.expect_data("settings", json!([null, null]));
     space.expect_replicas("web", json!([null, null]));
     space.create(policy("late", "Deployment/late", &[]).with(weighted(&[(1, 1), (2, 2)])));
+    // Else the policy for every Deployment may be the only one that is known yet.
+    space.expect("PropagationPolicy/late", "/metadata/finalizers/0", "karmada.io/propagation-policy-controller");
     space.create(deployment("late", 3));
     space.expect_replicas("late", json!([1, 2]));
     hub.patch("Cluster/member2", labelled("env", "prod"));

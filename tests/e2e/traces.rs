@@ -244,12 +244,18 @@ fn a_refused_secret_is_a_failed_span_without_its_content(space: &Space, collecto
 
     ["accepted", "refused"].iter().for_each(|name| drop(space.create(secret(name))));
     space.expect_copies("Secret/accepted", "/data/key", json!([encoded]));
-    for (template, pass, has_failed) in
-        [("accepted", "status back", false), ("refused", "apply", true), ("refused", "status back", false)]
-    {
-        eventually(&format!("{pass} of {template}"), true, || {
-            let is_it = |span: &Span| span.name == pass && span.attribute("fairlead.object").contains(template);
-            collector.spans().iter().any(|span| is_it(span) && span.failure.is_some() == has_failed)
+    let is_of = |span: &Span, template: &str| span.attribute("fairlead.object").contains(template);
+    eventually("the failed apply", true, || {
+        collector.spans().iter().any(|span| span.name == "apply" && is_of(span, "refused") && span.failure.is_some())
+    });
+    // A quick member's answer is reported by the pass that sent the Work, and a slow one's by a later pass.
+    for template in ["accepted", "refused"] {
+        eventually(&format!("the status of {template}"), true, || {
+            let spans = collector.spans();
+            let mut writes = spans.iter().filter(|span| span.name == "PATCH resourcebindings");
+            writes.any(|write| {
+                spans.iter().any(|pass| pass.id == write.parent && is_of(pass, template) && pass.failure.is_none())
+            })
         });
     }
     assert!(!collector.was_sent(content) && !collector.was_sent(&encoded));

@@ -116,6 +116,8 @@ impl World {
             server.create(definition(kind));
             eventually("the new kind's list", 200, || server.call("GET", &server.path(kind), &Value::Null).0);
         }
+        let listed = format!("/status/apiEnablements/groupVersion=test.example~1v1/resources/kind={kind}/kind");
+        self.members.iter().for_each(|member| self.hub.expect(&format!("Cluster/{}", member.name), &listed, kind));
     }
 
     pub fn command(&self, args: &[&str]) -> Output {

@@ -65,8 +65,12 @@ impl Browser {
 
     #[track_caller]
     pub fn fill(&self, selector: &str, text: &str) {
-        self.act(selector, "clear", json!({}));
-        self.act(selector, "value", json!({"text": text}));
+        // Clearing takes the focus away, and a refresh just then puts the old text back.
+        eventually(selector, json!([text]), || {
+            self.act(selector, "clear", json!({}));
+            self.act(selector, "value", json!({"text": text}));
+            self.read(selector, "value")
+        });
     }
 }
 
