@@ -87,12 +87,15 @@ fn a_cluster_is_labelled_while_a_policy_widens(world: &World, proxy: &Proxy) {
         world.hub.patch("Cluster/member2", labelled("tier", "new"));
         space.expect_data("witness", json!(["hub", "hub"]));
     };
+    // A write's echo that overtook its reply would wake the key anyway.
+    proxy.stall_watches("/resourcebindings?");
     proxy.interrupt(
         |seen| seen.method == "PATCH" && seen.uri.ends_with("/c-configmap"),
         || drop(space.patch("PropagationPolicy/c", tiers(&["old", "new"]))),
         label,
     );
     space.expect_data("c", json!(["hub", "hub"]));
+    proxy.heal();
 }
 
 fn a_policy_names_namespaces_during_a_discovery(world: &World, proxy: &Proxy) {
