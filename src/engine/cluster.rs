@@ -52,6 +52,7 @@ impl Departure {
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
     match (engine.writer(shard_of_name(&name)), engine.stores.clusters.get(&name)) {
         (Some(hub), Some(cluster)) if !cluster.metadata.is_deleting() => {
+            engine.departures.remove(&name.name);
             engine.admit(&hub, &cluster).await?;
             engine.taint(&hub, &name).await.map(|()| None)
         }

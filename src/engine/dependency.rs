@@ -12,7 +12,7 @@ use crate::{
     api::{
         binding::{Binding, BindingSnapshot},
         marks::DEPENDENCIES,
-        names::{execution_namespace, work_names},
+        names::execution_namespace,
         object::{Meta, Name},
     },
     decide::{
@@ -136,16 +136,14 @@ impl Pass<'_> {
             }
             // The version that `named` came from, if it is there: the store may have moved on since.
             let parent = parents.iter().find(|parent| parent.meta.name == old.name).or(seen[&*old.name].as_ref());
-            self.relies_on(bindings, &Name::new(namespace, &old.name), parent.map(|parent| &parent.meta));
-            // Another replica may have made the parent's Work, and our watch has yet to bring it.
-            let names =
-                parent.iter().flat_map(|parent| left.iter().flat_map(|it| work_names(&parent.template, &it.name)));
-            for name in names {
-                let is_anothers =
-                    works.get(&name).is_some_and(|work| work.binding().is_none_or(|it| it.name != old.name));
-                if !is_anothers && !absentees.contains_key(&*old.name) {
-                    self.relies_on(works, &name, None);
-                }
+            let name = Name::new(namespace, &old.name);
+            self.relies_on(bindings, &name, parent.map(|parent| &parent.meta));
+            // Other replicas may have made this parent's Work, or a new parent's binding, and our watches lag.
+            if let Some(parent) = parent.filter(|_| !absentees.contains_key(&*old.name)) {
+                left.iter().for_each(|cluster| self.relies_on_work(&parent.template, &cluster.name, &[]));
+            }
+            if bindings.is_ahead_of_watch(&name) || self.parents(template).len() != parents.len() {
+                self.distrust();
             }
         }
         disagree

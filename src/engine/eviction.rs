@@ -129,6 +129,9 @@ impl Pass<'_> {
         for work in works.iter().filter(|work| wanted.spec.targets(work.cluster())) {
             self.relies_on(&stores.works, &work.meta.key(), Some(&work.meta));
         }
+        for task in finished.iter().filter(|task| sites.iter().all(|site| site.name() != task.from_cluster)) {
+            self.relies_on(&stores.clusters, &Name::global(&task.from_cluster), None);
+        }
         bound.binding = self.store(template, &bound.binding, wanted).await?;
         // The cluster can be chosen again. If scheduling has failed for want of it, its copy must last until then.
         bound.alarm.set(now);

@@ -14,12 +14,13 @@ use super::{
 };
 use crate::{
     api::{
-        binding::{Binding, SCHEDULED},
+        binding::{Binding, BindingSpec, SCHEDULED},
         common::Condition,
         marks::PROFILE,
         object::Name,
     },
     decide::{
+        aggregate::WorkSummary,
         edges::Edges,
         failover::{self, Decision},
         interpret, quota,
@@ -121,14 +122,14 @@ impl<'a> Pass<'a> {
         unplaced: &Binding,
     ) -> Result<Attempt<'a>> {
         let (stores, mut groups) = (&self.engine.stores, Groups::default());
-        let sites = stores.clusters.all();
-        let mut outcome = self.decide(current, unplaced, &sites, &groups);
+        let (sites, works) = (stores.clusters.all(), self.works());
+        let mut outcome = self.decide(current, unplaced, &sites, &works, &groups);
         let adds_cluster =
             |placed: &Binding| placed.spec.clusters.iter().any(|target| !unplaced.spec.targets(&target.name));
         if unplaced.spec.workload_affinity_groups.is_some() && adds_cluster(&outcome.0) {
             drop(outcome);
             groups = self.read_groups(unplaced).await?;
-            outcome = self.decide(current, unplaced, &sites, &groups);
+            outcome = self.decide(current, unplaced, &sites, &works, &groups);
         }
         let (placed, Decision { scheduling, mut alarm, obstacle }, assumed) = outcome;
         alarm.set(groups.earliest_expiry().filter(|_| !scheduling.is_placed()));
@@ -157,19 +158,37 @@ impl<'a> Pass<'a> {
         if let Some(groups) = groups {
             self.reserve_in_groups(groups, template, &placed).await?;
         }
-        let dropped = unplaced.spec.clusters.iter().filter(|target| !placed.spec.targets(&target.name));
-        let taken_back = placed.spec.clusters.iter().filter(|target| unplaced.spec.is_leaving(&target.name));
+        self.relies_on_reasons(&unplaced.spec, &placed.spec, &sites, &works);
+        Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), Box::new(assumed)))
+    }
+
+    /// Notes what a change of placement rests on that no later pass could make up for.
+    fn relies_on_reasons(
+        &mut self,
+        old: &BindingSpec,
+        new: &BindingSpec,
+        sites: &[Arc<Site>],
+        works: &[Arc<WorkSummary>],
+    ) {
+        if old.clusters == new.clusters {
+            return;
+        }
+        let clusters = &self.engine.stores.clusters;
+        let dropped = old.clusters.iter().filter(|target| !new.targets(&target.name));
+        let taken_back = new.clusters.iter().filter(|target| old.is_leaving(&target.name));
         for target in dropped.chain(taken_back) {
             let seen = sites.iter().find(|site| site.name() == target.name).map(|site| &site.metadata);
-            self.relies_on(&stores.clusters, &Name::global(&target.name), seen);
-        }
-        // A division stands, so it must not leave out a new cluster whose first report our watch has yet to bring.
-        if placed.spec.clusters != unplaced.spec.clusters {
-            for silent in sites.iter().filter(|site| site.apis.is_empty()).take(FAN_OUT) {
-                self.relies_on(&stores.clusters, &silent.metadata.key(), Some(&silent.metadata));
+            self.relies_on(clusters, &Name::global(&target.name), seen);
+            // Evictions begin, and are taken back, on the copies' health.
+            if old.graceful_eviction_tasks != new.graceful_eviction_tasks {
+                self.relies_on_work(self.key, &target.name, works);
             }
         }
-        Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), Box::new(assumed)))
+        // A division stands, so it must not leave out a new cluster whose first report our watch has yet to bring.
+        let is_new = |site: &&Arc<Site>| site.apis.is_empty() && !site.is_lost() && !site.metadata.is_deleting();
+        for site in sites.iter().filter(is_new).take(FAN_OUT) {
+            self.relies_on(clusters, &site.metadata.key(), Some(&site.metadata));
+        }
     }
 
     fn decide(
@@ -177,10 +196,11 @@ impl<'a> Pass<'a> {
         current: &Binding,
         unplaced: &Binding,
         sites: &[Arc<Site>],
+        works: &[Arc<WorkSummary>],
         groups: &Groups,
     ) -> (Binding, Decision, Assumed<'a>) {
         let _stage = trace::stage("schedule");
-        let (engine, mut placed, works) = (self.engine, unplaced.clone(), self.works());
+        let (engine, mut placed) = (self.engine, unplaced.clone());
         let profile =
             unplaced.metadata.annotation(PROFILE).and_then(|name| engine.stores.profiles.get(&Name::global(name)));
         let scores = if profile.is_some() { engine.stores.scores.all() } else { Vec::new() };
@@ -196,7 +216,7 @@ impl<'a> Pass<'a> {
             now: self.hub.now(),
         };
         let priority = unplaced.spec.schedule_priority.as_ref().map_or(0, |rank| rank.priority);
-        let decision = failover::place(&mut placed, &works, fleet, || engine.has_turn_to_evict(self.key, priority));
+        let decision = failover::place(&mut placed, works, fleet, || engine.has_turn_to_evict(self.key, priority));
         let shift = (placed.spec.clusters != current.spec.clusters).then(|| [current, &placed].map(Edges::of));
         shift.iter().for_each(|[before, after]| loads.shift(Some(before), Some(after)));
         (placed, decision, Assumed { engine, shift })

@@ -48,7 +48,9 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
     if looks <= 1 {
         let selected = policy.iter().flat_map(|policy| &policy.object.spec.resource_selectors);
         let selected = selected.flat_map(|selector| engine.selected(selector, &name)).map(|held| held.template.clone());
-        claimed.into_iter().chain(selected).for_each(|template| engine.wakers.templates.add(template, lane));
+        // Each once: a second wake would find the first pass running, and cost another.
+        let woken: BTreeSet<_> = claimed.into_iter().chain(selected).collect();
+        woken.into_iter().for_each(|template| engine.wakers.templates.add(template, lane));
     }
 
     let (Some(hub), Some(policy)) = (hub, policy) else { return Ok(None) };

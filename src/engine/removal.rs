@@ -71,6 +71,9 @@ impl Pass<'_> {
         if !surplus::may_remove_any(binding, |name| served.contains(name)) {
             return Ok(());
         }
+        // One that another replica has since deleted serves nobody. So many being there is proof enough.
+        let successors: Vec<_> =
+            works.iter().filter(|work| destinations.contains(work.cluster())).take(FAN_OUT).cloned().collect();
         // A namespace's Works from when it was synced are not the binding's to remove.
         works.retain(|work| {
             work.binding().is_some()
@@ -78,6 +81,9 @@ impl Pass<'_> {
                 && !spec.suspends_dispatch_to(work.cluster())
                 && !spec.is_leaving(work.cluster())
         });
+        if works.iter().any(|work| !work.meta.is_deleting()) {
+            successors.into_iter().for_each(|work| self.relies_on_spec_of(work));
+        }
         self.delete_works(works, Some(binding)).await
     }
 

@@ -23,6 +23,7 @@ fn no_copy_suffers_from_the_order_in_which_changes_are_heard_of() {
     a_policy_takes_anothers_place_unseen(&world, &proxy);
     a_dependency_is_looked_at_before_its_parent_has_a_binding(&world, &proxy, || start("b"));
     a_parent_has_a_work_unseen(&world, &proxy);
+    a_successor_was_deleted_unseen(&world, &proxy);
     a_workload_leaves_its_group_before_anyone_else_chooses(&world);
     a_cluster_is_tainted_unseen_and_another_replica_evicts(&world, &proxy);
     a_member_joins_again_unseen(&world, &proxy);
@@ -209,6 +210,24 @@ fn a_parent_has_a_work_unseen(world: &World, proxy: &Proxy) {
     world.stop("other");
 }
 
+fn a_successor_was_deleted_unseen(world: &World, proxy: &Proxy) {
+    let (space, works) = (world.space(), world.hub.within("karmada-es-member1"));
+    space.create(policy("p", "ConfigMap", &[1, 2]));
+    space.create(config_map("c", "hub"));
+    space.expect("ResourceBinding/c-configmap", "/status/conditions/type=FullyApplied/status", "True");
+    let name = space.member(1).read("ConfigMap/c", "/metadata/annotations/work.karmada.io~1name");
+    let work = format!("Work/{}", name.as_str().unwrap());
+
+    proxy.stall_watches("/works?");
+    works.await_replacement(&work, || {
+        works.patch(&work, finalizers(Value::Null));
+        works.delete(&work);
+        space.patch("PropagationPolicy/p", placed_on(&[1]));
+    });
+    proxy.heal();
+    space.expect_data("c", json!(["hub", null]));
+}
+
 fn a_workload_leaves_its_group_before_anyone_else_chooses(world: &World) {
     let space = world.space();
     space.create(placing(on_one().with(json!({"workloadAffinity": {"antiAffinity": {"groupByLabelKey": "team"}}}))));
@@ -253,6 +272,7 @@ fn a_member_joins_again_unseen(world: &World, proxy: &Proxy) {
     world.hub.create(cluster.clone());
     world.hub.uid("Namespace/karmada-es-gone");
     works.create(object("Work", "slow").with(spec(json!({}))).with(finalizers(json!(["test.example/slow"]))));
+    eventually("a Work that Fairlead knows of", true, || works.list("Work").len() > 1);
     world.hub.delete("Cluster/gone");
     eventually("the departure", true, || works.read("Work/slow", "/metadata/deletionTimestamp").is_string());
 

@@ -1,6 +1,6 @@
 //! What is known of one kind, from its watch and from the replies to our own requests, whichever is newer.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -22,6 +22,9 @@ use crate::api::{
     object::{Meta, Name},
     resource::{NAMESPACES, Resource},
 };
+
+/// For how long a list is remembered, for callers that could share it.
+const LISTS_SHARED_FOR: Duration = Duration::from_secs(10);
 
 /// Orders two versions of an object. Zero if the server's versions are not numbers.
 pub fn revision(resource_version: &str) -> u64 {
@@ -80,8 +83,8 @@ pub struct Store<T> {
     notify: Notify<T>,
     state: RwLock<State<T>>,
     synced: watch::Sender<bool>,
-    /// When the last list that `catch_up` finished was asked for.
-    caught_up: Mutex<Option<Instant>>,
+    /// By namespace, when the last list that `catch_up` finished was asked for.
+    caught_up: Mutex<BTreeMap<String, Instant>>,
 }
 
 fn identify(object: &Value) -> (Name, u64, u64) {
@@ -135,6 +138,12 @@ impl<T: Send + Sync + 'static> Store<T> {
     /// The revision up to which the watch has delivered every change.
     pub fn progress(&self) -> u64 {
         self.state.read().reached
+    }
+
+    /// Whether we know more of an object than the watch has brought. If not, it has brought all earlier changes too.
+    pub fn is_ahead_of_watch(&self, name: &Name) -> bool {
+        let state = self.state.read();
+        state.entries.get(name).is_some_and(|entry| entry.item.is_none() || entry.revision > state.reached)
     }
 
     pub fn get(&self, name: &Name) -> Option<Arc<T>> {
@@ -205,30 +214,46 @@ impl<T: Send + Sync + 'static> Store<T> {
         if version == seen { Ok(()) } else { Err(Error::Stale) }
     }
 
-    /// Learns of every change made before `time` that the watch has yet to bring. Callers share a list where they can.
-    pub async fn catch_up(&self, client: &Client, time: Instant) -> Result<()> {
+    /// Learns of every change in a namespace, made before `time`, that the watch has yet to bring.
+    /// Callers share a list where they can.
+    pub async fn catch_up(&self, client: &Client, namespace: &str, time: Instant) -> Result<()> {
         let mut caught_up = self.caught_up.lock().await;
-        if *caught_up > Some(time) {
+        if caught_up.get(namespace).is_some_and(|asked| *asked > time) {
             return Ok(());
         }
         let asked = Instant::now();
-        let listed = client.list(&Selection::all(&self.resource).metadata_only()).await?;
+        let listed = client.list(&Selection::all(&self.resource).within(namespace).metadata_only()).await?;
         let mut differing: BTreeMap<_, _> = listed.iter().map(identify).map(|(name, _, at)| (name, at)).collect();
-        for (name, entry) in self.state.read().entries.iter().filter(|(_, entry)| entry.item.is_some()) {
-            if differing.remove(&**name) != Some(entry.revision) {
-                differing.insert(Name::clone(name), 0);
+        for (name, known) in self.revisions_in(namespace) {
+            if differing.remove(&name) != Some(known) {
+                differing.insert(name, known);
             }
         }
         for name in differing.keys() {
-            // One that cannot be read is ignored, as it is when the watch brings it.
-            if let Err(error) = self.fetch(client, name).await
-                && !matches!(error, Error::Invalid(_))
-            {
-                return Err(error);
+            match self.fetch(client, name).await {
+                // The store takes in no read that its watch seems to have overtaken.
+                Ok(live) if live.as_ref().map(|live| identify(live).2) != self.revision_of(name) => {
+                    return Err(Error::Stale);
+                }
+                // One that cannot be read is ignored, as it is when the watch brings it.
+                Ok(_) | Err(Error::Invalid(_)) => {}
+                Err(error) => return Err(error),
             }
         }
-        *caught_up = Some(asked);
+        caught_up.retain(|_, asked| asked.elapsed() < LISTS_SHARED_FOR);
+        caught_up.insert(namespace.into(), asked);
         Ok(())
+    }
+
+    fn revision_of(&self, name: &Name) -> Option<u64> {
+        self.state.read().entries.get(name).filter(|entry| entry.item.is_some()).map(|entry| entry.revision)
+    }
+
+    fn revisions_in(&self, namespace: &str) -> Vec<(Name, u64)> {
+        let state = self.state.read();
+        let entries = state.entries.range::<Name, _>(Name::new(namespace, "")..);
+        let living = entries.take_while(|(name, _)| name.namespace == namespace).filter(|(_, it)| it.item.is_some());
+        living.map(|(name, entry)| (Name::clone(name), entry.revision)).collect()
     }
 
     pub async fn create(&self, client: &Client, object: Value) -> Result<Value> {

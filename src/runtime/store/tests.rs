@@ -105,3 +105,20 @@ fn a_list_keeps_only_the_writes_that_are_newer_than_it() {
         assert_eq!(f.held(), kept);
     }
 }
+
+#[test]
+fn it_is_ahead_of_its_watch_from_a_writes_reply_until_its_echo() {
+    let (fixture, name) = (Fixture::new(), Name::global("a"));
+    let is_ahead = || fixture.store.is_ahead_of_watch(&name);
+    assert!(!is_ahead());
+    fixture.store.record(&object("x", 2)).unwrap();
+    assert!(is_ahead());
+    fixture.watch("x", 2, true);
+    assert!(!is_ahead());
+    let mut deleted = object("x", 2);
+    deleted["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
+    fixture.store.record(&deleted).unwrap();
+    assert!(is_ahead());
+    fixture.watch("x", 3, false);
+    assert!(!is_ahead());
+}
