@@ -5,6 +5,7 @@ mod binding;
 mod checks;
 mod cluster;
 mod dependency;
+mod doubts;
 mod eviction;
 mod held;
 mod kinds;

@@ -47,3 +47,21 @@ pub async fn despite_races<T>(mut attempt: impl AsyncFnMut() -> error::Result<T>
     };
     poll(Duration::from_secs(10), is_settled).await?
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{error::Error, *};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_command_tries_again_after_a_race_and_after_nothing_else() {
+        for (code, tries, succeeds) in [(409, 2, true), (404, 2, true), (403, 1, false), (422, 1, false)] {
+            let mut tried = 0;
+            let attempt = async || {
+                tried += 1;
+                if tried == 1 { Err(Error::from_status(code, &serde_json::Value::Null)) } else { Ok(()) }
+            };
+            assert_eq!((despite_races(attempt).await.is_ok(), tried), (succeeds, tries), "{code}");
+        }
+        assert!(despite_races(async || Err::<(), _>(Error::Stale)).await.is_err());
+    }
+}

@@ -144,3 +144,32 @@ impl Reader<'_> {
         Ok(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_quota_is_planned_only_if_the_files_can_affect_it() {
+        let name = Name::new("shop", "q");
+        let settling = |key: ObjectKey| Reader { settled: [key].into(), ..Reader::default() };
+        let deleting = |namespace: &str| Reader {
+            deleted: vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})],
+            ..Reader::default()
+        };
+        let cases = [
+            (settling(QUOTAS.key(name.clone())), true),
+            (settling(QUOTAS.key(Name::new("bank", "q"))), false),
+            (settling(CLUSTERS.key(Name::global("east"))), true),
+            (settling(POLICIES.namespaced.key(name.clone())), false),
+            (deleting("shop"), true),
+            (deleting("bank"), false),
+            (Reader { is_total: true, ..Reader::default() }, true),
+        ];
+        for (index, (reader, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(reader.affects_quota(&name), expected, "case {index}");
+        }
+    }
+}
