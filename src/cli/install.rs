@@ -12,7 +12,7 @@ use crate::{
     api::{
         admission::{self, Guard},
         crd, json,
-        marks::SYSTEM,
+        marks::{DELETION_PROTECTED, SYSTEM},
         names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
         object::{Meta, Name},
         resource::{
@@ -147,12 +147,14 @@ async fn put_once(hub: &Client, resource: &Resource, mut object: Value) -> Resul
 }
 
 /// What Karmada defined stays Karmada's: its CRDs have more versions, and its Cluster is no CRD at all.
-async fn define(hub: &Client, catalog: &Catalog, resource: &Resource, crd: Value) -> Result<&'static str, Error> {
+async fn define(hub: &Client, catalog: &Catalog, resource: &Resource, mut crd: Value) -> Result<&'static str, Error> {
     let is_served =
         catalog.find(&resource.api_version, &resource.kind).is_some() || catalog.has_failed_in(resource.group());
     if is_served && hub.get(&CRDS, &Name::of(&crd)).await?.is_none() {
         Ok(LEFT_ALONE)
     } else {
+        // Deleting a CRD deletes its objects, and each Work or Cluster would take its copies with it.
+        json::set_label(&mut crd, DELETION_PROTECTED, "Always");
         put(hub, &CRDS, crd).await
     }
 }

@@ -32,6 +32,9 @@ fn install_can_be_repeated_leaves_alone_what_others_defined_and_warns_of_a_hub_t
         world.hub.read("CustomResourceDefinition/works.work.karmada.io", "/spec/names/shortNames"),
         json!(["wk"])
     );
+    let (status, reply) =
+        world.hub.call("DELETE", &world.hub.path("CustomResourceDefinition/works.work.karmada.io"), &json!({}));
+    assert!(status == 403 && reply["message"].as_str().unwrap().contains("it is protected"), "{reply}");
     each_sign_of_running_pods_brings_a_warning(&world);
 }
 
