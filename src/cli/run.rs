@@ -291,8 +291,13 @@ pub async fn run(args: Args) -> Result<()> {
 async fn await_hub(hub: &Client, takes_turns: bool) -> Result<String> {
     let nothing_known = Catalog::default();
     loop {
-        let our_turn = if takes_turns { turn::require_ours(hub).await } else { Ok(()) };
-        match our_turn.and(tokio::try_join!(nothing_known.refreshed(hub), applier::identity_of(hub))) {
+        let look = async {
+            if takes_turns {
+                turn::require_ours(hub).await?;
+            }
+            tokio::try_join!(nothing_known.refreshed(hub), applier::identity_of(hub))
+        };
+        match look.await {
             Ok((catalog, id)) => return require_installed(&catalog).map(|()| id),
             Err(Error::Invalid(reason)) => tracing::warn!(reason, "standing by"),
             Err(error) => tracing::warn!(%error, "cannot reach the hub; still trying"),

@@ -19,7 +19,7 @@ use crate::{
     },
     runtime::{
         client::{Part, Selection},
-        error::{Error, Result},
+        error::{Error, Result, Streak},
         events::{Event, Recorder},
         queue::Lane,
         shard::shard_of_name,
@@ -57,17 +57,13 @@ impl Hearing {
 }
 
 pub async fn follow(engine: Arc<Engine>) {
-    let (mut hearing, mut failures) = (Hearing::default(), 0u32);
+    let (mut hearing, mut failures) = (Hearing::default(), Streak::default());
     loop {
         sleep(engine.settings.agent_grace / LISTS_PER_GRACE).await;
         match engine.listen(&mut hearing).await {
-            Ok(()) => failures = 0,
-            Err(error) => {
-                if failures % 30 == 2 {
-                    tracing::warn!(%error, "cannot list the agents' Leases; still trying");
-                }
-                failures = failures.wrapping_add(1);
-            }
+            Ok(()) => failures = Streak::default(),
+            Err(error) if failures.lengthen() => tracing::warn!(%error, "cannot list the agents' Leases; still trying"),
+            Err(_) => {}
         }
     }
 }

@@ -20,6 +20,18 @@ pub enum Error {
     Stale,
 }
 
+/// Counts failures in a row.
+#[derive(Default)]
+pub struct Streak(pub u32);
+
+impl Streak {
+    /// Adds one, and says whether it is worth a warning: the first two may be a blip, and later ones repeat.
+    pub fn lengthen(&mut self) -> bool {
+        self.0 = self.0.wrapping_add(1);
+        self.0 % 30 == 3
+    }
+}
+
 /// An API server's answer that was not a success.
 #[derive(Clone, Debug, Default)]
 pub struct Refusal {

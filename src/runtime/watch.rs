@@ -13,7 +13,7 @@ use tokio::{
 use super::{
     actors::Actors,
     client::{Client, Selection, describe},
-    error::{Error, Result},
+    error::{Error, Result, Streak},
     queue::{Backoff, Lane},
     wire::{self, WatchEvent},
 };
@@ -64,12 +64,14 @@ impl Sink for Notify {
 pub async fn follow(client: Client, selection: Selection, sink: Arc<impl Sink>) {
     let mut resyncs = client.resyncs();
     let watcher = Watcher { client, selection, sink, overtaken: Mutex::default() };
-    let mut failures = 0;
+    let mut failures = Streak::default();
     loop {
         let began = Instant::now();
         let session = async {
             if let Err(error) = watcher.list_and_watch().await {
-                failures = if began.elapsed() > RETRY.max * 8 { 0 } else { failures };
+                if began.elapsed() > RETRY.max * 8 {
+                    failures = Streak::default();
+                }
                 watcher.wait_after(&error, &mut failures).await;
             }
         };
@@ -115,11 +117,13 @@ impl<S: Sink> Watcher<S> {
 
     /// Resumes after every break, and returns only when the history is gone.
     async fn watch_from(&self, mut version: String) -> Result<()> {
-        let mut failures = 0;
+        let mut failures = Streak::default();
         loop {
             let began = Instant::now();
             let ended = self.stream(&mut version).await;
-            failures = if began.elapsed() > RETRY.max { 0 } else { failures };
+            if began.elapsed() > RETRY.max {
+                failures = Streak::default();
+            }
             match ended {
                 // 504 is how a server says that our version is from its future, as after a restore.
                 Err(error) if matches!(error.code(), Some(404 | 410 | 504)) => return Err(error),
@@ -168,11 +172,10 @@ impl<S: Sink> Watcher<S> {
         Ok(())
     }
 
-    async fn wait_after(&self, error: &Error, failures: &mut u32) {
-        *failures += 1;
-        if *failures == 3 || failures.is_multiple_of(30) {
+    async fn wait_after(&self, error: &Error, failures: &mut Streak) {
+        if failures.lengthen() {
             tracing::warn!(resource = %self.selection.resource.plural, %error, "cannot watch; still trying");
         }
-        sleep(RETRY.delay(*failures)).await;
+        sleep(RETRY.delay(failures.0)).await;
     }
 }

@@ -17,7 +17,7 @@ use super::{
     record::{LEADER, Leases, Record},
 };
 use crate::runtime::{
-    error::{Error, Result},
+    error::{Error, Result, Streak},
     shard::{Ownership, Shards},
 };
 
@@ -81,7 +81,7 @@ impl<L: Leases> Keeper<L> {
 
     /// Returns once the replica has been told to leave and has said that it has.
     pub async fn run(mut self) {
-        let (mut failures, mut notice, mut leaving) = (0u32, None, false);
+        let (mut failures, mut notice, mut leaving) = (Streak::default(), None, false);
         loop {
             let began = Instant::now();
             if self.setup.leave.is_cancelled() {
@@ -92,17 +92,15 @@ impl<L: Leases> Keeper<L> {
             if leaving && self.own.as_ref().is_none_or(|own| own.parse().is_some_and(|said: Report| said.has_left())) {
                 return;
             }
-            failures = match round {
+            match round {
                 Ok(true) => continue,
                 Ok(false) if notice.is_some() && !leaving && !self.has_successors_to_wait_for() => continue,
-                Ok(false) => 0,
-                Err(error) => {
-                    if failures % 30 == 2 {
-                        tracing::warn!(%error, "cannot keep this replica's Lease; still trying");
-                    }
-                    failures.wrapping_add(1)
+                Ok(false) => failures = Streak::default(),
+                Err(error) if failures.lengthen() => {
+                    tracing::warn!(%error, "cannot keep this replica's Lease; still trying");
                 }
-            };
+                Err(_) => {}
+            }
             let expiries = self.peers.values().map(|peer| self.expiry(peer)).filter(|expiry| *expiry > began);
             tokio::select! {
                 biased;

@@ -12,7 +12,7 @@ use super::keeper::Setup;
 use crate::{
     api::json,
     runtime::{
-        error::{Error, Result},
+        error::{Error, Result, Streak},
         shard::Shards,
     },
 };
@@ -46,17 +46,13 @@ impl<S: Seat> Contender<S> {
 
     /// Returns once it has been told to leave and has stopped writing.
     pub async fn run(mut self) {
-        let mut failures = 0u32;
+        let mut failures = Streak::default();
         while !self.setup.leave.is_cancelled() {
             let began = Instant::now();
             match self.round().await {
-                Ok(()) => failures = 0,
-                Err(error) => {
-                    if failures % 30 == 2 {
-                        tracing::warn!(%error, "cannot keep the Lease; still trying");
-                    }
-                    failures = failures.wrapping_add(1);
-                }
+                Ok(()) => failures = Streak::default(),
+                Err(error) if failures.lengthen() => tracing::warn!(%error, "cannot keep the Lease; still trying"),
+                Err(_) => {}
             }
             let pause = self.setup.duration / if self.own.is_some() { 5 } else { 10 };
             tokio::select! {
