@@ -11,7 +11,7 @@ use crate::{
         names::binding_names,
         object::{Meta, Name, ObjectKey, decode, split_api_version, type_of},
     },
-    decide::{claim, dependency, edges::Edges, selector::terms},
+    decide::{claim, dependency, edges::Edges, schedule::UNSCHEDULABLE, selector::terms},
     runtime::{
         client::Client,
         error::{Error, Result},
@@ -23,6 +23,9 @@ use crate::{
 
 /// Prefix of the index terms for the kinds that policies and bindings name.
 pub const KIND: &str = "kind ";
+
+/// Prefix of the index terms for the priorities of the bindings that wait for room.
+pub const RANK: &str = "rank ";
 
 pub fn kind_term(api_version: &str, kind: &str) -> String {
     format!("{KIND}{api_version} {kind}")
@@ -46,6 +49,10 @@ pub fn parent_term(binding: &str) -> String {
 
 pub fn waiting_term(reason: &str) -> String {
     format!("waiting {reason}")
+}
+
+pub fn rank_term(priority: i32) -> String {
+    format!("{RANK}{priority}")
 }
 
 pub fn awaits_term(kind: &str, name: &str) -> String {
@@ -128,6 +135,7 @@ impl Held {
         terms.extend(edges.profile.iter().flat_map(|profile| [profile_term(profile), profile_term("")]));
         terms.extend(group_terms(&edges.groups).into_iter().flatten());
         terms.extend(edges.waiting.as_deref().map(waiting_term));
+        terms.extend((edges.waiting.as_deref() == Some(UNSCHEDULABLE)).then(|| rank_term(edges.priority)));
         terms
     }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     Engine,
     binding::Bound,
-    held::waiting_term,
+    held::{RANK, rank_term},
     notices::About,
     pass::{FAN_OUT, Pass, Template},
     reserve::Groups,
@@ -102,8 +102,11 @@ impl<'a> Pass<'a> {
             Condition::find(&current.status.conditions, SCHEDULED).is_some_and(|it| it.reason == UNSCHEDULABLE);
         // One that has copies may have to fail over, or be held by a quota, and cannot sit a pass out.
         let is_outranked = is_waiting && current.spec.clusters.is_empty() && self.works().is_empty() && {
-            let (own, sites, term) = (Edges::of(current), stores.clusters.all(), waiting_term(UNSCHEDULABLE));
-            let rivals: Vec<_> = stores.bindings.both().into_iter().flat_map(|store| store.find(&term)).collect();
+            let (own, sites, mut rivals) = (Edges::of(current), stores.clusters.all(), Vec::new());
+            for store in stores.bindings.both() {
+                let ranks = store.terms_after(RANK).into_iter().filter_map(|rank| rank.parse().ok());
+                rivals.extend(ranks.filter(|rank| *rank > own.priority).flat_map(|rank| store.find(&rank_term(rank))));
+            }
             let loads = wakers.loads.lock();
             rivals.iter().any(|rival| precedence::comes_first(rival.edges(), &own, &sites, &loads))
         };
