@@ -127,7 +127,8 @@ fn of_applier() -> Grants {
         // An interpreter webhook may be named by its Service.
         allow(&SERVICES, &["get"]),
         allow(&EVENTS, &["get", "create"]),
-        identify_hub(),
+        // To tell which hub this is, and whether a Work is only going because its namespace is.
+        allow(&NAMESPACES, &["get"]),
         json!({"apiGroups": [LEASES.group()], "resources": [LEASES.plural], "resourceNames": [KARMADAS_LEASE], "verbs": ["list"]}),
     ];
     vec![(EVERYWHERE, rules), keep_leases(), (CLUSTER_NAMESPACE, vec![allow(&SECRETS, READ)])]

@@ -10,6 +10,7 @@ use crate::{
     api::{
         common::Condition,
         json,
+        names::execution_namespace,
         object::{Meta, Name, ObjectKey, type_of},
         resource::{NAMESPACES, Resource},
         work::{APPLIED, Work},
@@ -85,13 +86,22 @@ impl Member {
             Owner::OtherWork(_) | Owner::OtherHub | Owner::Member => return Ok(()),
         }
         let meta = Meta::of(&copy);
+        if self.is_losing_its_works().await? {
+            return mark(client, resource, &meta, copy::set_aside).await;
+        }
         if work.spec.preserve_resources_on_deletion == Some(true)
             || (*resource == NAMESPACES && self.is_leaving().await?)
         {
-            release(client, resource, &meta).await
+            mark(client, resource, &meta, copy::released).await
         } else {
             client.delete(resource, &meta).await.map(drop)
         }
+    }
+
+    /// Works that go with their namespace are no intent: the engine is about to make them all again.
+    pub async fn is_losing_its_works(&self) -> Result<bool> {
+        let space = self.context.hub.get(&NAMESPACES, &Name::global(execution_namespace(&self.name))).await?;
+        Ok(space.is_none_or(|space| Meta::of(&space).is_deleting()) && !self.is_leaving().await?)
     }
 
     async fn confirm(&self, Work { metadata, .. }: &Work) -> Result<()> {
@@ -107,8 +117,8 @@ impl Member {
     }
 }
 
-pub async fn release(client: &Client, resource: &Resource, copy: &Meta) -> Result<()> {
-    match copy.patch_to(&copy::released(copy)) {
+pub async fn mark(client: &Client, resource: &Resource, copy: &Meta, wanted: fn(&Meta) -> Meta) -> Result<()> {
+    match copy.patch_to(&wanted(copy)) {
         Some(patch) => client.patch(resource, copy, Part::Main, patch).await.map(drop),
         None => Ok(()),
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 use super::{
-    apply::release,
+    apply::mark,
     member::{Member, managed},
 };
 use crate::{
@@ -45,8 +45,10 @@ pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
             }
             // Works vanish in bulk when a member is given up on, and a namespace holds more than we put there.
             let is_preserved = copy::Stamp::on(&copy).is_some_and(|stamp| stamp.preserve);
-            if is_preserved || store.resource == NAMESPACES || member.is_leaving().await? {
-                release(client, &store.resource, &meta).await?;
+            if member.is_losing_its_works().await? {
+                mark(client, &store.resource, &meta, copy::set_aside).await?;
+            } else if is_preserved || store.resource == NAMESPACES || member.is_leaving().await? {
+                mark(client, &store.resource, &meta, copy::released).await?;
             } else {
                 tracing::info!(cluster = member.name, kind = %store.resource.kind, name = %meta.key(), "removing a stray copy");
                 client.delete(&store.resource, &meta).await?;

@@ -176,6 +176,13 @@ pub fn released(copy: &Meta) -> Meta {
     meta
 }
 
+/// A copy's metadata without its stamp. The next Work of its name adopts it, and until then it is no stray.
+pub fn set_aside(copy: &Meta) -> Meta {
+    let mut meta = copy.clone();
+    meta.annotations.remove(marks::STAMP);
+    meta
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -240,6 +247,14 @@ mod tests {
         let updated = with_members_metadata(&wanted, &copy);
         assert_eq!(updated["metadata"]["labels"], json!({"stays": "2", "local": "1", "karmada.io/managed": "true"}));
         assert_eq!(updated["metadata"]["finalizers"], json!(["f"]));
+    }
+
+    #[test]
+    fn a_copy_that_is_set_aside_is_the_next_works_and_no_stray() {
+        let mut copy = written(&work("w", "u", 1));
+        copy["metadata"] = json!(set_aside(&Meta::of(&copy)));
+        assert_eq!(owner(&copy, &work("w", "next", 1), &origin("h")), Owner::Namesake);
+        assert!(!is_from(&copy, &origin("h")));
     }
 
     #[test]

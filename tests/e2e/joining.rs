@@ -66,6 +66,29 @@ fn a_member_joins_once_and_leaves_with_only_our_workloads_removed() {
 }
 
 #[test]
+fn deleting_the_namespace_of_a_members_works_costs_no_copy() {
+    let world = World::running(1, &["a"], &[]);
+    let (space, works) = (world.space(), "Namespace/karmada-es-member1");
+    space.create(policy("p", "Deployment", &[]));
+    space.create(policy("kept", "ConfigMap", &[]).with(spec(json!({"preserveResourcesOnDeletion": true}))));
+    space.create(deployment("web", 2));
+    space.create(config_map("settings", "old"));
+    let objects = ["Deployment/web", "ConfigMap/settings", &format!("Namespace/{}", space.namespace)];
+    let copies = objects.map(|object| space.member(1).uid(object));
+
+    world.hub.await_replacement(works, || world.hub.delete(works));
+    space.patch("Deployment/web", spec(json!({"replicas": 3})));
+    space.patch("ConfigMap/settings", data("new"));
+    space.expect_replicas("web", json!([3]));
+    space.expect_data("settings", json!(["new"]));
+    assert_eq!(objects.map(|object| space.member(1).uid(object)), copies);
+    assert_eq!(space.member(1).read(objects[2], "/status/phase"), "Active");
+
+    space.delete("Deployment/web");
+    space.member(1).expect_gone("Deployment/web");
+}
+
+#[test]
 fn a_dead_member_is_unjoined_after_the_grace_period_and_keeps_its_copies() {
     let world = World::running(1, &["a"], &["--unjoin-grace-period=2s", "--cluster-status-update-frequency=1s"]);
     let space = world.space();
