@@ -35,7 +35,7 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
         member.finished.retain(|_, copy| work_of(&copy.unpack()).as_ref() != Some(&job.key.work));
         return stray::remove(&member, &job.key.work).await;
     };
-    let mut work: Work = decode(&stored.body.unpack())?;
+    let mut work: Work = stored.body.decode()?;
     let (hub, meta) = (&member.context.hub, &work.metadata);
     if meta.is_deleting() {
         if meta.has_finalizer(WORK_FINALIZER) {

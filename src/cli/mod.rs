@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<ExitCode> {
-    let runtime = std::cell::Cell::new(Some(tokio::runtime::Builder::new_multi_thread().enable_all().build()?));
+    let runtime = std::cell::Cell::new(Some(crate::runtime::thread::runtime()?));
     let system = actix::System::with_tokio_rt(|| runtime.take().expect("actix asks for its runtime once"));
     let outcome = system.block_on(async {
         match command {

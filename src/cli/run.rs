@@ -31,7 +31,7 @@ use crate::{
     interpreter::Interpreter,
     runtime::{
         actors::Actors,
-        client::{Client, Rate},
+        client::{Client, HUB, Rate},
         discovery::Catalog,
         error::Error,
         lease::{LONGEST_NOTICE, Membership},
@@ -123,7 +123,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "8")]
     concurrent_cluster_propagation_policy_syncs: NonZeroU16,
     /// Templates in flight
-    #[arg(long, value_name = "N", default_value = "32")]
+    #[arg(long, value_name = "N", default_value = "20")]
     concurrent_resource_template_syncs: NonZeroU16,
     /// Works in flight, for each member
     #[arg(long, value_name = "N", default_value = "16")]
@@ -232,7 +232,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (skips, exporter) = (skip_flags.parsed().map_err(anyhow::Error::msg)?, Exporter::start()?);
     let (actors, mut membership) = (Actors::new(), Membership::new());
     let rate = Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst };
-    let hub = Client::new(config.clone(), Some(rate), HUB_DEADLINE)?.measured(&actors.metrics, "hub");
+    let hub = Client::new(config.clone(), Some(rate), HUB_DEADLINE)?.measured(&actors.metrics, HUB);
     let engine_shards = args.roles.contains(&Role::DecisionEngine).then(|| membership.add_role(ENGINE));
     let applier_shards = args.roles.contains(&Role::Applier).then(|| membership.add_role(APPLIER));
     let membership = Arc::new(membership);

@@ -35,6 +35,7 @@ use crate::{
     runtime::{
         client::Part,
         error::{Error, Result},
+        thread::Stint,
         trace,
     },
 };
@@ -140,7 +141,9 @@ impl Pass<'_> {
 
         let (mut held_back, mut writes, mut overridden) = (HeldBack::default(), Vec::new(), BTreeSet::new());
         let (mut changes_overrides, _stage) = (false, trace::stage("render"));
+        let mut stint = Stint::begin();
         for cluster in clusters {
+            stint.yield_if_long().await;
             let name = cluster.metadata.name.as_str();
             let (current, share) = (by_cluster.get(name).copied(), shares.get(name).copied());
             let meta = self.work_metadata(name, current)?;

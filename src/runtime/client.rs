@@ -16,7 +16,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -28,13 +28,16 @@ use super::{
     metrics::Metrics,
     request::{JSON, Request, creation, preconditions, update},
     shard::Fence,
-    trace, wire,
+    thread, trace, wire,
 };
 use crate::api::{
     object::{Meta, Name},
     resource::Resource,
     time::Seconds,
 };
+
+/// The name under which the hub is measured.
+pub const HUB: &str = "hub";
 
 const TRIES_WHEN_THROTTLED: u32 = 5;
 const LONGEST_RETRY_AFTER: u64 = 60;
@@ -126,6 +129,9 @@ impl Client {
         metrics.request_time.observe([server], took, trace::id());
         if request.method != Method::GET {
             tracing::debug!(server, method, resource = request.topic, result, "wrote");
+            if *server == HUB && failure.is_none() {
+                thread::note_hub_write(took);
+            }
         }
     }
 
@@ -291,8 +297,8 @@ impl Client {
 
     async fn call(&self, request: Request) -> Result<Value> {
         let body = self.exchange(&request, read_body).await?;
-        let not_json = |_| Error::Unreachable(format!("the reply about {} is not JSON", request.topic));
-        let object = wire::object(serde_json::from_slice::<&RawValue>(&body).map_err(not_json)?.get());
+        let not_json = || Error::Unreachable(format!("the reply about {} is not JSON", request.topic));
+        let object = wire::object(&body).ok_or_else(not_json)?;
         wire::require_readable(&object)?;
         Ok(object)
     }

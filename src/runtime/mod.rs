@@ -13,6 +13,7 @@ pub mod queue;
 mod request;
 pub mod shard;
 pub mod store;
+pub mod thread;
 pub mod trace;
 pub mod turn;
 pub mod watch;

@@ -4,7 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use dashmap::DashMap;
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use crate::api::object::decode;
 
 const USUAL_LIMIT: usize = 4096;
 const MOST_KINDS: usize = 1000;
@@ -34,8 +37,17 @@ impl Packed {
     }
 
     pub fn unpack(&self) -> Value {
-        let text = decompress_with_dict(&self.bytes, self.size, &self.dictionary).unwrap_or_default();
-        serde_json::from_slice(&text).unwrap_or_default()
+        self.read().unwrap_or_default()
+    }
+
+    /// As `decode` of `unpack`, without the tree in between.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
+        self.read().map_or_else(|| decode(&self.unpack()), Ok)
+    }
+
+    fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        let text = decompress_with_dict(&self.bytes, self.size, &self.dictionary).ok()?;
+        serde_json::from_str(str::from_utf8(&text).ok()?).ok()
     }
 }
 

@@ -79,7 +79,7 @@ impl Page {
     /// Parsed one at a time, since a page of trees takes ten times the memory of its text.
     pub fn items(&self) -> impl Iterator<Item = Value> {
         self.texts.iter().map(|text| {
-            let mut item = wire::object(str::from_utf8(text).unwrap_or_default());
+            let mut item = wire::object(text).unwrap_or_default();
             set_type(&mut item, &self.resource);
             item
         })

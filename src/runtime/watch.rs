@@ -15,7 +15,7 @@ use super::{
     client::{Client, Selection, describe},
     error::{Error, Result, Streak},
     queue::{Backoff, Lane},
-    wire::{self, WatchEvent},
+    wire::WatchEvent,
 };
 use crate::api::{object::Name, resource::Resource};
 
@@ -30,6 +30,10 @@ pub trait Sink: Send + Sync + 'static {
     /// The list is complete, so whatever was not put since it began is gone.
     fn end_list(&self, resource_version: &str);
     fn put(&self, object: Value, lane: Lane);
+    /// True if it has this very version already, and then the event needs no `put`.
+    fn take_as_echo(&self, _event: &WatchEvent) -> bool {
+        false
+    }
     fn remove(&self, object: &Value);
     /// Every change up to this version has been delivered, or is on a page still to come.
     fn reached(&self, _resource_version: &str) {}
@@ -119,7 +123,7 @@ impl<S: Sink> Watcher<S> {
     async fn watch_from(&self, mut version: String) -> Result<()> {
         let mut failures = Streak::default();
         loop {
-            let began = Instant::now();
+            let (began, from) = (Instant::now(), version.clone());
             let ended = self.stream(&mut version).await;
             if began.elapsed() > RETRY.max {
                 failures = Streak::default();
@@ -128,7 +132,9 @@ impl<S: Sink> Watcher<S> {
                 // 504 is how a server says that our version is from its future, as after a restore.
                 Err(error) if matches!(error.code(), Some(404 | 410 | 504)) => return Err(error),
                 Err(error) => self.wait_after(&error, &mut failures).await,
-                Ok(()) => sleep(RETRY.base).await,
+                Ok(()) if version == from => sleep(RETRY.base).await,
+                // A busy server ends a watch that falls behind, and a wait would put it further behind.
+                Ok(()) => {}
             }
         }
     }
@@ -150,23 +156,23 @@ impl<S: Sink> Watcher<S> {
     }
 
     fn deliver(&self, line: &[u8], version: &mut String) -> Result<()> {
-        let event: WatchEvent = serde_json::from_slice(line).map_err(|_| "a watch event is not JSON".to_owned())?;
-        let object = wire::object(event.object.get());
+        let event = WatchEvent::read(line).ok_or_else(|| "a watch event is not JSON".to_owned())?;
         if event.type_ == "ERROR" {
-            let code = object["code"].as_u64().and_then(|code| code.try_into().ok());
-            return Err(Error::from_status(code.unwrap_or(500), &object));
+            let status = event.object();
+            let code = status["code"].as_u64().and_then(|code| code.try_into().ok());
+            return Err(Error::from_status(code.unwrap_or(500), &status));
         }
-        if let Some(reached) = object["metadata"]["resourceVersion"].as_str() {
-            reached.clone_into(version);
+        if !event.resource_version.is_empty() {
+            version.clone_from(&event.resource_version);
         }
         if let Some(names) = &mut *self.overtaken.lock() {
-            names.insert(Name::of(&object));
+            names.insert(event.name.clone());
         }
         // First, so that a write's late reply cannot bring back what this event removes.
         self.sink.reached(version);
         match event.type_ {
-            "ADDED" | "MODIFIED" => self.sink.put(object, Lane::Live),
-            "DELETED" => self.sink.remove(&object),
+            "ADDED" | "MODIFIED" if !self.sink.take_as_echo(&event) => self.sink.put(event.object(), Lane::Live),
+            "DELETED" => self.sink.remove(&event.object()),
             _ => {}
         }
         Ok(())

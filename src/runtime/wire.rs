@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::api::{
     json,
-    object::{EDITED_AT, Meta},
+    object::{EDITED_AT, Meta, Name},
     time,
 };
 
@@ -35,34 +35,69 @@ pub struct ListMeta {
 }
 
 #[derive(Deserialize)]
-pub struct WatchEvent<'a> {
+struct Envelope<'a, T> {
     #[serde(rename = "type")]
-    pub type_: &'a str,
-    #[serde(borrow)]
-    pub object: &'a RawValue,
+    type_: &'a str,
+    object: T,
 }
 
-/// An API server stores deeper nesting than serde_json reads. Such an object comes back as its bare metadata.
-pub fn object(text: &str) -> Value {
-    #[derive(Default, Deserialize)]
-    struct Outline {
-        metadata: Meta,
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+}
+
+#[derive(Default, Deserialize)]
+struct Outline<M> {
+    #[serde(default)]
+    metadata: M,
+}
+
+/// Most events are echoes of our own writes, so the object is parsed only when it is asked for.
+pub struct WatchEvent<'a> {
+    pub type_: &'a str,
+    pub name: Name,
+    pub uid: String,
+    pub resource_version: String,
+    line: &'a str,
+}
+
+impl<'a> WatchEvent<'a> {
+    pub fn read(line: &'a [u8]) -> Option<Self> {
+        let line = str::from_utf8(line).ok()?;
+        let Envelope { type_, object: Outline { metadata } } = serde_json::from_str(line).ok()?;
+        let Identity { namespace, name, uid, resource_version } = metadata;
+        Some(Self { type_, name: Name { namespace, name }, uid, resource_version, line })
     }
-    let mut managers = Vec::new();
-    let lean =
-        Lean { managers: &mut managers, is_metadata: false }.deserialize(&mut serde_json::Deserializer::from_str(text));
+
+    pub fn object(&self) -> Value {
+        let envelope = serde_json::from_str::<Envelope<&RawValue>>(self.line).ok();
+        envelope.and_then(|envelope| object(envelope.object.get().as_bytes())).unwrap_or_default()
+    }
+}
+
+/// None if the text is not JSON.
+/// An API server stores deeper nesting than serde_json reads. Such an object comes back as its bare metadata.
+pub fn object(text: &[u8]) -> Option<Value> {
+    let text = str::from_utf8(text).ok()?;
+    let (mut managers, mut reader) = (Vec::new(), serde_json::Deserializer::from_str(text));
+    let lean = Lean { managers: &mut managers, is_metadata: false }.deserialize(&mut reader);
     // A Service's managedFields are the only record of which ports its author chose.
-    let lean = lean.ok().filter(|object| !object["spec"]["clusterIP"].is_string());
-    let mut object = lean.or_else(|| serde_json::from_str(text).ok()).unwrap_or_else(|| {
-        let outline: Outline = serde_json::from_str(text).unwrap_or_default();
-        json!({"metadata": outline.metadata, UNREADABLE: true})
-    });
+    let lean = lean.ok().filter(|object| reader.end().is_ok() && !object["spec"]["clusterIP"].is_string());
+    let mut object = lean.or_else(|| serde_json::from_str(text).ok()).or_else(|| {
+        serde_json::from_str::<&RawValue>(text).ok()?;
+        let outline: Outline<Meta> = serde_json::from_str(text).unwrap_or_default();
+        Some(json!({"metadata": outline.metadata, UNREADABLE: true}))
+    })?;
     let edits = managers.iter().filter(|it| !CONTROL_PLANES.contains(&&*it.manager) && it.subresource != "status");
     let times = edits.filter_map(|edit| edit.time).chain(object["metadata"]["creationTimestamp"].as_str());
     if let Some(edited_at) = times.max().and_then(time::parse) {
         json::set(&mut object, &EDITED_AT, edited_at);
     }
-    object
+    Some(object)
 }
 
 #[derive(Default, Deserialize)]
@@ -119,6 +154,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn what_is_not_json_is_no_object_and_no_event() {
+        for text in [&b""[..], b"<html>", b"{\"a\":", b"{} {}", b"{\"a\":\"\xff\"}"] {
+            assert_eq!(object(text), None);
+            assert!(WatchEvent::read(&[b"{\"type\":\"ADDED\",\"object\":", text, b"}\n"].concat()).is_none());
+        }
+    }
+
+    #[test]
+    fn an_event_names_its_object_even_if_that_is_nested_too_deeply_to_read() {
+        for (depth, is_readable) in [(1, true), (200, false)] {
+            let metadata = json!({"namespace": "n", "name": "a<b", "uid": "u", "resourceVersion": "7"});
+            let spec = "[".repeat(depth) + &"]".repeat(depth);
+            let line = format!(r#"{{"type":"ADDED","object":{{"spec":{spec},"metadata":{metadata}}}}}"#);
+            let line = line.replace('<', "\\u003c");
+            let event = WatchEvent::read(line.as_bytes()).unwrap();
+            assert_eq!((&event.name, &*event.uid, &*event.resource_version), (&Name::new("n", "a<b"), "u", "7"));
+            assert_eq!(event.object()["metadata"], metadata);
+            assert_eq!(require_readable(&event.object()).is_ok(), is_readable);
+        }
+    }
+
+    #[test]
     fn only_a_service_keeps_its_managed_fields_and_only_an_authors_write_is_an_edit() {
         let write = |manager, subresource, at| json!({"manager": manager, "subresource": subresource, "time": time::format(at), "fieldsV1": {"f:spec": {}}});
         let writes = [
@@ -129,7 +186,7 @@ mod tests {
         ];
         for (spec, keeps) in [(json!({"managedFields": 1}), false), (json!({"clusterIP": "None"}), true)] {
             let metadata = json!({"creationTimestamp": time::format(1), "managedFields": writes});
-            let read = object(&json!({"metadata": metadata, "spec": spec}).to_string());
+            let read = object(json!({"metadata": metadata, "spec": spec}).to_string().as_bytes()).unwrap();
             assert_eq!((Meta::of(&read).edited_at, read["metadata"]["managedFields"].is_array()), (2, keeps));
             assert_eq!(read["spec"], spec);
         }

@@ -25,8 +25,10 @@ pub fn start(actors: &Actors, listener: TcpListener, membership: Arc<Membership>
     let routes =
         Router::new().route("/healthz", get(health)).route("/readyz", get(readiness)).route("/metrics", get(metrics));
     let routes = routes.with_state(Process { actors: actors.clone(), membership }).merge(page.unwrap_or_default());
-    actors.run("HTTP server", async move {
-        if let Err(error) = axum::serve(listener, routes).await {
+    // Probes do not wait for passes, nor passes for the page.
+    actors.on_own_thread().run("HTTP server", async move {
+        let serve_from_this_thread = async { axum::serve(TcpListener::from_std(listener.into_std()?)?, routes).await };
+        if let Err(error) = serve_from_this_thread.await {
             tracing::error!(%error, "cannot serve HTTP");
         }
     });

@@ -16,9 +16,10 @@ use super::{
     queue::Lane,
     trace,
     watch::Sink,
-    wire,
+    wire::{self, WatchEvent},
 };
 use crate::api::{
+    json::fingerprint,
     object::{Meta, Name},
     resource::{NAMESPACES, Resource},
 };
@@ -89,7 +90,7 @@ pub struct Store<T> {
 
 fn identify(object: &Value) -> (Name, u64, u64) {
     let metadata = &object["metadata"];
-    let uid = crate::api::json::fingerprint(&metadata["uid"].as_str().unwrap_or_default());
+    let uid = fingerprint(&metadata["uid"].as_str().unwrap_or_default());
     (Name::of(object), uid, revision(metadata["resourceVersion"].as_str().unwrap_or_default()))
 }
 
@@ -276,7 +277,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     pub async fn delete(&self, client: &Client, seen: &Meta) -> Result<()> {
         match client.delete(&self.resource, seen).await.transpose() {
             Some(reply) => drop(self.settle(client, &seen.key(), reply).await?),
-            None => self.bury(&seen.key(), crate::api::json::fingerprint(&seen.uid.as_str()), Source::OwnWrite),
+            None => self.bury(&seen.key(), fingerprint(&seen.uid.as_str()), Source::OwnWrite),
         }
         Ok(())
     }
@@ -427,6 +428,10 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
         if let Err(error) = trace::watching(&self.resource, || self.accept(&object, Source::Watch(lane))) {
             tracing::warn!(%error, "ignoring an object that cannot be read");
         }
+    }
+
+    fn take_as_echo(&self, WatchEvent { name, uid, resource_version, .. }: &WatchEvent) -> bool {
+        self.see_again(name, fingerprint(uid), revision(resource_version), Source::Watch(Lane::Live)).is_some()
     }
 
     fn remove(&self, object: &Value) {

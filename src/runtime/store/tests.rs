@@ -55,6 +55,21 @@ fn a_write_is_read_at_once_and_its_echo_is_silent() {
 }
 
 #[test]
+fn only_the_version_that_is_held_is_an_echo_and_it_counts_as_watched() {
+    let f = Fixture::new();
+    let is_echo = |uid, version| {
+        let line = json!({"type": "MODIFIED", "object": object(uid, version)}).to_string();
+        f.store.take_as_echo(&WatchEvent::read(line.as_bytes()).unwrap())
+    };
+    assert!(!is_echo("u", 5));
+    f.store.record(&object("u", 5)).unwrap();
+    f.store.begin_list();
+    assert_eq!([is_echo("u", 4), is_echo("u", 6), is_echo("v", 5), is_echo("u", 5)], [false, false, false, true]);
+    f.store.end_list("4");
+    assert_eq!(f.held().unwrap(), "5");
+}
+
+#[test]
 fn a_late_reply_does_not_bring_back_a_deleted_object() {
     let f = Fixture::new();
     f.watch("u", 5, true);
