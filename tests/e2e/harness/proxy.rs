@@ -176,6 +176,8 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
     let (mut parts, body) = request.into_parts();
     let Ok(mut body) = to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
     let seen = Seen { method: parts.method.to_string(), uri: parts.uri.to_string(), at: Instant::now() };
+    // Taken first, so that a watch which the rule let through is severed even if its reply has yet to begin.
+    let severed = shared.streams.lock().clone();
     let fault = (shared.rule.lock())(&seen);
     shared.log.lock().push(seen.clone());
     if let Fault::Mutate(mutate) = fault {
@@ -191,7 +193,9 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
     }
     match fault {
         Fault::None | Fault::Mutate(_) | Fault::HoldUntil(_) => {
-            return forward.await.map_or(StatusCode::BAD_GATEWAY.into_response(), |reply| relay(&shared, seen, reply));
+            return forward
+                .await
+                .map_or(StatusCode::BAD_GATEWAY.into_response(), |reply| relay(&shared, seen, severed, reply));
         }
         Fault::Hang => std::future::pending().await,
         Fault::Refuse(status) => return StatusCode::from_u16(status).unwrap().into_response(),
@@ -212,11 +216,16 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
     StatusCode::GATEWAY_TIMEOUT.into_response()
 }
 
-fn relay(shared: &Shared, seen: Seen, reply: http::Response<kube::client::Body>) -> Response {
+fn relay(
+    shared: &Shared,
+    seen: Seen,
+    severed: CancellationToken,
+    reply: http::Response<kube::client::Body>,
+) -> Response {
     if !seen.uri.contains("watch=1") {
         return reply.map(Body::new);
     }
-    let (severed, stalled) = (shared.streams.lock().clone().cancelled_owned(), shared.stalled.subscribe());
+    let (severed, stalled) = (severed.cancelled_owned(), shared.stalled.subscribe());
     reply.map(|body| {
         let chunks = Body::new(body).into_data_stream().then(move |chunk| {
             let (mut stalled, uri) = (stalled.clone(), seen.uri.clone());
