@@ -4,7 +4,7 @@ mod karmada;
 
 use std::{
     collections::HashSet,
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
     sync::Arc,
 };
 
@@ -20,33 +20,36 @@ use crate::harness::{
     world::{FAIRLEAD, Space, World},
 };
 
+/// Runs the command, and kills it after the first write for whose method and path `is_fatal` holds.
+fn run_until(world: &World, args: &[&str], is_fatal: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Output {
+    let ((proxy, through), child) = (Proxy::before_hub(world), Arc::new(Mutex::new(None::<Pid>)));
+    let (mut slot, victim) = (child.lock(), child.clone());
+    proxy.inject(move |request| {
+        if request.method == "GET" || !is_fatal(&request.method, &request.uri) {
+            return Fault::None;
+        }
+        let victim = victim.lock().unwrap();
+        Fault::Then(Box::new(move || kill_process(victim, Signal::KILL).unwrap()))
+    });
+    let running = Command::new(FAIRLEAD).args(args).arg(&through).stderr(Stdio::piped()).spawn().unwrap();
+    *slot = Some(Pid::from_child(&running));
+    drop(slot);
+    running.wait_with_output().unwrap()
+}
+
 /// Kills the command after each write to these that it has not made before, until it gets to its end.
 fn run_with_crashes(world: &World, args: &[&str], between: impl Fn()) {
     const RISKY: [&str; 5] =
         ["/karmada-controller-manager", "/secrets/member1", "/mutatingwebhook", "/apiservices", "/clusters/member1"];
-    let ((proxy, through), seen) = (Proxy::before_hub(world), Arc::new(Mutex::new(HashSet::new())));
+    let seen = Arc::new(Mutex::new(HashSet::new()));
     for crashes in 0.. {
-        let (child, seen) = (Arc::new(Mutex::new(None::<Pid>)), seen.clone());
-        let (mut slot, victim) = (child.lock(), child.clone());
-        proxy.inject(move |request| {
-            let is_risky = request.method != "GET" && RISKY.iter().any(|part| request.uri.contains(part));
-            if !is_risky || !seen.lock().insert((request.method.clone(), request.uri.clone())) {
-                return Fault::None;
-            }
-            let victim = victim.lock().unwrap();
-            Fault::Then(Box::new(move || kill_process(victim, Signal::KILL).unwrap()))
+        let seen = seen.clone();
+        let output = run_until(world, args, move |method, path| {
+            RISKY.iter().any(|part| path.contains(part)) && seen.lock().insert(format!("{method} {path}"))
         });
-        let running = Command::new(FAIRLEAD).args(args).arg(&through).stderr(Stdio::piped()).spawn().unwrap();
-        *slot = Some(Pid::from_child(&running));
-        drop(slot);
-        let output = running.wait_with_output().unwrap();
         if output.status.code().is_some() {
-            assert!(
-                output.status.success() && crashes >= 4,
-                "after {crashes}: {}",
-                String::from_utf8_lossy(&output.stderr)
-            );
-            return;
+            let said = String::from_utf8_lossy(&output.stderr);
+            return assert!(output.status.success() && crashes >= 4, "after {crashes}: {said}");
         }
         between();
     }
@@ -84,20 +87,31 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
     assert_eq!(findings(&world, "takeover").0, [""; 0]);
     // Karmada leaves a Work behind if its binding's finalizer is taken off by hand.
     karmada::deliver(&space, 1, &space.create(config_map("orphan", "1")));
+    // Or if it has yet to see that a template was deleted and made again.
+    karmada::deliver(&space, 1, &space.create(config_map("reborn", "1")));
+    space.delete("ConfigMap/reborn");
+    space.create(config_map("reborn", "2"));
+    space.create(policy("reborn", "ConfigMap/reborn", &[1]));
     karmada::add_webhooks(&world);
-    let before = copies(&space);
+    let (before, first_life) = (copies(&space), space.member(1).uid("ConfigMap/reborn"));
     let karmadas = || {
         let webhooks =
             ["MutatingWebhookConfiguration/mutating-config", "ValidatingWebhookConfiguration/validating-config"];
         (webhooks.map(|name| hub.read(name, "/webhooks")), [ROUTE, BINDINGS].map(|name| hub.read(name, "/spec")))
     };
-    let (as_it_was, holders) =
-        (karmadas(), || LEASES.map(|name| system.read(&format!("Lease/{name}"), "/spec/holderIdentity")));
+    let holder = |(namespace, name)| hub.within(namespace).read(&format!("Lease/{name}"), "/spec/holderIdentity");
+    let (as_it_was, holders) = (karmadas(), || LEASES.map(holder));
 
     world.launch("a", &[]);
     eventually("the replica's log", true, || world.log("a").contains("this hub is Karmada's"));
     let (found, digest) = findings(&world, "takeover");
-    assert_eq!(found, ["copy orphan: its copy in member1 would be DELETED"]);
+    let expected = [
+        "copy orphan: its copy in member1 would be DELETED",
+        "claim reborn: it would pass from no policy to PropagationPolicy default/reborn",
+        "copy reborn: its copy in member1 would be updated",
+        "frozen reborn: its copies are those of an earlier object of this name, and would be DELETED first",
+    ];
+    assert_eq!(found, expected);
     world.fail(&["takeover"], &format!("--accept {digest}"));
     world.fail(&["takeover", "--accept", "0000"], "not the ones that were accepted");
     world.fail(&["handback"], "nothing to hand back");
@@ -110,14 +124,19 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
         )
     };
     run_with_crashes(&world, &["takeover", "--accept", &digest], is_alone);
-    assert_eq!(holders(), ["fairlead", "fairlead"]);
-    assert_eq!(hub.read(ROUTE, "/spec/service"), Value::Null);
-    assert_eq!(hub.read(BINDINGS, "/spec/conversion"), json!({"strategy": "None"}));
-    assert_eq!(karmadas().0, [Value::Null, json!([as_it_was.0[1][0]])], "a webhook that is not Karmada's stays");
-    assert_clusters_own_their_secrets(&world);
+    let assert_taken_over = || {
+        assert_eq!(holders(), ["fairlead", "fairlead"]);
+        assert_eq!(hub.read(ROUTE, "/spec/service"), Value::Null);
+        assert_eq!(hub.read(BINDINGS, "/spec/conversion"), json!({"strategy": "None"}));
+        assert_eq!(karmadas().0, [Value::Null, json!([as_it_was.0[1][0]])], "a webhook that is not Karmada's stays");
+        assert_clusters_own_their_secrets(&world);
+    };
+    assert_taken_over();
 
     world.expect_ready("a", true);
     space.member(1).expect_gone("ConfigMap/orphan");
+    space.expect_data("reborn", json!(["2", null]));
+    assert_ne!(space.member(1).uid("ConfigMap/reborn"), first_life);
     for (member, object) in
         [(1, "Deployment/web"), (2, "Deployment/web"), (1, "ConfigMap/settings"), (2, "ConfigMap/settings")]
     {
@@ -145,8 +164,16 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
 
     assert_eq!(findings(&world, "handback").0, [""; 0]);
     let uids = space.uids("Deployment/late");
+    // A handback that is cut short can be turned round.
+    for last_write in ["/apiservices", "/mutatingwebhook"] {
+        let output = run_until(&world, &["handback"], move |_, path| path.contains(last_write));
+        assert_eq!(output.status.code(), None, "{output:?}");
+        eventually("the replica's process", None, || world.fleet.processes.id("a"));
+        world.succeed(&["takeover"]);
+        assert_taken_over();
+        assert_eq!(hub.read("Cluster/member2", "/metadata/labels/env"), "prod");
+    }
     run_with_crashes(&world, &["handback"], || assert_eq!(holders(), ["fairlead", "fairlead"]));
-    eventually("the replica's process", None, || world.fleet.processes.id("a"));
     assert_eq!((karmadas(), holders()), (as_it_was, [json!(""), json!("")]));
     assert_eq!(world.members[1].read("Cluster/member2", "/metadata/labels/env"), "prod");
     assert_clusters_own_their_secrets(&world);

@@ -10,7 +10,9 @@ use crate::harness::{
 
 pub const ROUTE: &str = "APIService/v1alpha1.cluster.karmada.io";
 pub const BINDINGS: &str = "CustomResourceDefinition/resourcebindings.work.karmada.io";
-pub const LEASES: [&str; 2] = ["karmada-controller-manager", "karmada-scheduler"];
+/// Namespace and name. Each of Karmada's components can be told where to keep its Lease.
+pub const LEASES: [(&str, &str); 2] =
+    [("karmada-system", "karmada-controller-manager"), ("kube-system", "karmada-scheduler")];
 pub const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
 pub const BINDING_ID: &str = "resourcebinding.karmada.io/permanent-id";
 
@@ -59,9 +61,9 @@ pub fn hub() -> World {
         world.hub.patch(&format!("Cluster/{}/status", member.name), json!({"status": {"apiEnablements": apis}}));
         world.hub.create(object("Namespace", &format!("karmada-es-{}", member.name)));
     }
-    for name in LEASES {
+    for (namespace, name) in LEASES {
         let held = json!({"holderIdentity": "karmada-0", "leaseDurationSeconds": 1, "renewTime": "2999-01-01T00:00:00.000000Z"});
-        system.create(object("Lease", name).with(spec(held)));
+        world.hub.within(namespace).create(object("Lease", name).with(spec(held)));
     }
     world
 }
