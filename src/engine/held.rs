@@ -27,6 +27,9 @@ pub const KIND: &str = "kind ";
 /// Prefix of the index terms for the priorities of the bindings that wait for room.
 pub const RANK: &str = "rank ";
 
+/// Packed, in bytes. Most of a kind may never propagate, as with Helm's release Secrets, so a larger one is read when needed.
+const LARGEST_UNCLAIMED: usize = 4096;
+
 pub fn kind_term(api_version: &str, kind: &str) -> String {
     format!("{KIND}{api_version} {kind}")
 }
@@ -97,7 +100,9 @@ impl Held {
     }
 
     pub fn template(object: &Value, whole: Shards) -> Self {
-        Self::new(object, ObjectKey::of(object), type_of(object).0, whole)
+        let mut held = Self::new(object, ObjectKey::of(object), type_of(object).0, whole);
+        held.body.take_if(|body| body.packed_size() > LARGEST_UNCLAIMED && claim::holder_of(&held.meta).is_none());
+        held
     }
 
     pub fn binding(object: &Value, whole: Shards) -> Result<Self, String> {
@@ -157,5 +162,29 @@ impl Held {
         }
         let live = store.fetch(hub, &self.meta.key()).await?;
         live.filter(|live| live["metadata"]["resourceVersion"] == self.meta.resource_version).ok_or(Error::Stale)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::marks::POLICY_NAME;
+
+    #[test]
+    fn a_template_is_whole_if_it_is_ours_and_either_small_or_claimed() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for (length, policy, shards, is_whole) in [
+            (100, None, Shards::ALL, true),
+            (50_000, None, Shards::ALL, false),
+            (50_000, Some("p"), Shards::ALL, true),
+            (100, Some("p"), Shards::NONE, false),
+        ] {
+            let annotations = Value::from_iter(policy.map(|name| (POLICY_NAME.cluster, name)));
+            let text: String = (0..length).map(|_| random.alphanumeric()).collect();
+            let object = json!({"kind": "Secret", "metadata": {"name": "a", "annotations": annotations}, "data": text});
+            assert_eq!(Held::template(&object, shards).body.is_some(), is_whole, "{length} {policy:?}");
+        }
     }
 }

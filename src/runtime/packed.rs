@@ -36,6 +36,11 @@ impl Packed {
         self.size
     }
 
+    /// Of the memory that it holds.
+    pub fn packed_size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn unpack(&self) -> Value {
         self.read().unwrap_or_default()
     }

@@ -83,6 +83,20 @@ fn a_dependency_inherits_the_right_to_overwrite_and_the_wish_to_be_preserved() {
 }
 
 #[test]
+fn one_that_is_too_large_to_be_held_follows_and_is_claimed_whole() {
+    let (space, mut random) = (shared().space(), fastrand::Rng::with_seed(7));
+    let [first, second] = [(); 2].map(|()| (0..20_000).map(|_| random.alphanumeric()).collect::<String>());
+    space.create(config_map("c", &first));
+    space.create(following("web", &[1]));
+    space.create(deployment("web", 1).with(mounting("c")));
+    space.expect_data("c", json!([first, null, null]));
+    space.patch("ConfigMap/c", data(&second));
+    space.expect_data("c", json!([second, null, null]));
+    space.create(policy("own", "ConfigMap/c", &[2]));
+    space.expect_data("c", json!([second, second, null]));
+}
+
+#[test]
 fn an_ingress_brings_its_certificate() {
     let space = shared().space();
     space.create(policy("p", "Ingress", &[2]).with(spec(json!({"propagateDeps": true}))));
