@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{object::Object, placement::ClusterAffinity, quantity::Quantity};
+use super::{
+    object::{Name, Object, ObjectKey},
+    placement::ClusterAffinity,
+    quantity::Quantity,
+};
 
 pub type Rebalancer = Object<RebalancerSpec, RebalancerStatus>;
 pub type TaintPolicy = Object<TaintPolicySpec>;
@@ -112,5 +116,11 @@ objects! {
         pub hard: BTreeMap<String, Quantity>,
         /// What is in use there.
         pub used: BTreeMap<String, Quantity>,
+    }
+}
+
+impl WorkloadReference {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.api_version, &self.kind, Name::new(self.namespace.clone().unwrap_or_default(), &self.name))
     }
 }

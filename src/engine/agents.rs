@@ -77,9 +77,10 @@ impl Engine {
         if clusters.is_empty() {
             return Ok(());
         }
+        // A terminating namespace's Works turn to deleting one by one, and those changes wake no Cluster.
         for meta in clusters.iter().map(|cluster| &cluster.metadata) {
             let space = self.stores.namespaces.get(&Name::global(execution_namespace(&meta.name)));
-            if space.is_none_or(|space| space.meta.is_deleting()) {
+            if space.is_some_and(|space| space.meta.is_deleting()) {
                 self.wakers.clusters.add(meta.key(), Lane::Live);
             }
         }

@@ -9,7 +9,7 @@ use crate::{
     api::{
         json::merge_diff,
         names::{binding_names, is_dns_label},
-        object::{Name, ObjectKey},
+        object::Name,
         operations::WorkloadReference,
         time,
     },
@@ -49,9 +49,8 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) ->
 impl Engine {
     /// Says whether the workload has a binding. One that was asked after `asked_at` is not asked again.
     async fn trigger(&self, hub: &Client, workload: &WorkloadReference, asked_at: time::Seconds) -> Result<bool> {
-        let name = Name::new(workload.namespace.clone().unwrap_or_default(), &workload.name);
-        let (bindings, key) =
-            (self.stores.bindings.of(&name), ObjectKey::new(&workload.api_version, &workload.kind, name));
+        let key = workload.key();
+        let bindings = self.stores.bindings.of(&key.name);
         if key.name.is_namespaced() && !is_dns_label(&key.name.namespace) {
             return Ok(false);
         }

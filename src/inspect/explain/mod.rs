@@ -33,6 +33,7 @@ use crate::{
         near_miss::{self, Subject},
         schedule::weighs_clusters,
         skip::Skips,
+        validate::Checked,
     },
     runtime::{
         client::{Client, Selection},
@@ -144,6 +145,12 @@ impl Case<'_> {
     fn owner(&self) -> Option<&Policy> {
         if let Claim::Owner { policy, .. } = self.claim { Some(policy) } else { None }
     }
+
+    fn near_miss_of(&self, loser: &Checked<Policy>, served_as: &[String]) -> Option<NearMiss> {
+        let subject = Subject { key: &self.key, labels: &self.meta.labels, served_as };
+        let miss = near_miss::of(loser, &subject, self.owner())?;
+        Some(NearMiss { policy: Reference::to_policy(loser.object.metadata.key()), reason: miss.reason, fix: miss.fix })
+    }
 }
 
 pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name: &Name) -> Result<Explanation> {
@@ -161,20 +168,9 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         }
         inputs = Inputs::of(&view, hub.now());
     }
-    let id_label = BINDING_ID.of(name);
-    if let Some(id) =
-        binding.as_ref().and_then(|binding| binding.metadata.label(id_label)).filter(|id| is_label_value(id))
-    {
-        view.load(hub, Selection::all(&WORKS).labelled(id_label, id).metadata_only()).await?;
+    for selection in binding.as_ref().and_then(works_of).into_iter().chain([warnings_about(&meta)]) {
+        view.load(hub, selection).await?;
     }
-    let about_it = format!("involvedObject.uid={},type=Warning", meta.uid);
-    view.load(
-        hub,
-        Selection::all(&EVENTS)
-            .within(if resource.namespaced { &name.namespace } else { "default" })
-            .with_fields(&about_it),
-    )
-    .await?;
     let replicas = read_leases(hub).await.ok().map(|leases| Replicas::of(leases).alive_at(hub.now()));
     view.forbidden.extend(replicas.is_none().then(|| LEASES.plural.to_string()));
 
@@ -212,26 +208,16 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
 
     let policy = holder.filter(|_| is_holder_unseen || case.claim == Claim::Frozen);
     let policy = policy.or(case.owner().map(|policy| policy.metadata.key()));
-    let subject = Subject { key: &case.key, labels: &case.meta.labels, served_as: &served_as };
     let losers = policies.iter().filter(|loser| Some(loser.object.metadata.key()) != policy);
-    let near_misses = losers.filter_map(|loser| {
-        let miss = near_miss::of(loser, &subject, case.owner())?;
-        Some(NearMiss { policy: Reference::to_policy(loser.object.metadata.key()), reason: miss.reason, fix: miss.fix })
-    });
     let works: Vec<_> = view.of_kind(WORKS.group(), &WORKS.kind).map(|(_, work)| Meta::of(work)).collect();
     let change = Change::latest(works.iter().chain(case.binding.map(|binding| &binding.metadata)));
     let (clusters, legend) = clusters::report(&case);
     let mut explanation = Explanation {
-        near_misses: near_misses.collect(),
+        near_misses: losers.filter_map(|loser| case.near_miss_of(loser, &served_as)).collect(),
         policy: policy.map(Reference::to_policy),
         binding: case.binding.map(|binding| Reference::new(&BINDINGS.of(name).kind, binding.metadata.key())),
         dependencies: dependencies(&case),
-        required_by: case
-            .binding
-            .iter()
-            .flat_map(|binding| &binding.spec.required_by)
-            .map(|parent| parent.name.clone())
-            .collect(),
+        required_by: binding.iter().flat_map(|it| &it.spec.required_by).map(|parent| parent.name.clone()).collect(),
         warnings: warnings(&view),
         replica: replica.flatten(),
         trace_id: change.as_ref().and_then(Change::trace_id).map(Into::into),
@@ -252,6 +238,17 @@ async fn read(hub: &Client, name: &Name) -> Result<View> {
         view.load(hub, Selection::all(resource).within(&name.namespace)).await?;
     }
     Ok(view)
+}
+
+fn works_of(Binding { metadata, .. }: &Binding) -> Option<Selection> {
+    let label = BINDING_ID.of(&metadata.key());
+    let id = metadata.label(label).filter(|id| is_label_value(id))?;
+    Some(Selection::all(&WORKS).labelled(label, id).metadata_only())
+}
+
+fn warnings_about(object: &Meta) -> Selection {
+    let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
+    Selection::all(&EVENTS).within(namespace).with_fields(&format!("involvedObject.uid={},type=Warning", object.uid))
 }
 
 pub const NOT_FOLLOWING: &str = "not following it";

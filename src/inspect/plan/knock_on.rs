@@ -10,8 +10,8 @@ use crate::{
         cluster::Cluster,
         json,
         names::binding_names,
-        object::{Name, ObjectKey, decode},
-        operations::{Rebalancer, TaintPolicy},
+        object::{ObjectKey, decode},
+        operations::{Rebalancer, TaintPolicy, WorkloadReference},
         resource::{BINDINGS, CLUSTERS, CRDS, REBALANCERS, TAINT_POLICIES},
         time::{self, Seconds},
     },
@@ -38,10 +38,7 @@ pub fn taint_clusters(view: &mut View, now: Seconds) {
 pub fn rebalance(view: &mut View, now: Seconds) -> BTreeSet<ObjectKey> {
     let mut templates = BTreeSet::new();
     for rebalancer in view.all::<Rebalancer>(&REBALANCERS) {
-        templates.extend(rebalance::pending(&rebalancer).into_iter().map(|workload| {
-            let name = Name::new(workload.namespace.clone().unwrap_or_default(), &workload.name);
-            ObjectKey::new(&workload.api_version, &workload.kind, name)
-        }));
+        templates.extend(rebalance::pending(&rebalancer).into_iter().map(WorkloadReference::key));
     }
     for name in templates.iter().flat_map(binding_names) {
         let is_named =
