@@ -102,7 +102,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "5", value_parser = count, help_heading = TIMES)]
     pub rate: usize,
     /// Each replica's cap on requests a second to the hub, in scale-out
-    #[arg(long, value_name = "N", default_value = "80", value_parser = count, help_heading = TIMES)]
+    #[arg(long, value_name = "N", default_value = "50", value_parser = count, help_heading = TIMES)]
     pub scale_qps: usize,
     /// How long churn lasts
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration, help_heading = TIMES)]
