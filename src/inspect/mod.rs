@@ -38,8 +38,7 @@ mod tests {
             (&[FULLY_APPLIED], json!([{"clusterName": "a"}]), Some(FULLY_APPLIED)),
             (&[FULLY_APPLIED], json!([{"clusterName": "a", "appliedMessage": "refused"}]), Some("a: refused")),
         ] {
-            let conditions: Vec<_> =
-                failed.iter().map(|type_| Condition::new(type_, false, "Failed", *type_)).collect();
+            let conditions: Vec<_> = failed.iter().map(|type_| Condition::new(type_, false, "Failed", type_)).collect();
             let status = BindingStatus { conditions, ..typed(json!({"aggregatedStatus": copies})) };
             assert_eq!(obstacle(&status).as_deref(), expected, "{failed:?} {copies}");
         }
