@@ -13,14 +13,14 @@ use std::{hint::black_box, sync::Arc, time::Instant};
 use api::{binding::Binding, object::decode};
 use decide::{
     failover,
-    schedule::fleet::{Load, Loads, Peers, Site, Snapshot},
+    schedule::fleet::{ClusterInfo, Load, Loads, Peers, Snapshot},
 };
 use serde_json::{Value, json};
 
 const SIZES: [usize; 3] = [100, 1000, 10_000];
 const RUNS: usize = 101;
 
-fn site(index: usize, random: &mut fastrand::Rng) -> Arc<Site> {
+fn member(index: usize, random: &mut fastrand::Rng) -> Arc<ClusterInfo> {
     let kinds: Vec<_> = (0..60).map(|kind| json!({"name": "things", "kind": format!("Kind{kind}")})).collect();
     let region = index % (1 + index.isqrt());
     let taints = (index % 50 == 49).then(|| json!({"key": "repair", "effect": "NoSchedule"}));
@@ -35,7 +35,7 @@ fn site(index: usize, random: &mut fastrand::Rng) -> Arc<Site> {
             "resourceSummary": {"allocatable": {"cpu": random.u32(20..400), "memory": "900Gi", "pods": 2000}, "allocated": {"cpu": 10}},
         },
     });
-    Arc::new(Site::of(decode(&cluster).unwrap()))
+    Arc::new(ClusterInfo::of(decode(&cluster).unwrap()))
 }
 
 fn placements(size: usize) -> [(&'static str, Value); 6] {
@@ -61,10 +61,11 @@ fn placements(size: usize) -> [(&'static str, Value); 6] {
 /// The median time of a first placement, in microseconds.
 fn time(size: usize, placement: &Value, is_possible: bool) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
-    let sites: Vec<_> = (0..size).map(|index| site(index, &mut random)).collect();
+    let members: Vec<_> = (0..size).map(|index| member(index, &mut random)).collect();
     let mut load = || Load { bindings: random.i64(1..50), promised: [("cpu".into(), 2000)].into() };
-    let loads = Loads(sites.iter().map(|site| (site.name().into(), load())).collect());
-    let fleet = Snapshot { sites: &sites, loads: &loads, profile: None, scores: &[], peers: &Peers::default(), now: 0 };
+    let loads = Loads(members.iter().map(|member| (member.name().into(), load())).collect());
+    let fleet =
+        Snapshot { members: &members, loads: &loads, profile: None, scores: &[], peers: &Peers::default(), now: 0 };
     let spec = json!({
         "resource": {"apiVersion": "apps/v1", "kind": "Kind7", "name": "web", "uid": "u"}, "placement": placement,
         "replicas": 500, "replicaRequirements": {"resourceRequest": {"cpu": "1", "memory": "1Gi"}},

@@ -9,6 +9,8 @@ pub const SCRIPT: usize = 256 << 10;
 /// These two share a Work, which has to fit in etcd's 1.5 MiB. The first leaves room for the largest Secret.
 pub const MANIFEST: usize = 1_440_000;
 pub const STATUS: usize = 100_000;
+/// What the overrides of one copy may read, as `render::patch::cost` counts it.
+pub const OVERRIDE_WORK: usize = 8_000_000;
 /// They are listed in an annotation, and an object's annotations may take 256 KiB in all.
 pub const DEPENDENCY_LIST: usize = 200_000;
 /// serde_json reads 128 levels, and the objects that wrap a value take some of them.

@@ -194,8 +194,7 @@ impl Site<'_> {
             if repairs >= REPAIRS_IN_A_ROW {
                 return Err(Error::Invalid("something in the member keeps changing it back".into()));
             }
-            if actual == copy::our_part(&self.client.rehearse_replace(resource, &seen, update.clone()).await?, desired)
-            {
+            if actual == copy::our_part(&self.client.dry_run_replace(resource, &seen, update.clone()).await?, desired) {
                 self.member.settled.insert(self.key.clone(), Settled { result: actual, repairs, at: Instant::now() });
                 return Ok(copy);
             }

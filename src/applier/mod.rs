@@ -144,7 +144,7 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
         ownership.prepare(awaited - cold);
         // Agents would count shards and clusters that the hub's appliers count already.
         if mode == PUSH {
-            measure(&actors, &context, ownership.held());
+            measure(&actors, &context, ownership.owned());
         }
         tokio::select! {
             _ = shards_changed.changed() => {}

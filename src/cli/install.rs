@@ -119,7 +119,7 @@ async fn guard(hub: &Client, catalog: &Catalog) -> Result<Vec<String>> {
         let (outcome, _) = both.await.with_context(|| format!("cannot install {name}"))?;
         lines.push(format!("{name} {outcome}"));
     }
-    let is_enforced = async || match hub.rehearse_create(&POLICIES.cluster, admission::probe()).await {
+    let is_enforced = async || match hub.dry_run_create(&POLICIES.cluster, admission::probe()).await {
         Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Ok(()),
         Err(error) => Err(error.into()),
         Ok(_) => Err(anyhow::anyhow!("the hub does not enforce ValidatingAdmissionPolicies")),

@@ -32,12 +32,12 @@ use crate::{
     runtime::{
         actors::Actors,
         client::{Client, HUB, Rate},
+        control,
         discovery::Catalog,
         error::Error,
         lease::{LONGEST_NOTICE, Membership},
         queue::Backoff,
         trace::Exporter,
-        turn,
         workers::RetryLimits,
     },
     server::{
@@ -244,9 +244,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
 
     // An agent may not read Karmada's Lease, and shares one of its own with Karmada's agent.
-    let takes_turns = args.cluster.is_none() && (engine_shards.is_some() || applier_shards.is_some());
+    let needs_control = args.cluster.is_none() && (engine_shards.is_some() || applier_shards.is_some());
     let hub_id = tokio::select! {
-        id = await_hub(&hub, takes_turns) => id?,
+        id = await_hub(&hub, needs_control) => id?,
         () = &mut interrupted => return Ok(()),
     };
     match &args.cluster {
@@ -267,7 +267,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut deaths = actors.deaths();
     let is_broken = tokio::select! {
         () = &mut interrupted => false,
-        () = turn::lost(&hub), if takes_turns => {
+        () = control::lost(&hub), if needs_control => {
             tracing::info!("the hub is Karmada's now");
             false
         }
@@ -288,12 +288,12 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// A hub that is down may come back. One without the CRDs will not mend itself.
-async fn await_hub(hub: &Client, takes_turns: bool) -> Result<String> {
+async fn await_hub(hub: &Client, needs_control: bool) -> Result<String> {
     let nothing_known = Catalog::default();
     loop {
         let look = async {
-            if takes_turns {
-                turn::require_ours(hub).await?;
+            if needs_control {
+                control::require_ours(hub).await?;
             }
             tokio::try_join!(nothing_known.refreshed(hub), applier::identity_of(hub))
         };

@@ -67,13 +67,14 @@ pub fn choose<'a>(
             Some(((name.is_namespaced(), policy.spec.priority, best.0, Reverse(name)), policy, best.1))
         })
         .collect();
-    let held = bids.iter().find(|(_, policy, _)| holds(policy));
-    let contenders = bids.iter().filter(|(_, policy, _)| held.is_none_or(|(_, holder, _)| preempts(policy, holder)));
-    match contenders.max_by(|a, b| a.0.cmp(&b.0)).or(held) {
+    let incumbent = bids.iter().find(|(_, policy, _)| holds(policy));
+    let contenders =
+        bids.iter().filter(|(_, policy, _)| incumbent.is_none_or(|(_, holder, _)| preempts(policy, holder)));
+    match contenders.max_by(|a, b| a.0.cmp(&b.0)).or(incumbent) {
         None => Claim::Nobody,
         Some((_, policy, _)) if stamped(&policy.metadata) != policy.metadata => Claim::Pending,
         Some((_, policy, api_version)) => {
-            Claim::Owner { policy, api_version, preempts: held.is_some() && !holds(policy) }
+            Claim::Owner { policy, api_version, preempts: incumbent.is_some() && !holds(policy) }
         }
     }
 }
@@ -171,18 +172,18 @@ mod tests {
     #[test]
     fn a_claim_sticks_until_its_policy_goes_or_stops_matching() {
         let rival = policy("shop", "rival", 10, json!({}));
-        let mut deleted = policy("shop", "held", 0, json!({}));
+        let mut deleted = policy("shop", "incumbent", 0, json!({}));
         deleted.metadata.deletion_timestamp = Some("now".into());
-        for (held, expected) in [
-            (policy("shop", "held", 0, json!({})), "held"),
-            (policy("", "held", 0, json!({})), "held"),
-            (policy("shop", "held", 0, json!({"name": "other"})), "rival"),
-            (policy("shop", "held", 0, json!({"apiVersion": "apps/v9"})), "rival"),
-            (policy("bank", "held", 0, json!({})), "rival"),
-            (policy("shop", "held", 0, json!({"namespace": "bank"})), "Frozen"),
+        for (incumbent, expected) in [
+            (policy("shop", "incumbent", 0, json!({})), "incumbent"),
+            (policy("", "incumbent", 0, json!({})), "incumbent"),
+            (policy("shop", "incumbent", 0, json!({"name": "other"})), "rival"),
+            (policy("shop", "incumbent", 0, json!({"apiVersion": "apps/v9"})), "rival"),
+            (policy("bank", "incumbent", 0, json!({})), "rival"),
+            (policy("shop", "incumbent", 0, json!({"namespace": "bank"})), "Frozen"),
             (deleted, "rival"),
         ] {
-            assert_eq!(outcome(Some("held"), &[held.clone(), rival.clone()]), expected, "{held:?}");
+            assert_eq!(outcome(Some("incumbent"), &[incumbent.clone(), rival.clone()]), expected, "{incumbent:?}");
         }
     }
 
@@ -195,14 +196,14 @@ mod tests {
         };
         for (held_in, rivals, expected) in [
             ("shop", vec![eager("shop", "a", 6)], "a"),
-            ("shop", vec![eager("shop", "a", 5)], "held"),
-            ("shop", vec![eager("", "a", 9)], "held"),
+            ("shop", vec![eager("shop", "a", 5)], "incumbent"),
+            ("shop", vec![eager("", "a", 9)], "incumbent"),
             ("", vec![eager("", "a", 6)], "a"),
             ("", vec![eager("shop", "a", 0), eager("", "b", 9)], "a"),
             ("shop", vec![eager("shop", "a", 6), eager("shop", "b", 7), policy("shop", "c", 8, json!({}))], "b"),
         ] {
-            let policies = [vec![policy(held_in, "held", 5, json!({}))], rivals].concat();
-            assert_eq!(outcome(Some("held"), &policies), expected);
+            let policies = [vec![policy(held_in, "incumbent", 5, json!({}))], rivals].concat();
+            assert_eq!(outcome(Some("incumbent"), &policies), expected);
             assert_eq!(outcome(Some(expected), &policies), expected, "and then it stays");
         }
     }

@@ -6,12 +6,12 @@ use super::{
     capacity, dependency,
     schedule::{
         self,
-        fleet::{Site, api_id},
+        fleet::{ClusterInfo, api_id},
     },
     selector::cluster_matches,
 };
 use crate::api::{
-    binding::{AffinityGroups, Binding, CopyStatus, SCHEDULED},
+    binding::{AffinityGroups, Binding, CopyStatus, SCHEDULED, TargetCluster},
     common::{Condition, Health},
     interpreter::Dependency,
     json::number,
@@ -68,7 +68,7 @@ impl Edges {
             unborn: spec
                 .clusters
                 .iter()
-                .map(|target| unborn(binding, capacity::units(spec, target), copies.get(&*target.name).copied()))
+                .map(|target| unborn(binding, target, copies.get(&*target.name).copied()))
                 .collect(),
             unit: capacity::unit_with_pods(spec),
             elsewhere,
@@ -96,15 +96,20 @@ impl Edges {
         self.clusters.iter().chain(&self.elsewhere).any(|name| name == cluster)
     }
 
-    pub fn could_go_to(&self, site: &Site) -> bool {
+    pub fn could_go_to(&self, member: &ClusterInfo) -> bool {
         let is_within =
-            |reach: &Vec<_>| reach.is_empty() || reach.iter().any(|affinity| cluster_matches(affinity, site));
-        site.apis.contains(&self.api) && self.reach.as_ref().is_some_and(is_within)
+            |reach: &Vec<_>| reach.is_empty() || reach.iter().any(|affinity| cluster_matches(affinity, member));
+        member.apis.contains(&self.api) && self.reach.as_ref().is_some_and(is_within)
     }
 }
 
 /// Once a pod exists its cluster's summary counts it, whether or not it runs.
-fn unborn(binding: &Binding, units: i32, copy: Option<&CopyStatus>) -> i32 {
+fn unborn(binding: &Binding, target: &TargetCluster, copy: Option<&CopyStatus>) -> i32 {
+    // A copy that is suspended, frozen or refused starts no pods, so it keeps no room from other workloads.
+    if binding.spec.suspends_dispatch_to(&target.name) || copy.is_some_and(|copy| copy.applied_message.is_some()) {
+        return 0;
+    }
+    let units = capacity::units(&binding.spec, target);
     let Some((copy, status)) =
         copy.map(|copy| (copy, copy.status.as_ref().map_or(&serde_json::Value::Null, |status| &status.0)))
     else {
@@ -118,4 +123,26 @@ fn unborn(binding: &Binding, units: i32, copy: Option<&CopyStatus>) -> i32 {
         _ => 0,
     };
     i64::from(units).saturating_sub(born).clamp(0, units.into()) as i32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::fixtures::{binding, merged};
+
+    #[test]
+    fn only_replicas_that_are_dispatched_and_have_no_pods_yet_take_room() {
+        use serde_json::json;
+        let placed = json!({"spec": {"clusters": [{"name": "a", "replicas": 4}, {"name": "b", "replicas": 2}]}});
+        let reporting = |copy| json!({"status": {"aggregatedStatus": [merged(json!({"clusterName": "a"}), copy)]}});
+        for (patch, expected) in [
+            (json!({}), [4, 2]),
+            (reporting(json!({"status": {"replicas": 3}})), [1, 2]),
+            (reporting(json!({"appliedMessage": "refused"})), [0, 2]),
+            (json!({"spec": {"suspension": {"dispatching": true}}}), [0, 0]),
+            (json!({"spec": {"suspension": {"dispatchingOnClusters": {"clusterNames": ["b"]}}}}), [4, 0]),
+        ] {
+            assert_eq!(Edges::of(&binding(merged(placed.clone(), patch.clone()))).unborn, expected, "{patch}");
+        }
+    }
 }

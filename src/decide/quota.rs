@@ -56,18 +56,21 @@ pub fn status(quota: &Quota, works: &[Arc<WorkSummary>], placed: &Amounts) -> Qu
     aggregated_status.iter().for_each(|member| capacity::add(&mut counted, &amounts_of(&member.used), 1));
     counted.retain(|resource, _| resource != "cpu" && resource != "memory");
     let used = |resource: &String| (resource.clone(), *placed.get(resource).or(counted.get(resource)).unwrap_or(&0));
-    let overall_used = quantities(&quota.spec.overall.keys().map(used).collect());
+    let overall_used = quantities(&quota.spec.overall.keys().map(used).filter(|(_, amount)| *amount != 0).collect());
     QuotaStatus { overall: quota.spec.overall.clone(), overall_used, aggregated_status }
 }
 
 /// For a binding that a quota has refused. True if its pods would ask for more than was granted, which it then keeps.
-pub fn hold(granted: &Binding, refused: &mut Binding) -> bool {
-    let needs = |binding: &Binding| (binding.spec.replica_requirements.clone(), binding.spec.components.clone());
-    let is_held = !refused.spec.clusters.is_empty() && needs(granted) != needs(refused);
-    if is_held {
-        (refused.spec.replica_requirements, refused.spec.components) = needs(granted);
+pub fn keep_granted_requests(granted: &Binding, refused: &mut Binding) -> bool {
+    let needs = |Binding { spec, .. }: &Binding| {
+        (spec.replica_requirements.clone().map(|needs| needs.pod).unwrap_or_default(), spec.components.clone())
+    };
+    let asks_more = !refused.spec.clusters.is_empty() && needs(granted) != needs(refused);
+    if asks_more {
+        refused.spec.replica_requirements.clone_from(&granted.spec.replica_requirements);
+        refused.spec.components.clone_from(&granted.spec.components);
     }
-    is_held
+    asks_more
 }
 
 /// The refused binding with the count that it runs now, if it asks for more.
@@ -147,5 +150,12 @@ mod tests {
         }
         assert_eq!(room(&quota("10"), &binding("other", 1), &cpu(2), &cpu(6)), Room::Unsettled);
         assert_eq!(room(&quota("10"), &binding("web", 0), &cpu(0), &[("memory".into(), 1)].into()), Room::Unlimited);
+    }
+
+    #[test]
+    fn the_status_leaves_out_what_is_not_used() {
+        let quota = typed(json!({"metadata": {}, "spec": {"overall": {"cpu": "10", "memory": "1Gi"}}}));
+        let used = status(&quota, &[], &[("cpu".into(), 500)].into()).overall_used;
+        assert_eq!(json!(used), json!({"cpu": "500m"}));
     }
 }

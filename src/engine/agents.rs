@@ -71,7 +71,7 @@ pub async fn follow(engine: Arc<Engine>) {
 impl Engine {
     async fn listen(&self, hearing: &mut Hearing) -> Result<()> {
         // Taken before the list, so that a status which an agent writes after it makes our write fail.
-        let (mut clusters, held) = (self.stores.clusters.all(), self.ownership.held());
+        let (mut clusters, held) = (self.stores.clusters.all(), self.ownership.owned());
         clusters
             .retain(|cluster| cluster.spec.sync_mode == PULL && held.contains(shard_of_name(&cluster.metadata.key())));
         if clusters.is_empty() {

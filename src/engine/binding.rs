@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{
-    held::Held,
+    held::Cached,
     notices::About,
     pass::{Pass, Template},
 };
@@ -70,7 +70,7 @@ impl Pass<'_> {
         template: &Template,
         Owner { policy, priority }: Owner<'_>,
         is_due: bool,
-        parents: &[Arc<Held>],
+        parents: &[Arc<Cached>],
         current: Option<Binding>,
     ) -> Result<Bound> {
         let workload = match self.engine.interpreter.workload(&template.body).await {
@@ -106,7 +106,7 @@ impl Pass<'_> {
     pub(super) async fn bind_to_parents(
         &mut self,
         template: &Template,
-        parents: &[Arc<Held>],
+        parents: &[Arc<Cached>],
         current: Option<Binding>,
     ) -> Result<Option<Binding>> {
         let current = self.or_blank(current)?;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Engine,
-    ripple::{News, Ripple},
+    fan_out::{ClusterChange, FanOut},
 };
 use crate::{
     api::{
@@ -89,7 +89,7 @@ impl Engine {
             self.events
                 .routine(hub, &[(&CLUSTERS, meta)], "CreateExecutionSpaceSucceed", &format!("{space} holds its Works"))
                 .await;
-            self.wakers.ripples.add(Ripple::Cluster(meta.name.clone(), News::Traits), Lane::Replay);
+            self.wakers.fan_outs.add(FanOut::Cluster(meta.name.clone(), ClusterChange::Traits), Lane::Replay);
         }
         if cluster.spec.sync_mode == PULL && self.stores.namespaces.get(&space).is_some_and(|it| it.meta.is_deleting())
         {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    held::{Held, needs_term, works_term},
+    held::{Cached, needs_term, works_term},
     kinds::Sight,
     notices::About,
     pass::{Pass, Template},
@@ -54,7 +54,7 @@ impl Pass<'_> {
     }
 
     /// The bindings that list this template as a dependency.
-    pub(super) fn parents(&self, template: &Meta) -> Vec<Arc<Held>> {
+    pub(super) fn parents(&self, template: &Meta) -> Vec<Arc<Cached>> {
         let (key, mut found) = (self.key, BTreeMap::new());
         if !key.name.is_namespaced() || self.engine.settings.skips.object(key) {
             return Vec::new();
@@ -66,7 +66,7 @@ impl Pass<'_> {
         found.into_values().filter(|parent| self.is_needed_by(parent, template)).collect()
     }
 
-    fn is_needed_by(&self, parent: &Held, template: &Meta) -> bool {
+    fn is_needed_by(&self, parent: &Cached, template: &Meta) -> bool {
         let (key, mut selectors) = (self.key, parent.edges().dependencies.iter().map(dependency::selector));
         !parent.meta.is_deleting()
             && parent.template != *key
@@ -107,7 +107,7 @@ impl Pass<'_> {
     }
 
     /// Brings `requiredBy` up to date, and says whether the parents disagree. What it drops is confirmed live first.
-    pub(super) fn attach(&mut self, template: &Meta, binding: &mut Binding, parents: &[Arc<Held>]) -> bool {
+    pub(super) fn attach(&mut self, template: &Meta, binding: &mut Binding, parents: &[Arc<Cached>]) -> bool {
         if parents.is_empty() && binding.spec.required_by.is_empty() {
             return false;
         }
@@ -170,7 +170,7 @@ impl Pass<'_> {
     }
 
     /// The parents' owners may never look at a dependency's own events.
-    pub(super) async fn warn_parents(&mut self, parents: &[Arc<Held>], cause: &str) {
+    pub(super) async fn warn_parents(&mut self, parents: &[Arc<Cached>], cause: &str) {
         let message = format!("{} {} cannot follow it: {cause}", self.key.kind, self.key.name.name);
         for parent in parents {
             let event = Event::warning(

@@ -77,7 +77,7 @@ pub async fn keep_pace(engine: Arc<Engine>) {
 impl Engine {
     /// Each replica has the part of the fleet's rate that it has of the shards.
     pub(super) fn has_turn_to_evict(&self, key: &ObjectKey, priority: i32) -> bool {
-        let rate = self.settings.eviction_rate * self.ownership.held().len().max(1) as f64 / Shard::COUNT as f64;
+        let rate = self.settings.eviction_rate * self.ownership.owned().len().max(1) as f64 / Shard::COUNT as f64;
         self.pace.take_turn(key, priority, Duration::from_secs_f64(rate.recip()))
     }
 }
@@ -120,8 +120,8 @@ impl Pass<'_> {
             return Ok(());
         }
         let (stores, works, mut wanted) = (&self.engine.stores, self.works(), bound.binding.clone());
-        let sites = stores.clusters.all();
-        let (copies, now) = (Copies::new(&works, &sites), self.hub.now());
+        let members = stores.clusters.all();
+        let (copies, now) = (Copies::new(&works, &members), self.hub.now());
         let finished = tasks::finish(&mut wanted, bound.is_placed(), &copies, now, &mut bound.alarm);
         if finished.is_empty() {
             return Ok(());
@@ -129,7 +129,7 @@ impl Pass<'_> {
         for work in works.iter().filter(|work| wanted.spec.targets(work.cluster())) {
             self.relies_on(&stores.works, &work.meta.key(), Some(&work.meta));
         }
-        for task in finished.iter().filter(|task| sites.iter().all(|site| site.name() != task.from_cluster)) {
+        for task in finished.iter().filter(|task| members.iter().all(|member| member.name() != task.from_cluster)) {
             self.relies_on(&stores.clusters, &Name::global(&task.from_cluster), None);
         }
         bound.binding = self.store(template, &bound.binding, wanted).await?;

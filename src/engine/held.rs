@@ -81,7 +81,7 @@ pub fn quota_term(quota: &Name) -> String {
     format!("quota {quota}")
 }
 
-pub struct Held {
+pub struct Cached {
     /// Without annotations other than the claim's and the last change's, since they can be large.
     pub meta: Meta,
     /// The template that this is, or that this binds.
@@ -91,7 +91,7 @@ pub struct Held {
     body: Option<Packed>,
 }
 
-impl Held {
+impl Cached {
     fn new(object: &Value, template: ObjectKey, api_version: &str, whole: Shards) -> Self {
         let mut meta = Meta::of(object);
         meta.annotations.retain(|key, _| claim::is_claim_annotation(key) || key == CHANGE);
@@ -184,7 +184,7 @@ mod tests {
             let annotations = Value::from_iter(policy.map(|name| (POLICY_NAME.cluster, name)));
             let text: String = (0..length).map(|_| random.alphanumeric()).collect();
             let object = json!({"kind": "Secret", "metadata": {"name": "a", "annotations": annotations}, "data": text});
-            assert_eq!(Held::template(&object, shards).body.is_some(), is_whole, "{length} {policy:?}");
+            assert_eq!(Cached::template(&object, shards).body.is_some(), is_whole, "{length} {policy:?}");
         }
     }
 }

@@ -15,8 +15,8 @@ use tokio_util::sync::DropGuard;
 
 use super::{
     Engine,
-    held::{Held, KIND},
-    ripple::Ripple,
+    fan_out::FanOut,
+    held::{Cached, KIND},
     wakers,
 };
 use crate::{
@@ -40,7 +40,7 @@ const DISCOVERY_RETRY: Duration = Duration::from_secs(5);
 const COALESCE: Duration = Duration::from_millis(20);
 
 /// A kind's store, and what stops its watcher when dropped.
-type Watched = (Arc<Store<Held>>, DropGuard);
+type Watched = (Arc<Store<Cached>>, DropGuard);
 
 #[derive(Default)]
 pub struct Kinds {
@@ -51,9 +51,9 @@ pub struct Kinds {
 
 /// What is known of a template.
 pub enum Sight {
-    Present(Arc<Store<Held>>, Arc<Held>),
+    Present(Arc<Store<Cached>>, Arc<Cached>),
     /// Missing from a store that has synced. Only a live read makes it certain.
-    Absent(Arc<Store<Held>>),
+    Absent(Arc<Store<Cached>>),
     /// Its kind is skipped, or not served, or of no interest.
     Unwatched,
     /// Its kind should be watched, and has not been listed yet.
@@ -61,11 +61,11 @@ pub enum Sight {
 }
 
 impl Kinds {
-    pub fn stores(&self) -> Vec<Arc<Store<Held>>> {
+    pub fn stores(&self) -> Vec<Arc<Store<Cached>>> {
         self.watched.read().values().map(|(store, _)| store.clone()).collect()
     }
 
-    pub fn versions_of(&self, group: &str, kind: &str) -> Vec<Arc<Store<Held>>> {
+    pub fn versions_of(&self, group: &str, kind: &str) -> Vec<Arc<Store<Cached>>> {
         let watched = self.watched.read();
         let versions = watched.iter().filter(|(resource, _)| resource.kind == kind && resource.group() == group);
         versions.map(|(_, (store, _))| store.clone()).collect()
@@ -130,7 +130,7 @@ impl Engine {
         watched.retain(|resource, _| wanted.contains(resource));
         // Their store is there already, so no first list will wake them.
         if wanted.contains(&NAMESPACES) && !watched.contains_key(&NAMESPACES) {
-            self.wakers.ripples.add(Ripple::Namespaces, Lane::Replay);
+            self.wakers.fan_outs.add(FanOut::Namespaces, Lane::Replay);
         }
         for resource in wanted {
             watched.entry(resource).or_insert_with_key(|resource| {

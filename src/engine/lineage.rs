@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    held::Held,
+    held::Cached,
     pass::{Pass, Template},
 };
 use crate::{
@@ -28,7 +28,7 @@ impl Pass<'_> {
     }
 
     /// If the pass changes anything, it is for the pipeline that deployed the template, or for a parent, or a change of its own.
-    pub(super) fn trace_as_change(&self, template: &Template, binding: Option<&Binding>, parents: &[Arc<Held>]) {
+    pub(super) fn trace_as_change(&self, template: &Template, binding: Option<&Binding>, parents: &[Arc<Cached>]) {
         if !trace::is_on() {
             return;
         }

@@ -7,6 +7,7 @@ mod cluster;
 mod dependency;
 mod doubts;
 mod eviction;
+mod fan_out;
 mod held;
 mod kinds;
 mod lineage;
@@ -19,7 +20,6 @@ mod quota;
 mod rebalancer;
 mod removal;
 mod reserve;
-mod ripple;
 mod status;
 mod stores;
 mod template;
@@ -55,7 +55,7 @@ use crate::{
 /// One kind that cannot be listed must not keep the replica from serving all the others.
 const WAIT_FOR_KINDS: Duration = Duration::from_secs(10);
 const CHORE_SYNCS: usize = 8;
-const RIPPLES: usize = 16;
+const FAN_OUTS: usize = 16;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -110,7 +110,7 @@ pub fn start(
         quotas: Workers::new("quota", CHORE_SYNCS, shard_of_name),
         rebalancers: Workers::new("rebalancer", CHORE_SYNCS, shard_of_name),
         checks: Workers::new("check", 1, shard_of_name),
-        ripples: Workers::new("ripple", RIPPLES, ripple::any_shard),
+        fan_outs: Workers::new("ripple", FAN_OUTS, fan_out::any_shard),
         loads: Arc::default(),
         resting: Arc::default(),
         roomier: Arc::default(),
@@ -141,10 +141,10 @@ pub fn start(
     engine.serve(actors, &engine.wakers.rebalancers, rebalancer::reconcile);
     engine.serve(actors, &engine.wakers.quotas, quota::reconcile);
     engine.serve(actors, &engine.wakers.checks, checks::check);
-    engine.serve(actors, &engine.wakers.ripples, ripple::spread);
+    engine.serve(actors, &engine.wakers.fan_outs, fan_out::spread);
     actors.run("pull agents", agents::follow(engine.clone()));
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
-    actors.run("interpreters", ripple::follow_interpreters(engine.clone()));
+    actors.run("interpreters", fan_out::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
     actors.run("decision engine", engine.follow_shards());
 }
@@ -183,18 +183,18 @@ impl Engine {
             let shards = tokio::select! {
                 _ = changes.changed() => self.ownership.take_gained(),
                 // Keys that failed during an outage need not sit out their backoff.
-                _ = resyncs.changed() => self.ownership.held(),
+                _ = resyncs.changed() => self.ownership.owned(),
             };
             self.keep_only_ours_whole();
             if !shards.is_empty() {
                 self.replay(shards);
             }
-            self.metrics.set_shards_held(crate::api::names::ENGINE, self.ownership.held().len());
+            self.metrics.set_shards_held(crate::api::names::ENGINE, self.ownership.owned().len());
         }
     }
 
     fn keep_only_ours_whole(&self) {
-        let held = self.ownership.held();
+        let held = self.ownership.owned();
         if !held.is_empty() {
             *self.wakers.kept_whole.lock() = held;
             for store in self.kinds.stores().iter().chain(self.stores.bindings.both()) {

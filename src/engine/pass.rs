@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Engine,
-    held::{Held, template_term},
+    held::{Cached, template_term},
 };
 use crate::{
     api::{
@@ -28,13 +28,13 @@ pub const AT_ONCE: Revisit = Some(Duration::ZERO);
 pub const FAN_OUT: usize = 16;
 
 pub struct Template {
-    pub store: Arc<Store<Held>>,
+    pub store: Arc<Store<Cached>>,
     pub meta: Meta,
     pub body: Value,
 }
 
 impl Template {
-    pub fn new(store: Arc<Store<Held>>, body: Value) -> Self {
+    pub fn new(store: Arc<Store<Cached>>, body: Value) -> Self {
         Self { store, meta: Meta::of(&body), body }
     }
 }
@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
         Self { engine, hub, key, doubts: Vec::new(), overrides: OnceLock::new() }
     }
 
-    pub fn bindings(&self) -> &'a Arc<Store<Held>> {
+    pub fn bindings(&self) -> &'a Arc<Store<Cached>> {
         self.engine.stores.bindings.of(&self.key.name)
     }
 

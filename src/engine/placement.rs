@@ -27,7 +27,7 @@ use crate::{
         schedule::{
             self, Scheduling, UNSCHEDULABLE,
             candidate::Alarm,
-            fleet::{Site, Snapshot},
+            fleet::{ClusterInfo, Snapshot},
             precedence,
         },
     },
@@ -79,7 +79,7 @@ impl<'a> Pass<'a> {
             Attempt::Refused(message, alarm) => (message, alarm),
         };
         let (mut binding, scheduling) = (unplaced.clone(), Scheduling::Failed { reason: quota::EXCEEDED, message });
-        let is_held = quota::hold(granted, &mut binding);
+        let is_held = quota::keep_granted_requests(granted, &mut binding);
         // What it has already must still fail over.
         if !is_held
             && let Some(smaller) = quota::at_granted_count(granted, &binding)
@@ -102,13 +102,13 @@ impl<'a> Pass<'a> {
             Condition::find(&current.status.conditions, SCHEDULED).is_some_and(|it| it.reason == UNSCHEDULABLE);
         // One that has copies may have to fail over, or be held by a quota, and cannot sit a pass out.
         let is_outranked = is_waiting && current.spec.clusters.is_empty() && self.works().is_empty() && {
-            let (own, sites, mut rivals) = (Edges::of(current), stores.clusters.all(), Vec::new());
+            let (own, members, mut rivals) = (Edges::of(current), stores.clusters.all(), Vec::new());
             for store in stores.bindings.both() {
                 let ranks = store.terms_after(RANK).into_iter().filter_map(|rank| rank.parse().ok());
                 rivals.extend(ranks.filter(|rank| *rank > own.priority).flat_map(|rank| store.find(&rank_term(rank))));
             }
             let loads = wakers.loads.lock();
-            rivals.iter().any(|rival| precedence::comes_first(rival.edges(), &own, &sites, &loads))
+            rivals.iter().any(|rival| precedence::comes_first(rival.edges(), &own, &members, &loads))
         };
         if !is_outranked {
             giving_way.remove(self.key);
@@ -125,14 +125,14 @@ impl<'a> Pass<'a> {
         unplaced: &Binding,
     ) -> Result<Attempt<'a>> {
         let (stores, mut groups) = (&self.engine.stores, Groups::default());
-        let (sites, works) = (stores.clusters.all(), self.works());
-        let mut outcome = self.decide(current, unplaced, &sites, &works, &groups);
+        let (members, works) = (stores.clusters.all(), self.works());
+        let mut outcome = self.decide(current, unplaced, &members, &works, &groups);
         let adds_cluster =
             |placed: &Binding| placed.spec.clusters.iter().any(|target| !unplaced.spec.targets(&target.name));
         if unplaced.spec.workload_affinity_groups.is_some() && adds_cluster(&outcome.0) {
             drop(outcome);
             groups = self.read_groups(unplaced).await?;
-            outcome = self.decide(current, unplaced, &sites, &works, &groups);
+            outcome = self.decide(current, unplaced, &members, &works, &groups);
         }
         let (placed, Decision { scheduling, mut alarm, obstacle }, assumed) = outcome;
         alarm.set(groups.earliest_expiry().filter(|_| !scheduling.is_placed()));
@@ -161,7 +161,7 @@ impl<'a> Pass<'a> {
         if let Some(groups) = groups {
             self.reserve_in_groups(groups, template, &placed).await?;
         }
-        self.relies_on_reasons(&unplaced.spec, &placed.spec, &sites, &works);
+        self.relies_on_reasons(&unplaced.spec, &placed.spec, &members, &works);
         Ok(Attempt::Granted(Box::new(Bound { scheduling, alarm, ..Bound::unscheduled(placed) }), Box::new(assumed)))
     }
 
@@ -170,7 +170,7 @@ impl<'a> Pass<'a> {
         &mut self,
         old: &BindingSpec,
         new: &BindingSpec,
-        sites: &[Arc<Site>],
+        members: &[Arc<ClusterInfo>],
         works: &[Arc<WorkSummary>],
     ) {
         if old.clusters == new.clusters {
@@ -180,7 +180,7 @@ impl<'a> Pass<'a> {
         let dropped = old.clusters.iter().filter(|target| !new.targets(&target.name));
         let taken_back = new.clusters.iter().filter(|target| old.is_leaving(&target.name));
         for target in dropped.chain(taken_back) {
-            let seen = sites.iter().find(|site| site.name() == target.name).map(|site| &site.metadata);
+            let seen = members.iter().find(|member| member.name() == target.name).map(|member| &member.metadata);
             self.relies_on(clusters, &Name::global(&target.name), seen);
             // Evictions begin, and are taken back, on the copies' health.
             if old.graceful_eviction_tasks != new.graceful_eviction_tasks {
@@ -188,9 +188,10 @@ impl<'a> Pass<'a> {
             }
         }
         // A division stands, so it must not leave out a new cluster whose first report our watch has yet to bring.
-        let is_new = |site: &&Arc<Site>| site.apis.is_empty() && !site.is_lost() && !site.metadata.is_deleting();
-        for site in sites.iter().filter(is_new).take(FAN_OUT) {
-            self.relies_on(clusters, &site.metadata.key(), Some(&site.metadata));
+        let is_new =
+            |member: &&Arc<ClusterInfo>| member.apis.is_empty() && !member.is_lost() && !member.metadata.is_deleting();
+        for member in members.iter().filter(is_new).take(FAN_OUT) {
+            self.relies_on(clusters, &member.metadata.key(), Some(&member.metadata));
         }
     }
 
@@ -198,7 +199,7 @@ impl<'a> Pass<'a> {
         &self,
         current: &Binding,
         unplaced: &Binding,
-        sites: &[Arc<Site>],
+        members: &[Arc<ClusterInfo>],
         works: &[Arc<WorkSummary>],
         groups: &Groups,
     ) -> (Binding, Decision, Assumed<'a>) {
@@ -208,10 +209,10 @@ impl<'a> Pass<'a> {
             unplaced.metadata.annotation(PROFILE).and_then(|name| engine.stores.profiles.get(&Name::global(name)));
         let scores = if profile.is_some() { engine.stores.scores.all() } else { Vec::new() };
         let peers = self.peers(unplaced, groups);
-        // Held throughout, so that each of a burst's decisions sees the ones before it.
+        // Cached throughout, so that each of a burst's decisions sees the ones before it.
         let mut loads = engine.wakers.loads.lock();
         let fleet = Snapshot {
-            sites,
+            members,
             loads: &loads,
             profile: profile.as_deref(),
             scores: &scores,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Engine,
-    held::{Held, claim_term},
+    held::{Cached, claim_term},
 };
 use crate::{
     api::{
@@ -85,7 +85,7 @@ impl Engine {
     }
 
     /// The templates that a selector picks, in a policy or a binding called `from`.
-    pub(super) fn selected(&self, selector: &ResourceSelector, from: &Name) -> Vec<Arc<Held>> {
+    pub(super) fn selected(&self, selector: &ResourceSelector, from: &Name) -> Vec<Arc<Cached>> {
         let (namespace, terms) = (selector.namespace().unwrap_or(&from.namespace), terms::of_selector(selector));
         let stores = self.kinds.versions_of(split_api_version(&selector.api_version).0, &selector.kind);
         let near = stores.iter().flat_map(|store| terms.iter().flat_map(|term| store.find_within(term, namespace)));

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{
-    held::{Held, group_terms},
+    held::{Cached, group_terms},
     pass::{Pass, Template},
 };
 use crate::{
@@ -44,7 +44,7 @@ impl Turns {
 
 /// Fails if reservations were dropped for bindings that our watch has yet to show.
 /// A revision beyond that of the object that holds them is from another hub.
-pub fn require_caught_up(bindings: &Store<Held>, reservations: &Reservations, holder: &Meta) -> Result<()> {
+pub fn require_caught_up(bindings: &Store<Cached>, reservations: &Reservations, holder: &Meta) -> Result<()> {
     let unseen = bindings.progress() + 1..=revision(&holder.resource_version);
     if unseen.contains(&reservations.counted) { Err(Error::Stale) } else { Ok(()) }
 }

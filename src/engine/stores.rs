@@ -5,7 +5,7 @@ use std::{cell::RefCell, sync::Arc};
 use tokio::sync::watch;
 
 use super::{
-    held::Held,
+    held::Cached,
     wakers::{self, Wakers, selector_term},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         resource::{BINDINGS, MUTATING_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, Scoped},
         scoring::{ClusterScore, Profile},
     },
-    decide::{aggregate::WorkSummary, schedule::fleet::Site, selector::terms, validate::Checked},
+    decide::{aggregate::WorkSummary, schedule::fleet::ClusterInfo, selector::terms, validate::Checked},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -30,10 +30,10 @@ use crate::{
 pub struct Stores {
     pub policies: Scoped<Arc<Store<Checked<Policy>>>>,
     pub overrides: Scoped<Arc<Store<Checked<OverridePolicy>>>>,
-    pub bindings: Scoped<Arc<Store<Held>>>,
+    pub bindings: Scoped<Arc<Store<Cached>>>,
     pub works: Arc<Store<WorkSummary>>,
-    pub clusters: Arc<Store<Site>>,
-    pub namespaces: Arc<Store<Held>>,
+    pub clusters: Arc<Store<ClusterInfo>>,
+    pub namespaces: Arc<Store<Cached>>,
     pub quotas: Arc<Store<Quota>>,
     /// For each configuration, the plurals of the bindings that its webhooks see created.
     mutators: Arc<Store<Vec<String>>>,
@@ -86,7 +86,7 @@ impl Stores {
             .map(|value| *value)
     }
 
-    pub fn is_mutated_on_creation(&self, bindings: &Store<Held>) -> bool {
+    pub fn is_mutated_on_creation(&self, bindings: &Store<Cached>) -> bool {
         !self.mutators.find(&bindings.resource.plural).is_empty()
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{
     Engine,
     binding::{Bound, Owner},
-    held::Held,
+    held::Cached,
     kinds::Sight,
     notices::About,
     pass::{AT_ONCE, Pass, Template},
@@ -77,8 +77,8 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> 
 impl Pass<'_> {
     async fn with_template(
         &mut self,
-        store: Arc<Store<Held>>,
-        held: &Held,
+        store: Arc<Store<Cached>>,
+        held: &Cached,
         mut binding: Option<Binding>,
     ) -> Result<Revisit> {
         let (engine, key, meta) = (self.engine, self.key, &held.meta);
@@ -224,7 +224,7 @@ impl Pass<'_> {
     async fn follow_parents(
         &mut self,
         template: &Template,
-        parents: &[Arc<Held>],
+        parents: &[Arc<Cached>],
         current: Option<Binding>,
     ) -> Result<Revisit> {
         let bound = match (self.bind_to_parents(template, parents, current.clone()).await, current) {
@@ -253,7 +253,7 @@ impl Pass<'_> {
         mut template: Template,
         owner @ Owner { policy, .. }: Owner<'_>,
         preempted: Option<Name>,
-        parents: &[Arc<Held>],
+        parents: &[Arc<Cached>],
         current: Option<Binding>,
     ) -> Result<Revisit> {
         let was_held =

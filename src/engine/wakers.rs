@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{
-    held::{Held, awaits_term, group_terms, kind_term, quota_term, template_term, works_term},
-    ripple::{News, Ripple},
+    fan_out::{ClusterChange, FanOut},
+    held::{Cached, awaits_term, group_terms, kind_term, quota_term, template_term, works_term},
 };
 use crate::{
     api::{
@@ -30,7 +30,7 @@ use crate::{
         aggregate::WorkSummary,
         edges::Edges,
         quota,
-        schedule::fleet::{Loads, Site},
+        schedule::fleet::{ClusterInfo, Loads},
         selector::terms,
         validate::{self, Checked},
     },
@@ -50,7 +50,7 @@ pub struct Wakers {
     pub quotas: Workers<Name>,
     pub rebalancers: Workers<Name>,
     pub checks: Workers<Name>,
-    pub ripples: Workers<Ripple>,
+    pub fan_outs: Workers<FanOut>,
     /// The set of kinds that policies and bindings name may have changed.
     pub kinds: Arc<Notify>,
     pub kept_whole: Arc<Mutex<Shards>>,
@@ -76,7 +76,7 @@ impl Wakers {
         let mut roomier = self.roomier.lock();
         roomier.extend(clusters.into_iter().cloned());
         if !roomier.is_empty() {
-            self.ripples.add(Ripple::Room, Lane::Live);
+            self.fan_outs.add(FanOut::Room, Lane::Live);
         }
     }
 }
@@ -118,35 +118,35 @@ pub fn overrides(resource: &Resource, wakers: Wakers) -> Arc<Store<Checked<Overr
         no_terms,
         move |change| {
             if change.alters(|policy| &policy.object.spec) {
-                wakers.ripples.add(Ripple::Scope(change.name.namespace.clone()), change.lane);
+                wakers.fan_outs.add(FanOut::Scope(change.name.namespace.clone()), change.lane);
             }
             if change.alters(|_| ()) {
-                wakers.ripples.add(Ripple::Awaited { kind: kind.clone(), name: change.name.clone() }, change.lane);
+                wakers.fan_outs.add(FanOut::Awaited { kind: kind.clone(), name: change.name.clone() }, change.lane);
             }
         },
     )
 }
 
 /// `listed` is the lane for what the first list brings: a kind that a new policy names is live work.
-pub fn templates(resource: &Resource, wakers: Wakers, listed: Lane) -> Arc<Store<Held>> {
+pub fn templates(resource: &Resource, wakers: Wakers, listed: Lane) -> Arc<Store<Cached>> {
     let whole = wakers.kept_whole.clone();
-    let keep = move |object: &Value| Ok(Held::template(object, *whole.lock()));
+    let keep = move |object: &Value| Ok(Cached::template(object, *whole.lock()));
     let resource_of_keys = resource.clone();
-    Store::new(resource, keep, Held::template_terms, move |change| {
+    Store::new(resource, keep, Cached::template_terms, move |change| {
         wakers.templates.add(resource_of_keys.key(change.name.clone()), change.lane.min(listed));
         if resource_of_keys == NAMESPACES
             && let Some(cluster) = cluster_of(&change.name.name)
         {
             wakers.clusters.add(Name::global(cluster), change.lane);
-            wakers.ripples.add(Ripple::Cluster(cluster.into(), News::Traits), Lane::Replay);
+            wakers.fan_outs.add(FanOut::Cluster(cluster.into(), ClusterChange::Traits), Lane::Replay);
         }
     })
 }
 
-pub fn bindings(resource: &Resource, wakers: Wakers, quotas: Arc<Store<Quota>>) -> Arc<Store<Held>> {
+pub fn bindings(resource: &Resource, wakers: Wakers, quotas: Arc<Store<Quota>>) -> Arc<Store<Cached>> {
     let whole = wakers.kept_whole.clone();
-    let keep = move |object: &Value| Held::binding(object, *whole.lock());
-    Store::echoing(resource, keep, Held::binding_terms, move |change: Change<Held>| {
+    let keep = move |object: &Value| Cached::binding(object, *whole.lock());
+    Store::echoing(resource, keep, Cached::binding_terms, move |change: Change<Cached>| {
         if change.alters(|binding| (&binding.api_version, &binding.template.kind, &binding.edges().dependencies)) {
             wakers.kinds.notify_one();
         }
@@ -161,14 +161,14 @@ pub fn bindings(resource: &Resource, wakers: Wakers, quotas: Arc<Store<Quota>>) 
         }
         let leads = change.both().any(|binding| !binding.edges().dependencies.is_empty());
         if leads && change.alters(|binding| (binding.edges().terms_for_dependencies(), binding.meta.is_deleting())) {
-            wakers.ripples.add(Ripple::Dependencies(change.name.clone()), change.lane);
+            wakers.fan_outs.add(FanOut::Dependencies(change.name.clone()), change.lane);
         }
         if change.alters(|binding| (&binding.edges().clusters, &binding.edges().unborn, &binding.edges().unit)) {
-            wakers.shift_loads(change.old.map(Held::edges), change.new.map(Held::edges));
+            wakers.shift_loads(change.old.map(Cached::edges), change.new.map(Cached::edges));
         }
         if change.alters(|binding| (&binding.edges().clusters, &binding.edges().groups, binding.meta.is_deleting())) {
             for term in change.both().flat_map(|binding| group_terms(&binding.edges().groups)).flatten() {
-                wakers.ripples.add(Ripple::Group(Name::new(&change.name.namespace, term)), change.lane);
+                wakers.fan_outs.add(FanOut::Group(Name::new(&change.name.namespace, term)), change.lane);
             }
         }
         if change.name.is_namespaced() && change.alters(|binding| binding.meta.generation) {
@@ -199,7 +199,7 @@ pub fn works(wakers: Wakers) -> Arc<Store<WorkSummary>> {
             }
             quota::owner_of(&work.meta).into_iter().for_each(|quota| wakers.quotas.add(quota, change.lane));
             if let Some(parent) = work.binding().filter(|parent| change.new.is_none() && parent.is_namespaced()) {
-                wakers.ripples.add(Ripple::Dependencies(parent), change.lane);
+                wakers.fan_outs.add(FanOut::Dependencies(parent), change.lane);
             }
         }
     })
@@ -209,7 +209,7 @@ pub fn quotas(wakers: Wakers) -> Arc<Store<Quota>> {
     Store::echoing(&QUOTAS, decode, no_terms, move |change: Change<Quota>| {
         wakers.quotas.add(change.name.clone(), change.lane);
         if change.alters(|quota| (&quota.spec.overall, &quota.status.overall_used, quota.metadata.is_deleting())) {
-            wakers.ripples.add(Ripple::Quota(change.name.namespace.clone()), change.lane);
+            wakers.fan_outs.add(FanOut::Quota(change.name.namespace.clone()), change.lane);
         }
     })
 }
@@ -228,42 +228,43 @@ pub fn bindings_mutated_by(configuration: &Value) -> Vec<String> {
 }
 
 /// A status that changes nothing below, as most do, wakes nothing.
-pub fn clusters(wakers: Wakers) -> Arc<Store<Site>> {
+pub fn clusters(wakers: Wakers) -> Arc<Store<ClusterInfo>> {
     Store::echoing(
         &CLUSTERS,
-        |object| decode(object).map(Site::of),
+        |object| decode(object).map(ClusterInfo::of),
         no_terms,
-        move |change: Change<Site>| {
+        move |change: Change<ClusterInfo>| {
             let name = &change.name.name;
             // Bulk work: a user's new object should not wait behind it.
-            let tell = |news| wakers.ripples.add(Ripple::Cluster(name.clone(), news), Lane::Replay);
-            let has_new_traits = change.alters(|site| (&site.spec, &site.metadata.labels, site.metadata.is_deleting()));
-            if has_new_traits || change.alters(|site| (&site.metadata.finalizers, &site.status.conditions)) {
+            let tell = |news| wakers.fan_outs.add(FanOut::Cluster(name.clone(), news), Lane::Replay);
+            let has_new_traits =
+                change.alters(|member| (&member.spec, &member.metadata.labels, member.metadata.is_deleting()));
+            if has_new_traits || change.alters(|member| (&member.metadata.finalizers, &member.status.conditions)) {
                 wakers.clusters.add(change.name.clone(), change.lane);
             }
             if has_new_traits {
-                tell(News::Traits);
-            } else if change.alters(|site| site.is_lost()) {
-                tell(News::Readiness);
+                tell(ClusterChange::Traits);
+            } else if change.alters(|member| member.is_lost()) {
+                tell(ClusterChange::Readiness);
             }
             let (Some(old), Some(new)) = (change.old, change.new) else { return };
             if old.apis.is_empty() && !new.apis.is_empty() {
-                tell(News::Traits);
+                tell(ClusterChange::Traits);
             } else {
-                new.apis.difference(&old.apis).for_each(|api| tell(News::Api(*api)));
+                new.apis.difference(&old.apis).for_each(|api| tell(ClusterChange::Api(*api)));
             }
             if new.free.iter().any(|(resource, amount)| amount > old.free.get(resource).unwrap_or(&0)) {
                 wakers.note_room([name]);
             }
             if old.allocatable != new.allocatable {
-                wakers.ripples.add(Ripple::Scores(String::new()), Lane::Replay);
+                wakers.fan_outs.add(FanOut::Scores(String::new()), Lane::Replay);
             }
         },
     )
 }
 
 /// Each with its creation time.
-pub fn taint_policies(wakers: Wakers, clusters: Arc<Store<Site>>) -> Arc<Store<(String, Arc<TaintPolicy>)>> {
+pub fn taint_policies(wakers: Wakers, clusters: Arc<Store<ClusterInfo>>) -> Arc<Store<(String, Arc<TaintPolicy>)>> {
     let keep = |object: &Value| Ok((decode(&object["metadata"]["creationTimestamp"])?, decode(object)?));
     Store::new(&TAINT_POLICIES, keep, no_terms, move |change| {
         clusters.names().into_iter().for_each(|name| wakers.clusters.add(name, change.lane));
@@ -280,8 +281,8 @@ pub fn priority_classes(wakers: Wakers) -> Arc<Store<i32>> {
         |class| decode(&class["value"]),
         no_terms,
         move |change| {
-            wakers.ripples.add(
-                Ripple::Awaited { kind: PRIORITY_CLASSES.kind.to_string(), name: change.name.clone() },
+            wakers.fan_outs.add(
+                FanOut::Awaited { kind: PRIORITY_CLASSES.kind.to_string(), name: change.name.clone() },
                 change.lane,
             );
         },
@@ -291,7 +292,7 @@ pub fn priority_classes(wakers: Wakers) -> Arc<Store<i32>> {
 pub fn profiles(wakers: Wakers) -> Arc<Store<Profile>> {
     Store::new(&PROFILES, decode, no_terms, move |change| {
         wakers.checks.add(change.name.clone(), change.lane);
-        wakers.ripples.add(Ripple::Scores(change.name.name.clone()), Lane::Replay);
+        wakers.fan_outs.add(FanOut::Scores(change.name.name.clone()), Lane::Replay);
     })
 }
 
@@ -313,7 +314,7 @@ pub fn scores(
                 .iter()
                 .filter(|p| p.spec.scorers.iter().any(|listed| listed.score.as_ref().is_some_and(is_reported)))
             {
-                wakers.ripples.add(Ripple::Scores(profile.metadata.name.clone()), Lane::Replay);
+                wakers.fan_outs.add(FanOut::Scores(profile.metadata.name.clone()), Lane::Replay);
             }
         }
     })

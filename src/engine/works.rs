@@ -30,7 +30,7 @@ use crate::{
             Renderer, Unrenderable,
             overrides::{self, Overrides},
         },
-        schedule::fleet::Site,
+        schedule::fleet::ClusterInfo,
     },
     runtime::{
         client::Part,
@@ -203,7 +203,7 @@ impl Pass<'_> {
     }
 
     /// The cluster, if it can be given Works.
-    pub(super) fn open_cluster(&self, name: &str) -> Option<Arc<Site>> {
+    pub(super) fn open_cluster(&self, name: &str) -> Option<Arc<ClusterInfo>> {
         let stores = &self.engine.stores;
         let space = stores.namespaces.get(&Name::global(execution_namespace(name)))?;
         stores

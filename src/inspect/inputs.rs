@@ -18,7 +18,7 @@ use crate::{
     decide::{
         claim,
         edges::Edges,
-        schedule::fleet::{Loads, Peers, Site, Snapshot},
+        schedule::fleet::{ClusterInfo, Loads, Peers, Snapshot},
         validate::{self, Checked},
     },
 };
@@ -30,7 +30,7 @@ pub static FLEET_WIDE: [&Resource; 6] =
 pub struct Inputs {
     pub policies: Vec<Arc<Checked<Policy>>>,
     overrides: Vec<Arc<Checked<OverridePolicy>>>,
-    pub sites: Vec<Arc<Site>>,
+    pub members: Vec<Arc<ClusterInfo>>,
     /// By template.
     pub bindings: BTreeMap<ObjectKey, Binding>,
     pub loads: Loads,
@@ -66,7 +66,7 @@ impl Inputs {
                 .map(validate::override_policy)
                 .map(Arc::new)
                 .collect(),
-            sites: view.all(&CLUSTERS).map(Site::of).map(Arc::new).collect(),
+            members: view.all(&CLUSTERS).map(ClusterInfo::of).map(Arc::new).collect(),
             profiles: view.all(&PROFILES).collect(),
             scores: view.all(&CLUSTER_SCORES).map(Arc::new).collect(),
             priorities: classes
@@ -112,6 +112,6 @@ impl Inputs {
     pub fn snapshot<'a>(&'a self, binding: &Binding, peers: &'a Peers) -> Snapshot<'a> {
         let named = binding.metadata.annotation(PROFILE);
         let profile = self.profiles.iter().find(|profile| Some(profile.metadata.name.as_str()) == named);
-        Snapshot { sites: &self.sites, loads: &self.loads, profile, scores: &self.scores, peers, now: self.now }
+        Snapshot { members: &self.members, loads: &self.loads, profile, scores: &self.scores, peers, now: self.now }
     }
 }

@@ -19,11 +19,11 @@ use self::{
 };
 use crate::{
     api::{
-        binding::CopyStatus,
+        binding::{CopyStatus, ReplicaRequirements},
         common::Health,
         interpreter::{Customization, Dependency},
         json, limits,
-        object::{ObjectKey, decode, type_of},
+        object::{Name, ObjectKey, decode, type_of},
     },
     decide::{
         bind::Workload,
@@ -68,9 +68,12 @@ impl Interpreter {
     }
 
     pub async fn workload(&self, template: &Value) -> Result<Workload> {
-        if let Some((count, requirements)) = self.ask::<(u32, _)>(Operation::Replicas, template, || Value::Null).await?
-        {
+        let answer: Option<(u32, Option<ReplicaRequirements>)> =
+            self.ask(Operation::Replicas, template, || Value::Null).await?;
+        if let Some((count, requirements)) = answer {
             let count = count.try_into().map_err(|_| format!("{count} is too many replicas"))?;
+            let namespace = Some(Name::of(template).namespace).filter(|namespace| !namespace.is_empty());
+            let requirements = requirements.map(|needs| ReplicaRequirements { namespace, ..needs });
             return Ok(Workload { replicas: Some(count), requirements, components: Vec::new() });
         }
         let components: Option<Option<_>> = self.ask(Operation::Components, template, || Value::Null).await?;
@@ -179,5 +182,27 @@ impl Interpreter {
             let cause = if is_secret { "it failed, in words that may quote the Secret" } else { &cause };
             Error::Invalid(format!("{blame}: {cause}"))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_scripts_requirements_count_in_the_objects_own_namespace() {
+        for given in ["nil", "'bank'"] {
+            let script = format!(
+                "function GetReplicas(o) return 2, {{namespace = {given}, resourceRequest = {{cpu = '1'}}}} end"
+            );
+            let spec = json!({
+                "target": {"apiVersion": "test.example/v1", "kind": "Pool"},
+                "customizations": {"replicaResource": {"luaScript": script}},
+            });
+            let interpreter = Interpreter::of(vec![json!({"metadata": {"name": "s"}, "spec": spec})], Vec::new(), None);
+            let pool = json!({"apiVersion": "test.example/v1", "kind": "Pool", "metadata": {"namespace": "shop"}});
+            let workload = crate::runtime::despite_races(async || interpreter.workload(&pool).await).await.unwrap();
+            assert_eq!(json!(workload.requirements), json!({"namespace": "shop", "resourceRequest": {"cpu": "1"}}));
+        }
     }
 }

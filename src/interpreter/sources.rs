@@ -16,8 +16,9 @@ use crate::{
     runtime::{
         actors::Actors,
         client::{Client, Selection},
+        queue::Lane,
         store::{Change, Store, no_terms},
-        watch::start_watcher,
+        watch::{Sink, start_watcher},
     },
 };
 
@@ -89,8 +90,8 @@ impl Sources {
     /// Like a watch, it passes over what it cannot read.
     pub fn fixed(scripts: &[Value], webhooks: &[Value]) -> Self {
         let sources = Self::empty();
-        scripts.iter().for_each(|script| drop(sources.scripts.record(script)));
-        webhooks.iter().for_each(|configuration| drop(sources.hooks.record(configuration)));
+        scripts.iter().for_each(|script| sources.scripts.put(script.clone(), Lane::Replay));
+        webhooks.iter().for_each(|configuration| sources.hooks.put(configuration.clone(), Lane::Replay));
         sources
     }
 

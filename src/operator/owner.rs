@@ -66,7 +66,7 @@ impl Owner {
         let (seen, update) = (Meta::of(&stored), repaired(&stored, &wanted));
         // Only the server can tell drift from its own defaults.
         if is_same(&stored, &update)
-            || is_same(&stored, &self.client.rehearse_replace(resource, &seen, update.clone()).await?)
+            || is_same(&stored, &self.client.dry_run_replace(resource, &seen, update.clone()).await?)
         {
             return Ok(stored);
         }

@@ -42,7 +42,7 @@ pub const HUB: &str = "hub";
 const TRIES_WHEN_THROTTLED: u32 = 5;
 const LONGEST_RETRY_AFTER: u64 = 60;
 const LARGEST_OUTSIDE_REPLY: usize = 8 << 20;
-const REHEARSAL: &str = "?dryRun=All&fieldValidation=Strict";
+const DRY_RUN: &str = "?dryRun=All&fieldValidation=Strict";
 const PAGE_SIZE: &str = "500";
 
 #[derive(Clone, Copy, Debug)]
@@ -235,8 +235,8 @@ impl Client {
     }
 
     /// What `create` would store.
-    pub async fn rehearse_create(&self, resource: &Resource, object: Value) -> Result<Value> {
-        self.call(creation(resource, object).suffixed(REHEARSAL)).await
+    pub async fn dry_run_create(&self, resource: &Resource, object: Value) -> Result<Value> {
+        self.call(creation(resource, object).suffixed(DRY_RUN)).await
     }
 
     pub async fn create_subresource(&self, resource: &Resource, name: &Name, part: &str, body: &Value) -> Result<()> {
@@ -249,13 +249,13 @@ impl Client {
     }
 
     /// What `replace` would store, after the server's defaults and webhooks.
-    pub async fn rehearse_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
+    pub async fn dry_run_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
         self.call(update(Method::PUT, resource, seen, object)?.suffixed("?dryRun=All")).await
     }
 
     /// What `patch` would store.
-    pub async fn rehearse_patch(&self, resource: &Resource, name: &Name, patch: &Value) -> Result<Value> {
-        self.call(Request::to(Method::PATCH, resource, name).sending(patch).suffixed(REHEARSAL)).await
+    pub async fn dry_run_patch(&self, resource: &Resource, name: &Name, patch: &Value) -> Result<Value> {
+        self.call(Request::to(Method::PATCH, resource, name).sending(patch).suffixed(DRY_RUN)).await
     }
 
     /// Merge-patches the version `seen` of an object, and no other.

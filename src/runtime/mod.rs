@@ -2,9 +2,11 @@
 
 pub mod actors;
 pub mod client;
+pub mod control;
 pub mod discovery;
 pub mod error;
 pub mod events;
+pub mod heartbeat;
 mod index;
 pub mod lease;
 pub mod metrics;
@@ -15,7 +17,6 @@ pub mod shard;
 pub mod store;
 pub mod thread;
 pub mod trace;
-pub mod turn;
 pub mod watch;
 mod wire;
 pub mod workers;

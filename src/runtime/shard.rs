@@ -109,7 +109,7 @@ impl ops::Sub for Shards {
 }
 
 struct State {
-    held: Shards,
+    owned: Shards,
     /// On their way to us, and those for which the role has said that it is ready.
     awaited: Shards,
     prepared: Shards,
@@ -134,7 +134,7 @@ impl Ownership {
     pub fn new(news: Arc<Notify>) -> Arc<Self> {
         let (tenures, writes, none) = ([0; Shard::COUNT], [0; Shard::COUNT], Shards::NONE);
         let state = State {
-            held: none,
+            owned: none,
             awaited: none,
             prepared: none,
             tenures,
@@ -156,14 +156,14 @@ impl Ownership {
         self.state.lock().offered
     }
 
-    pub fn held(&self) -> Shards {
-        self.state.lock().held
+    pub fn owned(&self) -> Shards {
+        self.state.lock().owned
     }
 
     /// The shards held, and those released that still have a write in flight.
     pub fn busy(&self) -> Shards {
         let state = self.state.lock();
-        state.held | Shards::ALL.iter().filter(|shard| state.writes[shard.index()] > 0).collect()
+        state.owned | Shards::ALL.iter().filter(|shard| state.writes[shard.index()] > 0).collect()
     }
 
     pub fn awaited(&self) -> Shards {
@@ -184,11 +184,11 @@ impl Ownership {
 
     pub fn hold(&self, shards: Shards, awaited: Shards) {
         let mut state = self.state.lock();
-        if (state.held, state.awaited) != (shards, awaited) {
+        if (state.owned, state.awaited) != (shards, awaited) {
             state.awaited = awaited;
-            let gained = shards - state.held;
+            let gained = shards - state.owned;
             gained.iter().for_each(|shard| state.tenures[shard.index()] += 1);
-            (state.held, state.gained) = (shards, (state.gained | gained) & shards);
+            (state.owned, state.gained) = (shards, (state.gained | gained) & shards);
             self.changes.send_replace(());
         }
     }
@@ -218,8 +218,8 @@ impl Ownership {
     /// For a shard that is awaited, the fence opens when it arrives.
     pub fn present_or_next_fence(self: &Arc<Self>, shard: Shard) -> Option<Fence> {
         let state = self.state.lock();
-        let tenure = state.tenures[shard.index()] + u64::from(!state.held.contains(shard));
-        (state.held | state.awaited).contains(shard).then(|| Fence { ownership: self.clone(), shard, tenure })
+        let tenure = state.tenures[shard.index()] + u64::from(!state.owned.contains(shard));
+        (state.owned | state.awaited).contains(shard).then(|| Fence { ownership: self.clone(), shard, tenure })
     }
 }
 
@@ -240,7 +240,7 @@ pub struct Fence {
 
 impl Fence {
     fn is_current_in(&self, state: &State) -> bool {
-        state.held.contains(self.shard) && state.tenures[self.shard.index()] == self.tenure
+        state.owned.contains(self.shard) && state.tenures[self.shard.index()] == self.tenure
     }
 
     /// False once the shard has been released, even if it came back.
@@ -274,7 +274,7 @@ impl Drop for Permit {
         let Fence { ownership, shard, .. } = &self.0;
         let mut state = ownership.state.lock();
         state.writes[shard.index()] -= 1;
-        if state.writes[shard.index()] == 0 && !state.held.contains(*shard) {
+        if state.writes[shard.index()] == 0 && !state.owned.contains(*shard) {
             ownership.news.notify_one();
         }
     }

@@ -35,6 +35,9 @@ pub fn start(actors: &Actors, listener: TcpListener, membership: Arc<Membership>
 }
 
 async fn health(State(process): State<Process>) -> (StatusCode, String) {
+    if let Err(stuck) = process.membership.heartbeat.require_recent() {
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("{stuck}\n"));
+    }
     match process.actors.deaths().borrow().as_slice() {
         [] => (StatusCode::OK, "ok\n".into()),
         dead => (StatusCode::SERVICE_UNAVAILABLE, format!("dead actors: {}\n", dead.join(", "))),

@@ -18,8 +18,8 @@ use crate::{
     },
     runtime::{
         client::{Client, Part, Selection},
+        control::{HOLDER, TAKEN_OVER, gate},
         lease::{LEADER, map::Report, read_leases},
-        turn::{HOLDER, TAKEN_OVER, gate},
     },
 };
 

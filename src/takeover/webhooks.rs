@@ -54,7 +54,7 @@ pub async fn set_aside(hub: &Client) -> Result<()> {
         }
     }
     // The server follows its webhook configurations a moment late.
-    let is_in_effect = async || match hub.rehearse_create(&POLICIES.cluster, admission::probe()).await {
+    let is_in_effect = async || match hub.dry_run_create(&POLICIES.cluster, admission::probe()).await {
         Err(error) if error.to_string().contains(".karmada.io\"") && error.to_string().contains("webhook") => {
             Err(error)
         }

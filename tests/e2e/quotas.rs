@@ -36,7 +36,7 @@ fn assignments_become_resource_quotas_whose_use_is_reported_until_they_are_taken
 fn overall_holds_against_a_burst_from_every_shard_and_admits_more_as_room_appears() {
     let space = shared().space();
     space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": "10"}}))));
-    space.expect(QUOTA, "/status/overallUsed/cpu", "0");
+    space.expect(QUOTA, "/status", json!({"overall": {"cpu": "10"}}));
     (0..24).for_each(|index| drop(space.create(deployment(&format!("app-{index}"), 1).with(requesting("1")))));
     let copies = space.member(1).watch("Deployment");
     space.create(policy("p", "Deployment", &[1]));
@@ -83,7 +83,7 @@ fn overall_holds_against_a_burst_from_every_shard_and_admits_more_as_room_appear
 fn what_was_granted_still_fails_over_and_another_schedulers_binding_is_not_held_back() {
     let space = shared().space();
     space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": "2"}}))));
-    space.expect(QUOTA, "/status/overallUsed/cpu", "0");
+    space.expect(QUOTA, "/status", json!({"overall": {"cpu": "2"}}));
     space.create(placing(in_turn(&[1, 2])).with(selecting(&[selector("Deployment/web")])));
     space.create(deployment("web", 2).with(requesting("1")));
     space.expect_replicas("web", json!([2, null, null]));

@@ -73,8 +73,8 @@ fn room_decides_shares_and_new_room_goes_to_the_highest_priority_and_wakes_nobod
         ["web", "none"].map(|name| selector("Deployment").with(json!({"namespace": space.namespace, "name": name})));
     space.create(object("WorkloadRebalancer", "r").with(spec(json!({"workloads": workloads}))));
     space.expect_replicas("web", json!([null, 6]));
-    space.expect("WorkloadRebalancer/r", "/status/observedWorkloads/1/reason", "ReferencedBindingNotFound");
-    assert_eq!(space.read("WorkloadRebalancer/r", "/status/observedWorkloads/0/result"), "Successful");
+    space.expect("WorkloadRebalancer/r", "/status/observedWorkloads/0/reason", "ReferencedBindingNotFound");
+    assert_eq!(space.read("WorkloadRebalancer/r", "/status/observedWorkloads/1/result"), "Successful");
     space.patch("WorkloadRebalancer/r", spec(json!({"ttlSecondsAfterFinished": 1})));
     space.expect_gone("WorkloadRebalancer/r");
 }

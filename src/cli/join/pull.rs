@@ -164,7 +164,7 @@ impl Joining<'_> {
         }
         let seen = Meta::of(&lease);
         json::set_label(&mut lease, "probe", &uuid::Uuid::new_v4().to_string());
-        match agent.rehearse_replace(&LEASES, &seen, lease).await {
+        match agent.dry_run_replace(&LEASES, &seen, lease).await {
             Err(error) if error.code() == Some(403) && error.to_string().contains(access::GUARD) => Ok(()),
             Err(error) => Err(error.into()),
             Ok(_) => Err(anyhow!("the hub does not enforce {}", access::GUARD)),

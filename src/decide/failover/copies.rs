@@ -9,26 +9,26 @@ use crate::{
     decide::{
         aggregate::{WorkSummary, finished_copy},
         interpret,
-        schedule::fleet::Site,
+        schedule::fleet::ClusterInfo,
     },
 };
 
 pub struct Copies<'a> {
     pub works: HashMap<&'a str, &'a WorkSummary>,
-    pub sites: HashMap<&'a str, &'a Site>,
+    pub members: HashMap<&'a str, &'a ClusterInfo>,
 }
 
 impl<'a> Copies<'a> {
-    pub fn new(works: &'a [Arc<WorkSummary>], sites: &'a [Arc<Site>]) -> Self {
+    pub fn new(works: &'a [Arc<WorkSummary>], members: &'a [Arc<ClusterInfo>]) -> Self {
         let living = works.iter().filter(|work| !work.meta.is_deleting());
         Self {
             works: living.map(|work| (work.cluster(), &**work)).collect(),
-            sites: sites.iter().map(|site| (site.name(), &**site)).collect(),
+            members: members.iter().map(|member| (member.name(), &**member)).collect(),
         }
     }
 
     pub fn is_in_touch(&self, cluster: &str) -> bool {
-        self.sites.get(cluster).is_some_and(|site| !site.is_lost())
+        self.members.get(cluster).is_some_and(|member| !member.is_lost())
     }
 
     /// What a member said before it went away, or about an older generation, is Unknown.

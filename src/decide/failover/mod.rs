@@ -16,7 +16,7 @@ use super::{
     schedule::{
         self, NO_CLUSTER_FIT, Scheduling,
         candidate::Alarm,
-        fleet::{Site, Snapshot},
+        fleet::{ClusterInfo, Snapshot},
         memory::Memory,
     },
     taints::eviction_time,
@@ -39,8 +39,8 @@ pub struct Decision {
 }
 
 /// If most of the fleet looks down, the fault is likelier to be ours, or the network's on our side.
-pub fn is_mostly_down(sites: &[Arc<Site>]) -> bool {
-    2 * sites.iter().filter(|site| site.is_lost()).count() > sites.len()
+pub fn is_mostly_down(members: &[Arc<ClusterInfo>]) -> bool {
+    2 * members.iter().filter(|member| member.is_lost()).count() > members.len()
 }
 
 /// `has_turn` is asked just before an eviction begins, and keeps them to their rate.
@@ -54,12 +54,12 @@ pub fn place(
     let watches_health = binding.spec.failover.as_ref().is_some_and(|failover| failover.application.is_some());
     let is_calm = !watches_health
         && binding.spec.graceful_eviction_tasks.is_empty()
-        && fleet.sites.iter().all(|site| site.spec.taints.is_empty());
-    let copies = if is_calm { Copies::new(&[], &[]) } else { Copies::new(works, fleet.sites) };
+        && fleet.members.iter().all(|member| member.spec.taints.is_empty());
+    let copies = if is_calm { Copies::new(&[], &[]) } else { Copies::new(works, fleet.members) };
     let was_evicting = !binding.spec.graceful_eviction_tasks.is_empty();
     tasks::review(binding, &copies, fleet.now);
     let mut due = due_evictions(binding, &copies, fleet.now, &mut decision);
-    if !due.is_empty() && is_mostly_down(fleet.sites) {
+    if !due.is_empty() && is_mostly_down(fleet.members) {
         decision.obstacle = Some("most clusters look down at once, so nothing is evicted".into());
         due.clear();
     }
@@ -109,7 +109,7 @@ fn reschedule(
     if works.iter().all(|work| work.completions.is_none()) || schedule::excess(&binding.spec).is_none() {
         return schedule::schedule(binding, fleet, may_move, alarm);
     }
-    let (before, copies) = (binding.clone(), Copies::new(works, fleet.sites));
+    let (before, copies) = (binding.clone(), Copies::new(works, fleet.members));
     let scheduling = schedule::schedule(binding, fleet, may_move, alarm);
     let has_work_left = |name: &str| {
         copies.works.get(name).is_none_or(|work| work.completions != Some(0)) && !copies.has_finished(&before, name)
@@ -142,9 +142,9 @@ fn evicted(
     });
     let scheduling = reschedule(&mut moved, works, fleet, false, alarm);
     tasks::keep_displaced(binding, &mut moved, fleet);
-    let before = schedule::held_by(binding);
+    let before = schedule::shares_of(binding);
     let gains = |target: &TargetCluster| {
-        before.get(target.name.as_str()).is_none_or(|held| *held < target.replicas.unwrap_or(0))
+        before.get(target.name.as_str()).is_none_or(|assigned| *assigned < target.replicas.unwrap_or(0))
     };
     // Without a new place, an unhealthy copy would only be deleted and then scheduled where it was.
     let needs_gain = leaving.iter().any(|task| task.reason == tasks::UNHEALTHY);
@@ -186,8 +186,8 @@ fn due_evictions(binding: &mut Binding, copies: &Copies, now: Seconds, decision:
     let is_suspended = spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true));
     let Some(placement) = spec.placement.as_ref().filter(|_| !is_suspended) else { return due };
     for target in spec.clusters.iter().filter(|target| !spec.is_leaving(&target.name)) {
-        let Some(site) = copies.sites.get(target.name.as_str()) else { continue };
-        let by_taint = eviction_time(site, &placement.cluster_tolerations, now);
+        let Some(member) = copies.members.get(target.name.as_str()) else { continue };
+        let by_taint = eviction_time(member, &placement.cluster_tolerations, now);
         let by_health = failover.application.as_ref().zip(since.get(&target.name));
         let by_health =
             by_health.map(|(rules, since)| since.saturating_add(rules.decision_conditions.toleration_seconds.into()));

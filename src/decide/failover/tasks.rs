@@ -54,10 +54,10 @@ pub fn review(binding: &mut Binding, copies: &Copies, now: Seconds) {
     let spec = &mut binding.spec;
     let tolerations = spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
     let has_recovered = |task: &mut EvictionTask| {
-        let site = copies.sites.get(task.from_cluster.as_str());
+        let member = copies.members.get(task.from_cluster.as_str());
         [TAINT, UNHEALTHY].contains(&task.reason.as_str())
             && task.suppress_deletion.is_none()
-            && site.is_some_and(|site| eviction_time(site, tolerations, now).is_none_or(|time| now < time))
+            && member.is_some_and(|member| eviction_time(member, tolerations, now).is_none_or(|time| now < time))
             && copies.health(&task.from_cluster) == Health::Healthy
     };
     let mut cancelled: Vec<_> = spec.graceful_eviction_tasks.extract_if(.., has_recovered).collect();
@@ -97,7 +97,8 @@ pub fn review(binding: &mut Binding, copies: &Copies, now: Seconds) {
 
 /// Gives a task to each cluster that `after` has dropped without one, so that its copy stays until the new ones work.
 pub fn keep_displaced(before: &Binding, after: &mut Binding, fleet: Snapshot) {
-    let is_joined = |name: &str| fleet.sites.iter().any(|site| site.name() == name && !site.metadata.is_deleting());
+    let is_joined =
+        |name: &str| fleet.members.iter().any(|member| member.name() == name && !member.metadata.is_deleting());
     for target in &before.spec.clusters {
         if !after.spec.targets(&target.name) && !after.spec.is_leaving(&target.name) && is_joined(&target.name) {
             let task = new(before, target, DISPLACED, "its replicas are placed elsewhere", fleet.now);
@@ -134,7 +135,7 @@ pub fn finish(
         alarm.set(deadline.filter(|deadline| now < *deadline));
         let is_late = deadline.is_some_and(|deadline| deadline <= now);
         match task.suppress_deletion {
-            _ if !copies.sites.contains_key(task.from_cluster.as_str()) => true,
+            _ if !copies.members.contains_key(task.from_cluster.as_str()) => true,
             Some(suppress) => !suppress,
             // With the old copy gone, all that the task still holds is the state for the new ones.
             None if is_purged && is_late && (is_delivered || task.preserved_label_state.is_empty()) => true,

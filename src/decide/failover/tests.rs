@@ -42,7 +42,7 @@ impl Story {
     }
 
     fn works(&self) -> Vec<Arc<WorkSummary>> {
-        let held = schedule::held_by(&self.web);
+        let assigned = schedule::shares_of(&self.web);
         let work = |(cluster, health): (&String, &Health)| {
             let applied =
                 json!({"type": "Applied", "status": "True", "reason": "", "message": "", "lastTransitionTime": ""});
@@ -51,7 +51,7 @@ impl Story {
             let mut work = WorkSummary::of(typed(
                 json!({"metadata": {"namespace": format!("karmada-es-{cluster}")}, "spec": {"workload": {"manifests": [self.manifest]}}, "status": status}),
             ));
-            work.replicas = held.get(cluster.as_str()).copied();
+            work.replicas = assigned.get(cluster.as_str()).copied();
             Arc::new(work)
         };
         self.health.iter().map(work).collect()
@@ -65,7 +65,7 @@ impl Story {
         tasks::finish(
             &mut self.web,
             decision.scheduling.is_placed(),
-            &Copies::new(&works, &self.fleet.sites),
+            &Copies::new(&works, &self.fleet.members),
             self.fleet.now,
             &mut decision.alarm,
         );

@@ -51,9 +51,11 @@ pub fn is_healthy(kind: &str, copy: &Value) -> bool {
     };
     let updates_nothing = kind == "ReplicaSet" || strategy["type"] == "OnDelete";
     let to_update = wanted.saturating_sub(number(&strategy["rollingUpdate"]["partition"]));
+    // The counts do not say which pods are available, so every pod that is on its way out is taken to be.
+    let outgoing = status("replicas").saturating_sub(updated.max(wanted)).max(0);
     status("observedGeneration") == number(&copy["metadata"]["generation"])
         && (updates_nothing || updated >= to_update)
-        && available >= updated.max(wanted)
+        && available.saturating_sub(outgoing) >= updated.max(wanted)
 }
 
 pub fn aggregate(kind: &str, sum: &mut Sum) {
@@ -143,6 +145,21 @@ mod tests {
         ] {
             let copy = deployment(json!({"spec": {"updateStrategy": strategy}, "status": status}));
             assert_eq!(is_healthy(kind, &copy), expected, "{kind} {strategy}");
+        }
+    }
+
+    #[test]
+    fn old_pods_that_are_still_available_do_not_make_a_copy_healthy() {
+        for (wanted, replicas, updated, available, expected) in
+            [(1, 2, 1, 1, false), (1, 2, 1, 2, true), (4, 5, 4, 4, false), (4, 4, 4, 4, true), (2, 5, 5, 5, true)]
+        {
+            let status = json!({
+                "observedGeneration": 3, "replicas": replicas, "updatedReplicas": updated, "availableReplicas": available,
+            });
+            let copy = deployment(json!({"spec": {"replicas": wanted}, "status": status}));
+            for kind in ["Deployment", "StatefulSet"] {
+                assert_eq!(is_healthy(kind, &copy), expected, "{kind} {wanted} {status}");
+            }
         }
     }
 }

@@ -59,12 +59,16 @@ pub fn health(copy: &Value) -> Health {
     let has_address = || {
         items(&status["loadBalancer"]["ingress"]).iter().any(|at| at["ip"].is_string() || at["hostname"].is_string())
     };
+    let is_outdated =
+        status["observedGeneration"].as_i64().is_some_and(|seen| seen < number(&copy["metadata"]["generation"]));
     let is_healthy = match group_and_kind(copy) {
+        ("", "Pod") if status["phase"] == "Succeeded" => true,
+        ("", "Pod") | ("policy", "PodDisruptionBudget") if is_outdated => false,
         ("", "Service") => !is_load_balancer(copy) || has_address(),
         ("networking.k8s.io", "Ingress") => has_address(),
         ("", "PersistentVolumeClaim") => status["phase"] == "Bound",
         ("", "PersistentVolume") => status["phase"] != "Failed",
-        ("", "Pod") => status["phase"] == "Succeeded" || condition(status, "Ready")["status"] == "True",
+        ("", "Pod") => condition(status, "Ready")["status"] == "True",
         ("batch", "Job") => !job::is(status, "Failed"),
         ("policy", "PodDisruptionBudget") => number(&status["currentHealthy"]) >= number(&status["desiredHealthy"]),
         _ => rollout_kind(copy).is_none_or(|kind| rollout::is_healthy(kind, copy)),
@@ -311,6 +315,18 @@ pub(super) mod tests {
             ("policy/v1 PodDisruptionBudget", json!({"currentHealthy": 1, "desiredHealthy": 2}), Health::Unhealthy),
         ] {
             assert_eq!(health(&object(type_, &status)), expected, "{type_} {status}");
+        }
+    }
+
+    #[test]
+    fn a_status_about_an_earlier_generation_is_not_health() {
+        for type_ in ["v1 Pod", "policy/v1 PodDisruptionBudget"] {
+            for (observed, expected) in [(1, Health::Unhealthy), (2, Health::Healthy)] {
+                let status =
+                    json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": "True"}]});
+                let copy = merged(object(type_, &status), json!({"metadata": {"generation": 2}}));
+                assert_eq!(health(&copy), expected, "{type_} {observed}");
+            }
         }
     }
 }

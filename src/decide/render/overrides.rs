@@ -47,6 +47,12 @@ impl Overrides {
 
     pub fn apply(&self, manifest: &mut Value, cluster: &Cluster) -> Result<Applied<'_>, String> {
         let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
+        // Embedded documents are slow to parse, so too many of them are refused before the first is.
+        let mut estimate = patch::Budget::default();
+        for policy in &self.0 {
+            let cost = rules_for(&policy.object, cluster).iter().map(|rule| patch::cost(manifest, rule)).sum();
+            estimate.read(cost).map_err(|cause| blame(&policy.object.metadata.key(), &cause))?;
+        }
         let (mut applied, mut budget) = (Applied::new(), patch::Budget::default());
         for policy in &self.0 {
             let (name, before) = (policy.object.metadata.key(), identity(manifest));
@@ -63,6 +69,19 @@ impl Overrides {
             }
         }
         Ok(applied)
+    }
+
+    /// Whether applying them may take long: they parse a document, or there are very many.
+    pub fn are_costly(&self) -> bool {
+        const FEW: usize = 100;
+        let specs = self.0.iter().map(|policy| &policy.object.spec);
+        let rules =
+            specs.flat_map(|spec| spec.override_rules.iter().map(|rule| &rule.overriders).chain(&spec.overriders));
+        let weight = |rule: &Overriders| {
+            let on_containers = rule.image_overrider.len() + rule.command_overrider.len() + rule.args_overrider.len();
+            1 + on_containers + rule.plaintext.len() + FEW * rule.field_overrider.len()
+        };
+        rules.map(weight).sum::<usize>() > FEW
     }
 
     pub fn names_for(&self, cluster: &Cluster) -> Vec<Name> {
@@ -166,5 +185,17 @@ mod tests {
             let error = overridden(vec![policy("shop", "o", json!([]), overriders)]).unwrap_err();
             assert_eq!(error, "OverridePolicy shop/o: an override cannot change apiVersion, kind, name or namespace");
         }
+    }
+
+    #[test]
+    fn too_many_documents_are_refused_before_any_is_parsed() {
+        let edit = json!({"fieldPath": "/data/a", "json": [{"subPath": "/n", "operator": "add", "value": 1}]});
+        let spec = json!({"overrideRules": vec![json!({"overriders": {"fieldOverrider": [edit]}}); 3000]});
+        let policy = validate::override_policy(typed(json!({"metadata": {"name": "o"}, "spec": spec})));
+        let mut manifest = json!({"data": {"a": "not JSON ".repeat(43_000)}});
+        let overrides = Overrides::select(&manifest, vec![Arc::new(policy)]);
+        assert!(overrides.are_costly());
+        let said = overrides.apply(&mut manifest, &cluster("a", json!({}))).unwrap_err();
+        assert_eq!(said, "ClusterOverridePolicy o: the overrides read more than 8000000 bytes of it");
     }
 }

@@ -6,28 +6,40 @@ use super::image;
 use crate::{
     api::{
         common::AnyValue,
-        json::{self, items, items_mut},
+        json::{self, items_mut},
         limits,
         overrides::{FieldOverrider, ImageOverrider, ListOperator, MapOverrider, Operator, Overriders, WordsOverrider},
     },
     decide::interpret::pod_spec_pointer,
 };
 
-/// The bytes that overrides may still add to one manifest. One small edit can apply to thousands of containers.
-pub struct Budget(usize);
+/// What it costs to look at one container or word, beside its text, in bytes of an embedded document.
+const VISIT: usize = 8;
+
+/// What overrides may still do to one manifest. One small edit can apply to thousands of containers.
+pub struct Budget {
+    /// The bytes that they may add.
+    growth: usize,
+    /// The bytes that they may read.
+    work: usize,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(limits::MANIFEST)
+        Self { growth: limits::MANIFEST, work: limits::OVERRIDE_WORK }
     }
 }
 
 impl Budget {
+    pub fn read(&mut self, bytes: usize) -> Result<(), String> {
+        let too_much = || format!("the overrides read more than {} bytes of it", limits::OVERRIDE_WORK);
+        self.work = self.work.checked_sub(bytes).ok_or_else(too_much)?;
+        Ok(())
+    }
+
     fn spend(&mut self, bytes: usize) -> Result<(), String> {
-        self.0 = self
-            .0
-            .checked_sub(bytes)
-            .ok_or_else(|| format!("the overrides add more than {} bytes", limits::MANIFEST))?;
+        let too_much = || format!("the overrides add more than {} bytes", limits::MANIFEST);
+        self.growth = self.growth.checked_sub(bytes).ok_or_else(too_much)?;
         Ok(())
     }
 
@@ -42,8 +54,22 @@ pub fn apply(manifest: &mut Value, overriders: &Overriders, budget: &mut Budget)
     overriders.args_overrider.iter().try_for_each(|overrider| edit_words(manifest, "args", overrider, budget))?;
     overriders.labels_overrider.iter().for_each(|overrider| edit_map(manifest, "labels", overrider));
     overriders.annotations_overrider.iter().for_each(|overrider| edit_map(manifest, "annotations", overrider));
-    overriders.field_overrider.iter().try_for_each(|overrider| edit_embedded(manifest, overrider, budget))?;
+    by_document(overriders).iter().try_for_each(|overriders| edit_embedded(manifest, overriders, budget))?;
     overriders.plaintext.iter().try_for_each(|edit| operate(manifest, edit.operator, &edit.path, &edit.value))
+}
+
+/// The fieldOverriders in runs that edit one document in one format, so that each run parses it once.
+fn by_document(overriders: &Overriders) -> Vec<Vec<&FieldOverrider>> {
+    let mut sorted: Vec<_> = overriders.field_overrider.iter().collect();
+    sorted.sort_by_key(|overrider| &overrider.field_path);
+    let runs = sorted.chunk_by(|a, b| a.field_path == b.field_path && a.yaml.is_empty() == b.yaml.is_empty());
+    runs.map(<[_]>::to_vec).collect()
+}
+
+/// The bytes of embedded documents that these overriders would parse. It is known before any of them is.
+pub fn cost(manifest: &Value, overriders: &Overriders) -> usize {
+    let size = |run: &Vec<&FieldOverrider>| Some(manifest.pointer(&run[0].field_path)?.as_str()?.len());
+    by_document(overriders).iter().filter_map(size).sum()
 }
 
 fn containers(manifest: &mut Value) -> &mut [Value] {
@@ -56,6 +82,7 @@ fn edit_images(manifest: &mut Value, overrider: &ImageOverrider, budget: &mut Bu
         None => containers(manifest).iter_mut().filter_map(|container| string_at(container, "/image").ok()).collect(),
     };
     for text in images {
+        budget.read(VISIT + text.len())?;
         budget.replace(text, image::edit(text, overrider)?)?;
     }
     Ok(())
@@ -74,14 +101,20 @@ fn edit_words(
     overrider: &WordsOverrider,
     budget: &mut Budget,
 ) -> Result<(), String> {
-    for container in containers(manifest).iter_mut().filter(|container| container["name"] == overrider.container_name) {
-        let mut words = items(&container[field]).to_vec();
+    let containers = containers(manifest);
+    budget.read(containers.len())?;
+    for container in containers.iter_mut().filter(|container| container["name"] == overrider.container_name) {
+        let mut words =
+            if let Some(Value::Array(words)) = json::remove(container, &[field]) { words } else { Vec::new() };
         match overrider.operator {
             ListOperator::Add => {
                 budget.spend(overrider.value.iter().map(|word| word.len() + r#""","#.len()).sum())?;
                 words.extend(overrider.value.iter().map(|word| json!(word)));
             }
-            ListOperator::Remove => words.retain(|word| !overrider.value.iter().any(|unwanted| word == unwanted)),
+            ListOperator::Remove => {
+                budget.read(words.len().saturating_mul(overrider.value.len()))?;
+                words.retain(|word| !overrider.value.iter().any(|unwanted| word == unwanted));
+            }
         }
         json::set(container, &[field], words);
     }
@@ -99,16 +132,18 @@ fn edit_map(manifest: &mut Value, field: &str, overrider: &MapOverrider) {
     }
 }
 
-fn edit_embedded(manifest: &mut Value, overrider: &FieldOverrider, budget: &mut Budget) -> Result<(), String> {
-    let FieldOverrider { field_path, json, yaml } = overrider;
-    if json.is_empty() == yaml.is_empty() {
+/// `overriders` is one run of `by_document`.
+fn edit_embedded(manifest: &mut Value, overriders: &[&FieldOverrider], budget: &mut Budget) -> Result<(), String> {
+    let FieldOverrider { field_path, yaml, .. } = overriders[0];
+    if overriders.iter().any(|overrider| overrider.json.is_empty() == overrider.yaml.is_empty()) {
         return Err(format!("the fieldOverrider for {field_path} needs either json or yaml"));
     }
     let text = string_at(manifest, field_path)?;
+    budget.read(text.len())?;
     let (format, parsed) =
         if yaml.is_empty() { ("JSON", text.parse().ok()) } else { ("YAML", serde_saphyr::from_str(text).ok()) };
     let mut document: Value = parsed.ok_or_else(|| format!("the string at {field_path} is not {format}"))?;
-    for edit in json.iter().chain(yaml) {
+    for edit in overriders.iter().flat_map(|overrider| overrider.json.iter().chain(&overrider.yaml)) {
         operate(&mut document, edit.operator, &edit.sub_path, &edit.value)
             .map_err(|cause| format!("in {field_path}, {cause}"))?;
     }
@@ -187,6 +222,31 @@ mod tests {
             let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
             assert_eq!(apply(&mut manifest, &typed(overriders), &mut Budget::default()), Err(expected.into()));
             assert!(manifest.to_string().len() < limits::MANIFEST);
+        }
+    }
+
+    #[test]
+    fn a_document_is_parsed_once_for_all_of_a_rules_edits_and_they_keep_their_order() {
+        let edit = |key: &str, value: u32| json!({"fieldPath": format!("/data/{key}"), "json": [{"subPath": "/n", "operator": "add", "value": value}]});
+        let edits: Vec<_> = (0..3000).map(|value| edit(if value % 2 == 0 { "b" } else { "a" }, value)).collect();
+        let (text, overriders) =
+            (json!({"pad": "x".repeat(389_000)}).to_string(), typed(json!({"fieldOverrider": edits})));
+        let mut manifest = json!({"data": {"a": text, "b": text}});
+        assert_eq!(cost(&manifest, &overriders), 2 * text.len());
+        apply(&mut manifest, &overriders, &mut Budget::default()).unwrap();
+        let last = |key: &str| manifest["data"][key].as_str().unwrap().parse::<Value>().unwrap()["n"].take();
+        assert_eq!([last("a"), last("b")], [2999, 2998]);
+    }
+
+    #[test]
+    fn edits_that_multiply_are_stopped_on_the_way() {
+        let containers = vec![json!({"name": "app", "image": "x".repeat(1000), "args": vec!["a"; 100]}); 100];
+        let image = json!({"component": "Registry", "operator": "remove"});
+        let words = json!({"containerName": "app", "operator": "remove", "value": vec!["b"; 1000]});
+        for overriders in [json!({"imageOverrider": vec![image; 100]}), json!({"argsOverrider": [words]})] {
+            let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+            let said = apply(&mut manifest, &typed(overriders), &mut Budget::default());
+            assert_eq!(said, Err("the overrides read more than 8000000 bytes of it".into()));
         }
     }
 }

@@ -117,7 +117,7 @@ impl Division<'_> {
         order.sort_by_cached_key(|index| {
             let (cluster, limit) = (clusters[*index], limits[*index]);
             let score = (self.follows_scores && limit >= count).then_some(cluster.score);
-            (Reverse((!self.is_fresh && cluster.replicas() > 0, score, limit, cluster.held.is_some())), cluster.lot)
+            (Reverse((!self.is_fresh && cluster.replicas() > 0, score, limit, cluster.assigned.is_some())), cluster.lot)
         });
         for index in order {
             count -= if count > 0 { limits[index] } else { std::mem::take(&mut limits[index]) };
@@ -130,12 +130,12 @@ fn static_weights(rules: &[StaticWeight], clusters: &[&Candidate]) -> Vec<i64> {
     let mut weights = vec![0; clusters.len()];
     let has_names = rules.iter().any(|rule| !rule.target_cluster.cluster_names.is_empty());
     let positions: HashMap<_, _> =
-        clusters.iter().filter(|_| has_names).enumerate().map(|(index, c)| (c.site.name(), index)).collect();
+        clusters.iter().filter(|_| has_names).enumerate().map(|(index, c)| (c.member.name(), index)).collect();
     for rule in rules {
         let (names, matcher) = (&rule.target_cluster.cluster_names, ClusterMatcher::new(&rule.target_cluster));
         let all = 0..if names.is_empty() { clusters.len() } else { 0 };
         for index in all.chain(names.iter().filter_map(|name| positions.get(name.as_str()).copied())) {
-            if matcher.matches(clusters[index].site) {
+            if matcher.matches(clusters[index].member) {
                 weights[index] = weights[index].max(rule.weight);
             }
         }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     filters,
-    fleet::Site,
+    fleet::ClusterInfo,
     plugin::{Filter, Request, Verdict},
     profile,
 };
@@ -15,10 +15,10 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Candidate<'a> {
-    pub site: &'a Site,
+    pub member: &'a ClusterInfo,
     pub tier: usize,
     /// The replicas that it has, if the workload is there.
-    pub held: Option<i32>,
+    pub assigned: Option<i32>,
     pub is_open: bool,
     /// How many more replicas fit.
     pub room: i64,
@@ -29,7 +29,7 @@ pub struct Candidate<'a> {
 
 impl Candidate<'_> {
     pub fn replicas(&self) -> i32 {
-        self.held.unwrap_or(0)
+        self.assigned.unwrap_or(0)
     }
 
     pub fn capacity(&self) -> i64 {
@@ -38,7 +38,7 @@ impl Candidate<'_> {
 
     /// Lower is better. `is_firm` puts the clusters that hold the workload before any score.
     pub fn rank(&self, is_firm: bool, needs: i64) -> impl Ord + use<> {
-        let holds = self.held.is_some();
+        let holds = self.assigned.is_some();
         (
             !(is_firm && holds),
             self.tier,
@@ -62,22 +62,24 @@ impl Alarm {
 }
 
 /// Each cluster's strongest verdict, and the filter that gave it.
-pub fn verdicts<'a>(request: &'a Request<'a>) -> impl Iterator<Item = (&'a Site, Verdict, Option<&'static Filter>)> {
+pub fn verdicts<'a>(
+    request: &'a Request<'a>,
+) -> impl Iterator<Item = (&'a ClusterInfo, Verdict, Option<&'static Filter>)> {
     let judges: Vec<_> = filters::ALL.iter().filter_map(|filter| Some((*filter, (filter.prepare)(request)?))).collect();
     let is_job = request.binding.template().is("batch", "Job");
-    request.fleet.sites.iter().map(move |site| {
-        if is_job && request.holds(site) && finished_copy(request.binding, site.name()).is_some() {
-            return (&**site, Verdict::Closed("done with its share"), None);
+    request.fleet.members.iter().map(move |member| {
+        if is_job && request.holds(member) && finished_copy(request.binding, member.name()).is_some() {
+            return (&**member, Verdict::Closed("done with its share"), None);
         }
         let mut strongest = (Verdict::Fits, None);
         for (filter, judge) in &judges {
-            match (judge(site), strongest.0) {
-                (verdict @ Verdict::Refused(_), _) => return (&**site, verdict, Some(*filter)),
+            match (judge(member), strongest.0) {
+                (verdict @ Verdict::Refused(_), _) => return (&**member, verdict, Some(*filter)),
                 (Verdict::Fits, _) | (_, Verdict::Closed(_)) => {}
                 (verdict, _) => strongest = (verdict, Some(*filter)),
             }
         }
-        (&**site, strongest.0, strongest.1)
+        (&**member, strongest.0, strongest.1)
     })
 }
 
@@ -85,21 +87,21 @@ pub fn verdicts<'a>(request: &'a Request<'a>) -> impl Iterator<Item = (&'a Site,
 pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Candidate<'a>>, String> {
     let (unit, seed) =
         (capacity::unit_with_pods(&request.binding.spec), fnv1a(request.binding.template_uid().as_bytes()));
-    let (mut fitting, mut refusals) = (Vec::with_capacity(request.fleet.sites.len()), BTreeMap::<_, usize>::new());
-    for (site, verdict, _) in verdicts(request) {
-        let held = request.held.get(site.name()).copied();
+    let (mut fitting, mut refusals) = (Vec::with_capacity(request.fleet.members.len()), BTreeMap::<_, usize>::new());
+    for (member, verdict, _) in verdicts(request) {
+        let assigned = request.assigned.get(member.name()).copied();
         match verdict {
-            Verdict::Refused(reason) | Verdict::Closed(reason) if !verdict.admits(held.is_some()) => {
+            Verdict::Refused(reason) | Verdict::Closed(reason) if !verdict.admits(assigned.is_some()) => {
                 *refusals.entry(reason).or_default() += 1
             }
             _ => {
-                if let (Verdict::FitsUntil(time), Some(_)) = (verdict, held) {
+                if let (Verdict::FitsUntil(time), Some(_)) = (verdict, assigned) {
                     alarm.set(time);
                 }
-                let room = site.room_for(&unit, request.fleet.loads.0.get(site.name()));
-                let (tier, is_open) = (request.tier_of(site).unwrap_or(0), !matches!(verdict, Verdict::Closed(_)));
-                let lot = (seed ^ fnv1a(site.name().as_bytes())).wrapping_mul(0x9e37_79b1);
-                fitting.push(Candidate { site, tier, held, is_open, room, score: 0, lot });
+                let room = member.room_for(&unit, request.fleet.loads.0.get(member.name()));
+                let (tier, is_open) = (request.tier_of(member).unwrap_or(0), !matches!(verdict, Verdict::Closed(_)));
+                let lot = (seed ^ fnv1a(member.name().as_bytes())).wrapping_mul(0x9e37_79b1);
+                fitting.push(Candidate { member, tier, assigned, is_open, room, score: 0, lot });
             }
         }
     }
@@ -108,17 +110,17 @@ pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Can
         let reasons = if reasons.is_empty() { "none has joined".into() } else { reasons.join(", ") };
         return Err(format!("no cluster fits: {reasons}"));
     }
-    fitting.sort_by_key(|candidate| candidate.site.name());
+    fitting.sort_by_key(|candidate| candidate.member.name());
     Ok(fitting)
 }
 
 /// A placement that is made afresh owes nothing to Steady.
 pub fn score(request: &Request, candidates: &mut [Candidate], is_fresh: bool, alarm: &mut Alarm) {
-    let sites: Vec<_> = candidates.iter().map(|candidate| candidate.site).collect();
+    let members: Vec<_> = candidates.iter().map(|candidate| candidate.member).collect();
     for weighted in
         profile::weights(request.fleet.profile).iter().filter(|weighted| !(is_fresh && weighted.is_steady()))
     {
-        let scores = (weighted.scorer.score)(request, &sites, weighted.argument);
+        let scores = (weighted.scorer.score)(request, &members, weighted.argument);
         candidates
             .iter_mut()
             .zip(scores.values)

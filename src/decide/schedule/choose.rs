@@ -53,14 +53,14 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
         ranked.sort_by_cached_key(|index| candidates[*index].rank(mode.is_firm, needs));
         let mut roomy = ranked.clone();
         roomy.retain(|index| {
-            (needed == 0 && !is_whole) || candidates[*index].held.is_some() || candidates[*index].room > 0
+            (needed == 0 && !is_whole) || candidates[*index].assigned.is_some() || candidates[*index].room > 0
         });
         let spread = spread.insert(Spread::new(constraints, &candidates));
         let only_grows = mode.is_firm
             && mode.is_same_placement
             && spec.graceful_eviction_tasks.is_empty()
-            && (1..needed).contains(&request.held.values().map(|held| i64::from(*held)).sum())
-            && candidates.iter().filter(|candidate| candidate.held.is_some()).count() == request.held.len();
+            && (1..needed).contains(&request.assigned.values().map(|assigned| i64::from(*assigned)).sum())
+            && candidates.iter().filter(|candidate| candidate.assigned.is_some()).count() == request.assigned.len();
         chosen = spread.select(&roomy, mode.is_firm, only_grows, needed).ok_or_else(|| {
             match spread.select(&ranked, false, false, 0) {
                 Some(_) if only_grows => {
@@ -75,7 +75,7 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
         })?;
         chosen.sort_unstable();
     }
-    let target = |index: usize, replicas| TargetCluster { name: candidates[index].site.name().into(), replicas };
+    let target = |index: usize, replicas| TargetCluster { name: candidates[index].member.name().into(), replicas };
     let mut caveat =
         (is_static && !constraints.is_empty()).then_some("static weights take no notice of spread constraints");
     let Some(count) = spec.replicas else {
@@ -107,7 +107,7 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
         });
         let is_scaling_up = mode.is_same_placement
             && !mode.is_fresh
-            && request.held.values().map(|held| i64::from(*held)).sum::<i64>() <= replicas;
+            && request.assigned.values().map(|assigned| i64::from(*assigned)).sum::<i64>() <= replicas;
         assign::seed(&mut shares, &candidates, &spread.core(&order), !is_scaling_up);
         caveat = (!is_met(&spread, &shares)).then_some("it has too few replicas to spare for the spread constraints");
     }

@@ -8,15 +8,15 @@ use crate::api::names::fnv1a;
 #[derive(PartialEq, Eq)]
 struct Bid {
     weight: i128,
-    held: i128,
+    assigned: i128,
     precedence: usize,
     index: usize,
 }
 
 impl Ord for Bid {
     fn cmp(&self, other: &Self) -> Ordering {
-        let by_quotient = (self.weight * (2 * other.held + 1)).cmp(&(other.weight * (2 * self.held + 1)));
-        by_quotient.then(other.held.cmp(&self.held)).then(self.precedence.cmp(&other.precedence))
+        let by_quotient = (self.weight * (2 * other.assigned + 1)).cmp(&(other.weight * (2 * self.assigned + 1)));
+        by_quotient.then(other.assigned.cmp(&self.assigned)).then(self.precedence.cmp(&other.precedence))
     }
 }
 
@@ -37,15 +37,15 @@ pub fn by_weight(count: i32, weights: &[i64], uid: &str) -> Vec<i32> {
     let certain = (count - weights.len() as i128).max(0);
     let bid = |(index, weight): (usize, &i128)| {
         let precedence = if last_name_wins { index } else { weights.len() - index };
-        Bid { weight: *weight, held: weight * certain / total, precedence, index }
+        Bid { weight: *weight, assigned: weight * certain / total, precedence, index }
     };
     let mut bids: BinaryHeap<Bid> = weights.iter().enumerate().map(bid).collect();
-    for _ in bids.iter().map(|bid| bid.held).sum()..count {
+    for _ in bids.iter().map(|bid| bid.assigned).sum()..count {
         let Some(mut winner) = bids.peek_mut() else { break };
-        winner.held += 1;
+        winner.assigned += 1;
     }
     let mut shares = vec![0; weights.len()];
-    bids.into_iter().for_each(|bid| shares[bid.index] = bid.held as i32);
+    bids.into_iter().for_each(|bid| shares[bid.index] = bid.assigned as i32);
     shares
 }
 

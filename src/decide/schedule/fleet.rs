@@ -19,7 +19,7 @@ use crate::{
 
 /// A Cluster, with what every decision asks of it worked out once.
 #[derive(Debug)]
-pub struct Site {
+pub struct ClusterInfo {
     cluster: Cluster,
     pub apis: HashSet<u64>,
     pub allocatable: Amounts,
@@ -31,7 +31,7 @@ pub fn api_id(api_version: &str, kind: &str) -> u64 {
     fingerprint(&(api_version, kind))
 }
 
-impl Site {
+impl ClusterInfo {
     pub fn of(mut cluster: Cluster) -> Self {
         // The list is most of a Cluster, and the set serves instead.
         let enabled = std::mem::take(&mut cluster.status.api_enablements);
@@ -60,7 +60,7 @@ impl Site {
     }
 }
 
-impl Deref for Site {
+impl Deref for ClusterInfo {
     type Target = Cluster;
 
     fn deref(&self) -> &Cluster {
@@ -105,7 +105,7 @@ pub struct Peers {
 
 #[derive(Clone, Copy)]
 pub struct Snapshot<'a> {
-    pub sites: &'a [Arc<Site>],
+    pub members: &'a [Arc<ClusterInfo>],
     pub loads: &'a Loads,
     pub profile: Option<&'a Profile>,
     pub scores: &'a [Arc<ClusterScore>],
@@ -114,7 +114,7 @@ pub struct Snapshot<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    pub fn by_name(&self) -> HashMap<&'a str, &'a Site> {
-        self.sites.iter().map(|site| (site.name(), &**site)).collect()
+    pub fn by_name(&self) -> HashMap<&'a str, &'a ClusterInfo> {
+        self.members.iter().map(|member| (member.name(), &**member)).collect()
     }
 }

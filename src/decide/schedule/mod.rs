@@ -27,7 +27,7 @@ use self::{
     assign::Strategy,
     candidate::Alarm,
     choose::Mode,
-    fleet::{Site, Snapshot},
+    fleet::{ClusterInfo, Snapshot},
     memory::Memory,
     plugin::Request,
 };
@@ -73,15 +73,15 @@ pub fn our_placement(spec: &BindingSpec) -> Option<&Placement> {
 /// Fills in the binding's clusters. A failure changes nothing. Unless `may_move`, no score outvotes Steady.
 pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &mut Alarm) -> Scheduling {
     let Some(placement) = our_placement(&binding.spec) else { return Scheduling::NotOurs };
-    let (spec, held) = (&binding.spec, held_by(binding));
+    let (spec, assigned) = (&binding.spec, shares_of(binding));
     let written = serde_json::to_string(placement).unwrap_or_default();
     let is_same_placement = binding.metadata.annotation(APPLIED_PLACEMENT).is_some_and(|applied| {
         applied == written || serde_json::from_str(applied).ok().map(Placement::defaulted).as_ref() == Some(placement)
     });
     let rebalance = pending_rebalance(binding);
     let mode = Mode { is_fresh: rebalance.is_some(), is_firm: rebalance.is_none() && !may_move, is_same_placement };
-    let in_use: Vec<&Site> =
-        fleet.sites.iter().filter(|site| held.contains_key(site.name())).map(|site| &**site).collect();
+    let in_use: Vec<&ClusterInfo> =
+        fleet.members.iter().filter(|member| assigned.contains_key(member.name())).map(|member| &**member).collect();
     let (groups, name) = (groups_to_try(binding, placement, &in_use, mode), |group: usize| {
         placement.cluster_affinities.get(group).map(|term| term.group.affinity_name.clone())
     });
@@ -91,7 +91,7 @@ pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &
 
     let mut failures = Vec::new();
     for group in groups {
-        let request = Request { binding, placement, tiers: tiers(placement, group), held: &held, fleet };
+        let request = Request { binding, placement, tiers: tiers(placement, group), assigned: &assigned, fleet };
         let choice = match choose::choose(&request, mode, alarm) {
             Ok(choice) => choice,
             Err((reason, why)) => {
@@ -100,8 +100,9 @@ pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &
             }
         };
         // The order in which another scheduler listed the same result is no reason to write.
-        let is_held = |target: &TargetCluster| held.get(target.name.as_str()) == Some(&target.replicas.unwrap_or(0));
-        let is_unchanged = choice.targets.len() == spec.clusters.len() && choice.targets.iter().all(is_held);
+        let is_assigned =
+            |target: &TargetCluster| assigned.get(target.name.as_str()) == Some(&target.replicas.unwrap_or(0));
+        let is_unchanged = choice.targets.len() == spec.clusters.len() && choice.targets.iter().all(is_assigned);
         let group = name(group);
         if !is_unchanged {
             binding.spec.clusters = choice.targets;
@@ -132,7 +133,7 @@ pub fn excess(spec: &BindingSpec) -> Option<i64> {
     Some(placed - i64::from(spec.replicas?))
 }
 
-pub fn held_by(binding: &Binding) -> HashMap<&str, i32> {
+pub fn shares_of(binding: &Binding) -> HashMap<&str, i32> {
     binding.spec.clusters.iter().map(|target| (target.name.as_str(), target.replicas.unwrap_or(0).max(0))).collect()
 }
 
@@ -159,36 +160,37 @@ pub fn tiers(placement: &Placement, group: usize) -> Vec<ClusterMatcher<'_>> {
 }
 
 /// The group in use comes first, so that a workload does not go back to an earlier one by itself. Never empty.
-fn groups_to_try(binding: &Binding, placement: &Placement, in_use: &[&Site], mode: Mode) -> Vec<usize> {
+fn groups_to_try(binding: &Binding, placement: &Placement, in_use: &[&ClusterInfo], mode: Mode) -> Vec<usize> {
     let (terms, count) = (&placement.cluster_affinities, placement.cluster_affinities.len().max(1));
     let reported = binding.status.scheduler_observing_affinity_name.as_ref();
     let named = terms.iter().position(|term| Some(&term.group.affinity_name) == reported);
     // The status is written after the clusters, and may be behind them.
     let has_all = |group: &usize| {
         let tiers = tiers(placement, *group);
-        !in_use.is_empty() && in_use.iter().all(|site| tiers.iter().any(|tier| tier.matches(site)))
+        !in_use.is_empty() && in_use.iter().all(|member| tiers.iter().any(|tier| tier.matches(member)))
     };
     let first = named.into_iter().chain(0..terms.len()).find(has_all).or(named).filter(|_| !mode.is_fresh).unwrap_or(0);
     (first..count).chain(0..first).collect()
 }
 
 /// Divided replicas move only when the count or the placement changes, or a cluster has to be left.
-fn division_stands(spec: &BindingSpec, in_use: &[&Site]) -> bool {
+fn division_stands(spec: &BindingSpec, in_use: &[&ClusterInfo]) -> bool {
     let placed: i64 = spec.clusters.iter().filter_map(|target| target.replicas).map(i64::from).sum();
-    let staying = in_use.iter().filter(|site| !site.metadata.is_deleting() && !spec.is_leaving(site.name()));
+    let staying = in_use.iter().filter(|member| !member.metadata.is_deleting() && !spec.is_leaving(member.name()));
     spec.replicas.map(i64::from) == Some(placed) && staying.count() == spec.clusters.len()
 }
 
 /// Gives a binding that is being made again the placement that its Works still show, so that nothing moves.
-pub fn recover(binding: &mut Binding, works: &[Arc<WorkSummary>], sites: &[Arc<Site>]) {
+pub fn recover(binding: &mut Binding, works: &[Arc<WorkSummary>], members: &[Arc<ClusterInfo>]) {
     let living = works.iter().filter(|work| work.binding().is_some() && !work.meta.is_deleting());
     binding.spec.clusters =
         living.map(|work| TargetCluster { name: work.cluster().into(), replicas: work.replicas }).collect();
     let Some(placement) = binding.spec.placement.as_ref().filter(|_| !binding.spec.clusters.is_empty()) else { return };
-    let (held, reach) = (held_by(binding), placement.affinities());
-    let is_allowed =
-        |site: &Arc<Site>| reach.is_empty() || reach.iter().any(|affinity| ClusterMatcher::new(affinity).matches(site));
-    if sites.iter().filter(|site| held.contains_key(site.name())).all(is_allowed) {
+    let (assigned, reach) = (shares_of(binding), placement.affinities());
+    let is_allowed = |member: &Arc<ClusterInfo>| {
+        reach.is_empty() || reach.iter().any(|affinity| ClusterMatcher::new(affinity).matches(member))
+    };
+    if members.iter().filter(|member| assigned.contains_key(member.name())).all(is_allowed) {
         binding.metadata.annotations.insert(APPLIED_PLACEMENT.into(), json!(placement).to_string());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::fleet::{Site, Snapshot};
+use super::fleet::{ClusterInfo, Snapshot};
 use crate::{
     api::{binding::Binding, placement::Placement, time::Seconds},
     decide::selector::ClusterMatcher,
@@ -24,17 +24,17 @@ pub struct Request<'a> {
     /// The group, and then those that it overflows into. None means every cluster.
     pub tiers: Vec<ClusterMatcher<'a>>,
     /// The clusters that it is in, and the replicas in each.
-    pub held: &'a HashMap<&'a str, i32>,
+    pub assigned: &'a HashMap<&'a str, i32>,
     pub fleet: Snapshot<'a>,
 }
 
 impl Request<'_> {
-    pub fn holds(&self, site: &Site) -> bool {
-        self.held.contains_key(site.name())
+    pub fn holds(&self, member: &ClusterInfo) -> bool {
+        self.assigned.contains_key(member.name())
     }
 
-    pub fn tier_of(&self, site: &Site) -> Option<usize> {
-        if self.tiers.is_empty() { Some(0) } else { self.tiers.iter().position(|tier| tier.matches(site)) }
+    pub fn tier_of(&self, member: &ClusterInfo) -> Option<usize> {
+        if self.tiers.is_empty() { Some(0) } else { self.tiers.iter().position(|tier| tier.matches(member)) }
     }
 }
 
@@ -63,7 +63,7 @@ impl Verdict {
     }
 }
 
-pub type Judge<'a> = Box<dyn Fn(&Site) -> Verdict + 'a>;
+pub type Judge<'a> = Box<dyn Fn(&ClusterInfo) -> Verdict + 'a>;
 
 pub struct Filter {
     pub name: &'static str,
@@ -90,5 +90,5 @@ pub struct Scorer {
     pub description: &'static str,
     pub default_weight: i32,
     /// Scores the clusters that passed the filters. The text is the profile's `score` for this scorer.
-    pub score: fn(&Request, &[&Site], &str) -> Scores,
+    pub score: fn(&Request, &[&ClusterInfo], &str) -> Scores,
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::fleet::{Loads, Site};
+use super::fleet::{ClusterInfo, Loads};
 use crate::decide::edges::Edges;
 
 /// Whether `rival` outranks `own`, and could now be given all that it lacks, partly in a cluster that `own` wants.
-pub fn comes_first(rival: &Edges, own: &Edges, sites: &[Arc<Site>], loads: &Loads) -> bool {
+pub fn comes_first(rival: &Edges, own: &Edges, members: &[Arc<ClusterInfo>], loads: &Loads) -> bool {
     if rival.priority <= own.priority || rival.lacking <= 0 {
         return false;
     }
-    let rooms = sites.iter().filter(|site| rival.could_go_to(site));
-    let rooms: Vec<_> = rooms.map(|site| (site, site.room_for(&rival.unit, loads.0.get(site.name())))).collect();
+    let rooms = members.iter().filter(|member| rival.could_go_to(member));
+    let rooms: Vec<_> =
+        rooms.map(|member| (member, member.room_for(&rival.unit, loads.0.get(member.name())))).collect();
     rooms.iter().map(|(_, room)| room).sum::<i64>() >= rival.lacking
-        && rooms.iter().any(|(site, room)| *room > 0 && own.could_go_to(site))
+        && rooms.iter().any(|(member, room)| *room > 0 && own.could_go_to(member))
 }
 
 #[cfg(test)]
@@ -23,7 +24,7 @@ mod tests {
     use super::*;
     use crate::decide::{
         fixtures::binding,
-        schedule::tests::{room, site},
+        schedule::tests::{member, room},
     };
 
     fn waiting(priority: i32, replicas: i32, names: &[&str], clusters: Value) -> Edges {
@@ -35,7 +36,7 @@ mod tests {
 
     #[test]
     fn only_a_higher_priority_that_fits_in_the_same_room_comes_first() {
-        let (sites, own) = ([site("a", room(5)), site("b", room(3))], waiting(1, 2, &["a"], json!([])));
+        let (members, own) = ([member("a", room(5)), member("b", room(3))], waiting(1, 2, &["a"], json!([])));
         for (rival, expected) in [
             (waiting(2, 8, &["a", "b"], json!([])), true),
             (waiting(1, 8, &["a", "b"], json!([])), false),
@@ -44,7 +45,7 @@ mod tests {
             (waiting(2, 3, &["b"], json!([])), false),
             (waiting(2, 1, &["a"], json!([{"name": "a", "replicas": 1}])), false),
         ] {
-            assert_eq!(comes_first(&rival, &own, &sites, &Loads::default()), expected, "{rival:?}");
+            assert_eq!(comes_first(&rival, &own, &members, &Loads::default()), expected, "{rival:?}");
         }
     }
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::{spread::groups_of, tests::*, *};
 use crate::{
-    api::placement::SpreadConstraint,
+    api::placement::{SpreadConstraint, SpreadField},
     decide::fixtures::{binding, merged},
 };
 
@@ -53,10 +53,12 @@ fn cases() -> impl Iterator<Item = (u64, Fleet, Binding, Rng)> {
     })
 }
 
-fn meets(constraints: &[SpreadConstraint], sites: &[&Arc<Site>]) -> bool {
+fn meets(constraints: &[SpreadConstraint], members: &[&Arc<ClusterInfo>]) -> bool {
+    let regions = constraints.iter().find(|constraint| constraint.spread_by_field == Some(SpreadField::Region));
     constraints.iter().all(|constraint| {
-        let groups: HashSet<_> = sites.iter().flat_map(|site| groups_of(constraint, site)).collect();
-        (constraint.min_groups..=constraint.max_groups).contains(&Some(groups.len() as i64))
+        let needed_by_regions = regions.filter(|_| constraint.is_by_cluster()).and_then(|regions| regions.min_groups);
+        let groups: HashSet<_> = members.iter().flat_map(|member| groups_of(constraint, member)).collect();
+        (constraint.min_groups..=constraint.max_groups.max(needed_by_regions)).contains(&Some(groups.len() as i64))
     })
 }
 
@@ -75,16 +77,16 @@ fn replicas_add_up_and_constraints_are_met_or_the_reason_is_given() {
         };
         outcomes[1 + usize::from(caveat.is_some())] += 1;
         let copies = if placement.division().is_some() { 1 } else { spec.clusters.len() as i32 };
-        assert_eq!(held_by(&binding).values().sum::<i32>(), spec.replicas.unwrap() * copies, "seed {seed}");
-        let used: Vec<_> = fleet.sites.iter().filter(|site| spec.targets(site.name())).collect();
+        assert_eq!(shares_of(&binding).values().sum::<i32>(), spec.replicas.unwrap() * copies, "seed {seed}");
+        let used: Vec<_> = fleet.members.iter().filter(|member| spec.targets(member.name())).collect();
         assert!(caveat.is_some() || meets(&placement.spread_constraints, &used), "seed {seed}");
-        for site in used {
-            let growth = held_by(&binding)[site.name()] - held_by(&before).get(site.name()).unwrap_or(&0);
+        for member in used {
+            let growth = shares_of(&binding)[member.name()] - shares_of(&before).get(member.name()).unwrap_or(&0);
             assert!(
-                !Strategy::of(placement).counts_room() || i128::from(growth) * 1000 <= site.free["pods"],
+                !Strategy::of(placement).counts_room() || i128::from(growth) * 1000 <= member.free["pods"],
                 "seed {seed}"
             );
-            assert!(site.spec.taints.is_empty() || before.spec.targets(site.name()), "seed {seed}");
+            assert!(member.spec.taints.is_empty() || before.spec.targets(member.name()), "seed {seed}");
         }
     }
     assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");
@@ -95,7 +97,7 @@ fn the_order_of_clusters_does_not_matter_and_scheduling_again_changes_nothing() 
     for (seed, mut fleet, mut first, mut random) in cases() {
         let mut second = first.clone();
         let scheduling = fleet.schedule(&mut first);
-        random.shuffle(&mut fleet.sites);
+        random.shuffle(&mut fleet.members);
         assert_eq!((fleet.schedule(&mut second), &second), (scheduling.clone(), &first), "seed {seed}");
         assert_eq!((fleet.schedule(&mut second).is_placed(), &second), (scheduling.is_placed(), &first), "seed {seed}");
     }
@@ -110,9 +112,9 @@ fn with_dynamic_weights_scaling_up_takes_from_no_cluster() {
             let before = binding.clone();
             binding.spec.replicas = binding.spec.replicas.map(|replicas| replicas + random.i32(1..9));
             scaled += u32::from(fleet.schedule(&mut binding).is_placed());
-            let after = held_by(&binding);
+            let after = shares_of(&binding);
             assert!(
-                held_by(&before).iter().all(|(name, held)| after.get(name) >= Some(held)),
+                shares_of(&before).iter().all(|(name, assigned)| after.get(name) >= Some(assigned)),
                 "seed {seed}: {before:?} to {after:?}"
             );
         }
@@ -127,9 +129,9 @@ fn a_spread_by_cluster_and_region_is_found_whenever_there_is_one() {
         let (fleet, mut binding) = (random_fleet(&mut random), random_binding(&mut random, &["region"]));
         let placement = binding.spec.placement.as_mut().unwrap();
         placement.replica_scheduling = None;
-        let open: Vec<_> = fleet.sites.iter().filter(|site| site.spec.taints.is_empty()).collect();
+        let open: Vec<_> = fleet.members.iter().filter(|member| member.spec.taints.is_empty()).collect();
         let subset = |bits: u32| {
-            open.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1).map(|(_, site)| *site).collect::<Vec<_>>()
+            open.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1).map(|(_, member)| *member).collect::<Vec<_>>()
         };
         let exists = (1..1 << open.len()).any(|bits| meets(&placement.spread_constraints, &subset(bits)));
         assert_eq!(fleet.schedule(&mut binding).is_placed(), exists, "seed {seed}");

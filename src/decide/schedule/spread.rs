@@ -4,17 +4,20 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use super::{candidate::Candidate, fleet::Site};
+use super::{candidate::Candidate, fleet::ClusterInfo};
 use crate::api::placement::{SpreadConstraint, SpreadField};
 
 /// How many of the best clusters are passed over, one more each time, when no other order has worked.
 const FRESH_STARTS: usize = 8;
 
-pub fn groups_of<'a>(constraint: &SpreadConstraint, site: &'a Site) -> impl Iterator<Item = &'a str> + use<'a> {
-    let (spec, label) = (&site.spec, constraint.spread_by_label.as_ref().filter(|label| !label.is_empty()));
+pub fn groups_of<'a>(
+    constraint: &SpreadConstraint,
+    member: &'a ClusterInfo,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let (spec, label) = (&member.spec, constraint.spread_by_label.as_ref().filter(|label| !label.is_empty()));
     let (one, more) = match (label, constraint.spread_by_field.unwrap_or_default()) {
-        (Some(label), _) => (site.metadata.labels.get(label), &[][..]),
-        (_, SpreadField::Cluster) => (Some(&site.metadata.name), &[][..]),
+        (Some(label), _) => (member.metadata.labels.get(label), &[][..]),
+        (_, SpreadField::Cluster) => (Some(&member.metadata.name), &[][..]),
         (_, SpreadField::Region) => (spec.region.as_ref(), &[][..]),
         (_, SpreadField::Provider) => (spec.provider.as_ref(), &[][..]),
         (_, SpreadField::Zone) => (spec.zone.as_ref().filter(|_| spec.zones.is_empty()), &spec.zones[..]),
@@ -49,7 +52,7 @@ impl Dimension {
     fn new(constraint: &SpreadConstraint, candidates: &[Candidate]) -> Self {
         let (mut numbers, mut groups, mut starts, mut sizes) = (HashMap::new(), Vec::new(), vec![0], Vec::new());
         for candidate in candidates {
-            for name in groups_of(constraint, candidate.site) {
+            for name in groups_of(constraint, candidate.member) {
                 let number = *numbers.entry(name).or_insert_with(|| (sizes.len(), sizes.push(0)).0);
                 if !groups[starts[starts.len() - 1]..].contains(&number) {
                     sizes[number] += 1;
@@ -86,7 +89,10 @@ impl<'a> Spread<'a> {
     pub fn new(constraints: &[SpreadConstraint], candidates: &'a [Candidate<'a>]) -> Self {
         let (by_cluster, others): (Vec<_>, Vec<_>) =
             constraints.iter().partition(|constraint| constraint.is_by_cluster());
-        let clusters = Bounds::of(by_cluster.first().copied().unwrap_or(&SpreadConstraint::default()));
+        let mut clusters = Bounds::of(by_cluster.first().copied().unwrap_or(&SpreadConstraint::default()));
+        // As in Karmada, each region that is asked for gets a cluster, even if that is more than `maxGroups` allows.
+        let by_region = others.iter().filter(|other| other.spread_by_field == Some(SpreadField::Region));
+        clusters.max = by_region.map(|regions| Bounds::of(regions).min).fold(clusters.max, usize::max);
         Self {
             candidates,
             clusters,
@@ -102,7 +108,7 @@ impl<'a> Spread<'a> {
     /// `ranked` has the best first. The clusters chosen have room for `needed` replicas between them.
     /// With `keeps_all`, they include every one that holds the workload.
     pub fn select(&self, ranked: &[usize], is_firm: bool, keeps_all: bool, needed: i64) -> Option<Vec<usize>> {
-        let holds = |index: &usize| is_firm && self.candidates[*index].held.is_some();
+        let holds = |index: &usize| is_firm && self.candidates[*index].assigned.is_some();
         let mut present = self.nothing();
         let all_fit = ranked.iter().copied().filter(holds).all(|index| present.admit(index));
         if all_fit && present.is_enough(needed) {
@@ -118,9 +124,10 @@ impl<'a> Spread<'a> {
         let company = |index| {
             self.dimensions.iter().flat_map(|d| d.of(index).iter().map(|g| d.sizes[*g] as i64)).min().unwrap_or(0)
         };
-        let held = |some: &[usize]| some.iter().filter(|index| holds(index)).count();
+        let assigned = |some: &[usize]| some.iter().filter(|index| holds(index)).count();
         let attempt = |order: &[usize]| {
-            self.attempt(order, ranked, &holds, needed).filter(|chosen| !keeps_all || held(chosen) == held(ranked))
+            self.attempt(order, ranked, &holds, needed)
+                .filter(|chosen| !keeps_all || assigned(chosen) == assigned(ranked))
         };
         attempt(ranked)
             .or_else(|| attempt(&sorted(&|index| (holds(&index), capacity(index)))))

@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Fleet {
-    pub sites: Vec<Arc<Site>>,
+    pub members: Vec<Arc<ClusterInfo>>,
     pub loads: Loads,
     pub profile: Option<Profile>,
     pub scores: Vec<Arc<ClusterScore>>,
@@ -24,8 +24,8 @@ pub struct Fleet {
     pub now: Seconds,
 }
 
-pub fn site(name: &str, patch: Value) -> Arc<Site> {
-    Arc::new(Site::of(Arc::unwrap_or_clone(cluster(name, merged(room(100), patch)))))
+pub fn member(name: &str, patch: Value) -> Arc<ClusterInfo> {
+    Arc::new(ClusterInfo::of(Arc::unwrap_or_clone(cluster(name, merged(room(100), patch)))))
 }
 
 pub fn room(pods: i64) -> Value {
@@ -65,7 +65,7 @@ impl Fleet {
     /// Clusters a, b, c and so on.
     pub fn of(patches: impl IntoIterator<Item = Value>) -> Self {
         Self {
-            sites: ('a'..).zip(patches).map(|(name, patch)| site(&name.to_string(), patch)).collect(),
+            members: ('a'..).zip(patches).map(|(name, patch)| member(&name.to_string(), patch)).collect(),
             ..Self::default()
         }
     }
@@ -75,13 +75,13 @@ impl Fleet {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
-        let Self { sites, loads, profile, scores, peers, now } = self;
-        Snapshot { sites, loads, profile: profile.as_ref(), scores, peers, now: *now }
+        let Self { members, loads, profile, scores, peers, now } = self;
+        Snapshot { members, loads, profile: profile.as_ref(), scores, peers, now: *now }
     }
 
     pub fn change(&mut self, name: &str, patch: Value) {
-        self.sites.retain(|site| site.name() != name);
-        self.sites.push(site(name, patch));
+        self.members.retain(|member| member.name() != name);
+        self.members.push(member(name, patch));
     }
 
     pub fn schedule(&self, binding: &mut Binding) -> Scheduling {
@@ -253,6 +253,7 @@ fn spread_constraints_bound_the_clusters_and_their_groups() {
     for (placement, replicas, expected) in [
         (spread(&[("cluster", 1, 2)]), 1, "a (1), e (1)"),
         (spread(&[("cluster", 2, 2), ("region", 2, 2)]), 1, "a (1), b (1)"),
+        (spread(&[("cluster", 1, 1), ("region", 2, 2)]), 1, "a (1), b (1)"),
         (spread(&[("cluster", 3, 3), ("region", 1, 1)]), 1, "b (1), c (1), d (1)"),
         (spread(&[("cluster", 1, 3), ("zone", 3, 3)]), 1, "a (1), b (1), c (1)"),
         (spread(&[("cluster", 2, 2), ("region", 2, 2), ("provider", 2, 2)]), 1, "a (1), d (1)"),
@@ -328,12 +329,12 @@ fn scorers_follow_open_cluster_managements_formulas() {
     };
     (fleet.scores, fleet.now) = (vec![report("a", 30, 9), report("b", 40, 5), report("c", -50, 7)], 5);
     let web = binding(json!({"spec": {"clusters": [{"name": "a"}]}}));
-    let (held, sites) = (held_by(&web), fleet.sites.iter().map(|site| &**site).collect::<Vec<_>>());
+    let (assigned, members) = (shares_of(&web), fleet.members.iter().map(|member| &**member).collect::<Vec<_>>());
     let request = Request {
         binding: &web,
         placement: &Placement::default(),
         tiers: Vec::new(),
-        held: &held,
+        assigned: &assigned,
         fleet: fleet.snapshot(),
     };
     for (name, values, look_again) in [
@@ -343,7 +344,7 @@ fn scorers_follow_open_cluster_managements_formulas() {
         ("ResourceAllocatableMemory", [100, 100, 100, 0], None),
         ("AddOn", [30, 0, -50, 0], Some(7)),
     ] {
-        let scores = (scorers::ALL.iter().find(|scorer| scorer.name == name).unwrap().score)(&request, &sites, "s");
+        let scores = (scorers::ALL.iter().find(|scorer| scorer.name == name).unwrap().score)(&request, &members, "s");
         assert_eq!((scores.values, scores.look_again), (values.to_vec(), look_again), "{name}");
     }
 }

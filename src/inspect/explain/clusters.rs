@@ -85,7 +85,7 @@ pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'sta
         legend.extend(filter.map(|filter| (filter.name.into(), filter.description)));
         let filter = filter.map(|filter| filter.name);
         rows.insert(
-            one.site.name(),
+            one.member.name(),
             ClusterReport {
                 verdict: Some(verdict),
                 filter,
@@ -132,21 +132,21 @@ fn of_namespace(case: &Case) -> Vec<ClusterReport> {
 
 fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str, ClusterReport>) {
     let (spec, overrides) = (&binding.spec, Overrides::select(case.template, case.inputs.overrides_for(&case.key)));
-    let sites: HashMap<_, _> = case.inputs.sites.iter().map(|site| (site.name(), site)).collect();
+    let members: HashMap<_, _> = case.inputs.members.iter().map(|member| (member.name(), member)).collect();
     let copies: HashMap<_, _> =
         binding.status.aggregated_status.iter().map(|copy| (copy.cluster_name.as_str(), copy)).collect();
     for name in spec.destinations() {
-        let (row, copy, site) = (rows.entry(name).or_default(), copies.get(name), sites.get(name));
+        let (row, copy, member) = (rows.entry(name).or_default(), copies.get(name), members.get(name));
         (row.health, row.error) =
             (copy.and_then(|copy| copy.health), copy.and_then(|copy| copy.applied_message.clone()));
         row.state = Some(match copy {
             _ if spec.suspends_dispatch_to(name) => "suspended",
-            _ if site.is_some_and(|site| site.is_lost()) => "unreachable",
+            _ if member.is_some_and(|member| member.is_lost()) => "unreachable",
             _ if row.error.is_some() => "failed",
             Some(copy) if copy.applied.is_some() => "applied",
             _ => "pending",
         });
-        let applying = site.into_iter().flat_map(|site| overrides.names_for(site));
+        let applying = member.into_iter().flat_map(|member| overrides.names_for(member));
         row.overrides = applying.map(|name| format!("{} {}", OVERRIDES.of(&name).kind, name.name)).collect();
     }
     spec.clusters.iter().for_each(|target| rows.entry(&target.name).or_default().replicas = target.replicas);

@@ -49,15 +49,15 @@ fn authored(manifest: &Value) -> Value {
 }
 
 /// The object as the hub would store it, by a dry run. None if the hub cannot say.
-pub async fn rehearse(
+pub async fn dry_run(
     hub: &Client,
     resource: &Resource,
     manifest: &Manifest,
     live: Option<&Value>,
 ) -> Result<Option<Value>> {
     let reply = match live {
-        Some(live) => hub.rehearse_patch(resource, &Name::of(live), &patch_for(&manifest.object, live)).await,
-        None => hub.rehearse_create(resource, authored(&manifest.object)).await,
+        Some(live) => hub.dry_run_patch(resource, &Name::of(live), &patch_for(&manifest.object, live)).await,
+        None => hub.dry_run_create(resource, authored(&manifest.object)).await,
     };
     let error = match reply {
         Ok(stored) => return Ok(Some(stored)),

@@ -20,7 +20,7 @@ use crate::{
     decide::{
         aggregate::WorkSummary,
         claim, quota,
-        schedule::{describe, held_by},
+        schedule::{describe, shares_of},
         surplus,
     },
     inspect::{explain::Reference, inputs::Inputs, view::View},
@@ -162,7 +162,7 @@ impl Present {
                 true => Some(Action::Delete),
             }
         };
-        let shares = binding.map(held_by).unwrap_or_default();
+        let shares = binding.map(shares_of).unwrap_or_default();
         let copies = self.copies(works, sent.as_ref().unwrap_or(&BTreeMap::new()), removal, |cluster| {
             shares.get(cluster).copied().filter(|_| fate.is_workload)
         });
@@ -183,7 +183,7 @@ impl Present {
         }
         let [from, to] = [&holder, &fate.owner].map(|name| name.clone().map(Reference::to_policy));
         let claim = (holder != fate.owner && sent.is_some()).then_some(FromTo { from, to });
-        let placement = was.zip(binding).filter(|(was, binding)| held_by(was) != held_by(binding));
+        let placement = was.zip(binding).filter(|(was, binding)| shares_of(was) != shares_of(binding));
         let placement = placement.map(|(was, binding)| [was, binding].map(|it| describe(&it.spec.clusters)));
         let is_worth_showing = claim.is_some() || !copies.is_empty() || !notes.is_empty();
         is_worth_showing.then(|| ObjectPlan {
@@ -205,7 +205,7 @@ impl Present {
         let names: BTreeSet<_> =
             quotas.iter().map(|quota| quota.metadata.key()).chain(self.assigned.keys().cloned()).collect();
         let open: HashSet<_> =
-            after.sites.iter().filter(|site| !site.metadata.is_deleting()).map(|site| site.name()).collect();
+            after.members.iter().filter(|member| !member.metadata.is_deleting()).map(|member| member.name()).collect();
         let compare = |name: Name| {
             let mut sent = BTreeMap::new();
             for Quota { metadata, spec, .. } in quotas.iter().filter(|quota| quota.metadata.key() == name) {
@@ -271,5 +271,5 @@ impl Present {
 }
 
 fn leaving(inputs: &Inputs) -> HashSet<&str> {
-    inputs.sites.iter().filter(|site| site.metadata.is_deleting()).map(|site| site.name()).collect()
+    inputs.members.iter().filter(|member| member.metadata.is_deleting()).map(|member| member.name()).collect()
 }

@@ -175,7 +175,7 @@ impl Forecast<'_> {
             _ => {}
         }
         if let Some(refusal) = self.quota_refusal(&current, &placed) {
-            fate.is_acted_on = !quota::hold(&current, &mut unplaced);
+            fate.is_acted_on = !quota::keep_granted_requests(&current, &mut unplaced);
             fate.note_fault(refusal);
             let smaller = quota::at_granted_count(&current, &unplaced)
                 .filter(|_| fate.is_acted_on)
@@ -192,8 +192,8 @@ impl Forecast<'_> {
     fn last_toleration_expiry(&self, Binding { spec, .. }: &Binding) -> Seconds {
         let (now, tolerations) =
             (self.inputs.now, spec.placement.as_ref().map_or(&[][..], |it| &it.cluster_tolerations));
-        let held = self.inputs.sites.iter().filter(|site| spec.targets(site.name()));
-        held.filter_map(|site| eviction_time(site, tolerations, now)).fold(now, Seconds::max)
+        let held = self.inputs.members.iter().filter(|member| spec.targets(member.name()));
+        held.filter_map(|member| eviction_time(member, tolerations, now)).fold(now, Seconds::max)
     }
 
     fn quota_refusal(&self, before: &Binding, after: &Binding) -> Option<String> {
@@ -270,10 +270,12 @@ impl Forecast<'_> {
             .filter(|_| !fate.is_waiting)
             .map(|binding| if fate.is_acted_on { binding.spec.destinations() } else { binding.spec.required_in() });
         let (shares, mut manifests) =
-            (binding.filter(|_| fate.is_workload).map(schedule::held_by).unwrap_or_default(), BTreeMap::new());
+            (binding.filter(|_| fate.is_workload).map(schedule::shares_of).unwrap_or_default(), BTreeMap::new());
         let is_due = |name: &str| is_synced || due.as_ref().is_some_and(|due| due.contains(name));
-        for site in self.inputs.sites.iter().filter(|site| is_due(site.name()) && !site.metadata.is_deleting()) {
-            let (name, share) = (site.name(), shares.get(site.name()).copied());
+        for member in
+            self.inputs.members.iter().filter(|member| is_due(member.name()) && !member.metadata.is_deleting())
+        {
+            let (name, share) = (member.name(), shares.get(member.name()).copied());
             let has_finished = interpret::has_finished(key, &template["status"])
                 || binding.is_some_and(|b| finished_copy(b, name).is_some());
             if has_finished && works.iter().all(|work| work.cluster() != name) {
@@ -288,7 +290,7 @@ impl Forecast<'_> {
                 None => Ok(template.clone()),
             };
             match revised.and_then(|revised| {
-                renderer.render(&revised, share, site, &Meta::default()).map_err(|fault| fault.message)
+                renderer.render(&revised, share, member, &Meta::default()).map_err(|fault| fault.message)
             }) {
                 Ok(work) => manifests.extend(work.spec.manifests().map(|manifest| (name.to_owned(), manifest.clone()))),
                 Err(fault) => fate.note_fault(format!("{name} is frozen: {fault}")),

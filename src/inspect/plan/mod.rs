@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
         }
         let (live, mut stored) = (view.objects.get(&key), None);
         if let Some((hub, resource)) = served {
-            stored = apply::rehearse(hub, resource, manifest, live).await?;
+            stored = apply::dry_run(hub, resource, manifest, live).await?;
             if stored.is_none() && live.is_some() {
                 plan.notes.insert(format!(
                     "You may not change {}, so diffs can show the hub's defaults as removed.",

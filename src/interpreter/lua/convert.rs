@@ -10,6 +10,9 @@ use crate::api::limits;
 /// Every integer below this is a float too.
 const EXACT: f64 = (1u64 << 53) as f64;
 
+/// In bytes: the least that a JSON object with any field takes, which is one node of a B-tree.
+const TABLE_SIZE: usize = 640;
+
 pub struct Converter<'a> {
     lua: &'a Lua,
     /// Metatables, which scripts cannot see, that say what a table was.
@@ -19,12 +22,14 @@ pub struct Converter<'a> {
     rounded: HashMap<u64, Number>,
     /// A table that is in another twice is written out twice, so a small one can stand for a vast document.
     bytes_left: usize,
+    /// What the script has left of its memory, which its exported values take from too.
+    memory_left: usize,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(lua: &'a Lua) -> Result<Self> {
         let (list, map) = (lua.create_table()?, lua.create_table()?);
-        Ok(Self { lua, list, map, rounded: HashMap::new(), bytes_left: 2 * limits::MANIFEST })
+        Ok(Self { lua, list, map, rounded: HashMap::new(), bytes_left: 2 * limits::MANIFEST, memory_left: 0 })
     }
 
     pub fn import(&mut self, value: &Value) -> Result<LuaValue> {
@@ -59,6 +64,7 @@ impl<'a> Converter<'a> {
 
     /// `before` is what was in this place when the script began.
     pub fn export(&mut self, value: LuaValue, before: &Value) -> Result<Value> {
+        self.memory_left = super::MEMORY.saturating_sub(self.lua.used_memory());
         self.export_at(0, value, before).map(Option::unwrap_or_default)
     }
 
@@ -66,6 +72,8 @@ impl<'a> Converter<'a> {
     fn export_at(&mut self, depth: usize, value: LuaValue, before: &Value) -> Result<Option<Value>> {
         let size = value.as_string().map_or(2, |text| 2 + text.as_bytes().len());
         self.bytes_left = self.bytes_left.checked_sub(size).ok_or_else(|| Error::runtime("its result is too large"))?;
+        let memory = size + if value.is_table() { TABLE_SIZE } else { size_of::<Value>() };
+        self.memory_left = self.memory_left.checked_sub(memory).ok_or_else(|| Error::MemoryError(String::new()))?;
         Ok(Some(match value {
             LuaValue::Nil | LuaValue::LightUserData(_) => Value::Null,
             LuaValue::Boolean(flag) => flag.into(),
@@ -104,7 +112,9 @@ impl<'a> Converter<'a> {
             is_empty = false;
             match pair? {
                 (LuaValue::String(key), field) => {
-                    let Value::String(key) = self.export(LuaValue::String(key), &Value::Null)? else { continue };
+                    let Some(Value::String(key)) = self.export_at(depth, LuaValue::String(key), &Value::Null)? else {
+                        continue;
+                    };
                     fields.extend(self.export_at(depth + 1, field, &before[&key])?.map(|field| (key, field)));
                 }
                 (LuaValue::Integer(index @ 1..), item) => {

@@ -1,27 +1,39 @@
 //! The `kube` library that scripts can require.
 
-use mlua::{Error, Lua, Result, Table, Value as LuaValue, Variadic};
+use mlua::{Error, Lua, LuaString, Result, Table, Value as LuaValue, Variadic};
 use serde_json::{Value, json};
 
-use super::convert::Converter;
+use super::{convert::Converter, host_function};
 use crate::{
     api::quantity::Quantity,
     decide::interpret::{dependencies, pod_requirements},
 };
 
+/// In bytes. No quantity that fits in 128 bits needs more, and no namespace is longer.
+const LONGEST_ARGUMENT: usize = 64;
+
 pub fn library(lua: &Lua) -> Result<Table> {
     let library = lua.create_table()?;
-    library.set("resourceAdd", lua.create_function(|_, terms| add(terms))?)?;
-    library.set("getResourceQuantity", lua.create_function(|_, text| Ok(millis(&text)? as f64 / 1000.0))?)?;
+    library.set("resourceAdd", host_function(lua, |_, terms| add(terms))?)?;
+    library.set("getResourceQuantity", host_function(lua, |_, text| Ok(millis(&text)? as f64 / 1000.0))?)?;
     let requirements = |lua: &Lua, template| {
         about_pod(lua, template, |pod| pod_requirements(pod).map(|needs| json!(needs)).map_err(Error::runtime))
     };
-    library.set("accuratePodRequirements", lua.create_function(requirements)?)?;
-    let needed = |lua: &Lua, (template, namespace): (Table, Option<String>)| {
-        about_pod(lua, template, |pod| Ok(json!(dependencies::of_pod(pod, namespace.as_deref().unwrap_or("default")))))
+    library.set("accuratePodRequirements", host_function(lua, requirements)?)?;
+    let needed = |lua: &Lua, (template, namespace): (Table, Option<LuaString>)| {
+        let namespace = namespace.as_ref().map_or(Ok("default".into()), short)?;
+        about_pod(lua, template, |pod| Ok(json!(dependencies::of_pod(pod, &namespace))))
     };
-    library.set("getPodDependencies", lua.create_function(needed)?)?;
+    library.set("getPodDependencies", host_function(lua, needed)?)?;
     Ok(library)
+}
+
+/// Copies an argument out of the script's memory. One long string can be passed thousands of times in a call.
+fn short(text: &LuaString) -> Result<String> {
+    if text.as_bytes().len() > LONGEST_ARGUMENT {
+        return Err(Error::runtime(format!("an argument is longer than {LONGEST_ARGUMENT} bytes")));
+    }
+    Ok(text.to_string_lossy())
 }
 
 fn about_pod(lua: &Lua, template: Table, ask: impl FnOnce(&Value) -> Result<Value>) -> Result<LuaValue> {
@@ -30,15 +42,15 @@ fn about_pod(lua: &Lua, template: Table, ask: impl FnOnce(&Value) -> Result<Valu
     converter.import(&ask(&template["spec"])?)
 }
 
-fn millis(quantity: &Option<String>) -> Result<i128> {
-    let Some(text) = quantity else { return Ok(0) };
+fn millis(quantity: &Option<LuaString>) -> Result<i128> {
+    let Some(text) = quantity.as_ref().map(short).transpose()? else { return Ok(0) };
     Quantity(text.as_str().into()).millis().ok_or_else(|| Error::runtime(format!("{text} is not a quantity")))
 }
 
 /// The sum is in binary units if its first term is.
-fn add(terms: Variadic<Option<String>>) -> Result<String> {
+fn add(terms: Variadic<Option<LuaString>>) -> Result<String> {
     let sum = terms.iter().map(millis).sum::<Result<i128>>()?;
-    let is_binary = terms.iter().flatten().next().is_some_and(|first| first.ends_with('i'));
+    let is_binary = terms.iter().flatten().next().is_some_and(|first| first.as_bytes().ends_with(b"i"));
     Ok(Quantity::from_millis(if is_binary { "memory" } else { "" }, sum).to_string())
 }
 

@@ -7,7 +7,7 @@ mod kube;
 
 use std::time::{Duration, Instant};
 
-use mlua::{Function, Lua, LuaOptions, MultiValue, StdLib, VmState, chunk::ChunkMode};
+use mlua::{FromLuaMulti, Function, IntoLua, Lua, LuaOptions, MultiValue, StdLib, VmState, chunk::ChunkMode};
 use serde_json::{Value, json};
 
 use self::convert::Converter;
@@ -35,6 +35,23 @@ end
 function table.sort(list, is_less) sort(list, is_less or function(a, b) return a < b end) end
 "#;
 
+/// Given the `kube` library.
+const REQUIRE: &str = r#"
+local modules, error, tostring = {kube = ..., string = string, table = table, math = math, os = os}, error, tostring
+function require(name) return modules[name] or error("there is no module " .. tostring(name), 0) end
+function print() end
+"#;
+
+/// Given a function that returns nil and a message if it fails, returns one that raises the message.
+const RAISE: &str = r#"
+local call, error = ..., error
+return function(...)
+    local result, message = call(...)
+    if message then error(message, 0) end
+    return result
+end
+"#;
+
 pub fn compile(script: &str) -> Result<(), String> {
     machine().and_then(|lua| load(&lua, script).map(drop)).map_err(describe)
 }
@@ -49,14 +66,20 @@ fn machine() -> mlua::Result<Lua> {
     let globals = lua.globals();
     REMOVED.iter().try_for_each(|name| globals.raw_remove(*name))?;
     lua.load(GUARDS).set_name("=library").exec()?;
-    globals.set("print", lua.create_function(|_, _: MultiValue| Ok(()))?)?;
-    let require = |lua: &Lua, name: String| match name.as_str() {
-        "kube" => kube::library(lua),
-        "string" | "table" | "math" | "os" => lua.globals().get(name),
-        _ => Err(mlua::Error::runtime(format!("there is no module {name}"))),
-    };
-    globals.set("require", lua.create_function(require)?)?;
+    lua.load(REQUIRE).set_name("=library").call::<()>(kube::library(&lua)?)?;
     Ok(lua)
+}
+
+/// A function for scripts to call. Its errors become Lua strings, so those that a script keeps count toward its memory.
+fn host_function<A: FromLuaMulti, R: IntoLua>(
+    lua: &Lua,
+    function: impl Fn(&Lua, A) -> mlua::Result<R> + 'static,
+) -> mlua::Result<Function> {
+    let with_error_as_text = lua.create_function(move |lua, arguments: MultiValue| {
+        let result = A::from_lua_multi(arguments, lua).and_then(|arguments| function(lua, arguments)?.into_lua(lua));
+        Ok(result.map_err(describe))
+    })?;
+    lua.load(RAISE).set_name("=library").call(with_error_as_text)
 }
 
 fn load(lua: &Lua, script: &str) -> mlua::Result<Function> {
@@ -132,7 +155,8 @@ mod tests {
             ("return loadstring('return 1')", "call a nil"),
             ("return require('./other')", "no module ./other"),
             ("o.self = o; return o", "nested"),
-            ("local t = {1}; for i = 1, 60 do t = {t, t} end return t", "too large"),
+            ("local t = {1}; for i = 1, 60 do t = {t, t} end return t", "more than 64 MiB"),
+            ("return table.create(9, string.rep('a', 1e6))", "too large"),
             ("return {f = print}", "function"),
             ("return {n = 0/0}", "not a finite"),
             ("return {1, a = 2}", "mixes"),
@@ -164,5 +188,23 @@ mod tests {
         assert_eq!(revised(guarded, json!({})), Ok(json!({"first": "a", "at": 2})));
         let asked = Question::new(Operation::Replicas, &json!({"n": 5}), Value::Null);
         assert_eq!(run("function GetReplicas(o) return o.n / 2, {} end", &asked), Ok(json!([2, {}])));
+    }
+
+    #[test]
+    fn the_library_holds_no_memory_outside_the_scripts_limit() {
+        for (body, complaint) in [
+            ("return kube.resourceAdd(unpack(table.create(800, string.rep('1', 1e6))))", "longer than 64 bytes"),
+            ("return kube.getPodDependencies({}, string.rep('n', 1e6))", "longer than 64 bytes"),
+            ("error(type(select(2, pcall(kube.resourceAdd, 'x'))))", "line:1: string"),
+            ("error(type(select(2, pcall(kube.accuratePodRequirements, 7))))", "line:1: string"),
+            ("error(tostring(require('kube') == kube))", "line:1: true"),
+            (
+                "local t = {a = 1}; for i = 1, 17 do t = {a = t, b = t} end return kube.accuratePodRequirements(t)",
+                "more than 64 MiB",
+            ),
+        ] {
+            let said = revised(&format!("local kube = require('kube'); {body}"), json!({})).unwrap_err();
+            assert!(said.contains(complaint), "{body}: {said}");
+        }
     }
 }

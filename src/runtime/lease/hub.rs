@@ -7,9 +7,9 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    election::{Contender, Seat},
     keeper::{Keeper, Setup},
     record::{LABEL, Leases, Record},
-    sole::{Contender, Seat},
 };
 use crate::{
     api::{
@@ -21,10 +21,11 @@ use crate::{
     runtime::{
         actors::Actors,
         client::{Client, Selection},
+        control,
         error::Result,
+        heartbeat::Heartbeat,
         shard::Ownership,
         store::{Change, Store, no_terms},
-        turn,
         watch::follow,
     },
 };
@@ -38,7 +39,8 @@ pub async fn read_leases(hub: &Client) -> Result<Vec<Record>> {
 }
 
 /// The hub, and what this replica says about its flags on each Lease that it writes.
-struct OnHub(Client, String);
+/// A replica whose passes are stuck writes none, so its Lease expires and the others take its shards.
+struct OnHub(Client, String, Heartbeat);
 
 impl Leases for OnHub {
     async fn list(&self) -> Result<Vec<Record>> {
@@ -46,9 +48,10 @@ impl Leases for OnHub {
     }
 
     async fn write(&self, mut record: Record) -> Result<Record> {
+        self.2.require_recent()?;
         record.meta.annotations.insert(SETTINGS.into(), self.1.clone());
         let reply = if record.meta.uid.is_empty() {
-            turn::require_ours(&self.0).await?;
+            control::require_ours(&self.0).await?;
             self.0.create(&LEASES, record.to_lease()).await?
         } else {
             self.0.replace(&LEASES, &record.meta, record.to_lease()).await?
@@ -61,7 +64,7 @@ impl Leases for OnHub {
     }
 }
 
-struct OneOnHub(Client, Name);
+struct OneOnHub(Client, Name, Heartbeat);
 
 impl Seat for OneOnHub {
     async fn read(&self) -> Result<Option<Value>> {
@@ -69,6 +72,7 @@ impl Seat for OneOnHub {
     }
 
     async fn write(&self, lease: Value) -> Result<Value> {
+        self.2.require_recent()?;
         self.0.replace(&LEASES, &Meta::of(&lease), lease).await
     }
 }
@@ -79,12 +83,13 @@ pub struct Membership {
     news: Arc<Notify>,
     leave: CancellationToken,
     left: CancellationToken,
+    pub heartbeat: Heartbeat,
 }
 
 impl Membership {
     pub fn new() -> Self {
-        let (roles, news, leave, left) = Default::default();
-        Self { roles, news, leave, left }
+        let (roles, news, leave, left, heartbeat) = Default::default();
+        Self { roles, news, leave, left, heartbeat }
     }
 
     pub fn add_role(&mut self, role: &str) -> Arc<Ownership> {
@@ -100,10 +105,11 @@ impl Membership {
 
     /// `hub` is the connection that the roles use, whose watches start over after a lapse.
     pub fn start(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration, settings: String) {
+        let heartbeat = self.heartbeat.clone();
         self.keep(actors, config, hub, duration, |client, setup| async move {
             let hints = follow(client.clone(), ours(), hints_to(setup.news.clone()));
             tokio::select! {
-                () = Keeper::new(OnHub(client, settings), setup).run() => {}
+                () = Keeper::new(OnHub(client, settings, heartbeat), setup).run() => {}
                 () = hints => {}
             }
         });
@@ -111,7 +117,10 @@ impl Membership {
 
     /// Instead of `start`: the process has every shard while it holds `lease`, and otherwise none.
     pub fn contend(&self, actors: &Actors, config: kube::Config, hub: &Client, duration: Duration, lease: Name) {
-        self.keep(actors, config, hub, duration, |client, setup| Contender::new(OneOnHub(client, lease), setup).run());
+        let heartbeat = self.heartbeat.clone();
+        self.keep(actors, config, hub, duration, |client, setup| {
+            Contender::new(OneOnHub(client, lease, heartbeat), setup).run()
+        });
     }
 
     /// `protocol` returns once the process has left.
@@ -126,6 +135,7 @@ impl Membership {
         if self.roles.is_empty() {
             return self.left.cancel();
         }
+        actors.run("heartbeat", self.heartbeat.clone().beat());
         let (hub, roles, news, leave, left) =
             (hub.clone(), self.roles.clone(), self.news.clone(), self.leave.clone(), self.left.clone());
         actors.on_own_thread().run("Lease keeper", async move {

@@ -114,7 +114,7 @@ impl<L: Leases> Keeper<L> {
     fn has_successors_to_wait_for(&self) -> bool {
         let is_wanted =
             |role: &str| self.peers.values().flat_map(|peer| &peer.report).any(|report| report.is_willing(role));
-        self.setup.roles.iter().any(|(role, ownership)| !ownership.held().is_empty() && is_wanted(role))
+        self.setup.roles.iter().any(|(role, ownership)| !ownership.owned().is_empty() && is_wanted(role))
     }
 
     /// Says whether it changed something that the next round should follow up at once.

@@ -1,12 +1,12 @@
 //! Shares the shards among replicas through Leases. docs/high-availability.md describes the protocol.
 
+mod election;
 mod hub;
 mod keeper;
 pub mod map;
 mod record;
 #[cfg(test)]
 mod simulation;
-mod sole;
 
 pub use self::{
     hub::{Membership, read_leases},

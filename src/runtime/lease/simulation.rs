@@ -58,7 +58,7 @@ impl Replica {
     fn writable(&self, role: &str) -> Shards {
         let valid = self.roles.iter().find(|(name, ownership)| name == role && self.is_alive() && ownership.is_valid());
         let in_flight = self.writes.iter().filter(|write| write.0 == role).map(|write| write.1);
-        valid.map_or(Shards::NONE, |(_, ownership)| ownership.held() | in_flight.collect())
+        valid.map_or(Shards::NONE, |(_, ownership)| ownership.owned() | in_flight.collect())
     }
 }
 
@@ -213,7 +213,7 @@ fn disturb(shared: &Shared) {
         6 => {
             for (role, ownership) in &victim.roles {
                 let admitted = ownership
-                    .held()
+                    .owned()
                     .iter()
                     .filter_map(|shard| Some((role.clone(), shard, ownership.fence(shard)?.permit()?)));
                 victim.writes.extend(admitted.filter(|_| world.random.u8(..8) == 0));

@@ -202,7 +202,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         let live = client.get(&self.resource, name).await?;
         match (&live, known) {
             (Some(object), _) => drop(self.accept(object, Source::Read)?),
-            (None, Some(uid)) => self.bury(name, uid, Source::Read),
+            (None, Some(uid)) => self.tombstone(name, uid, Source::Read),
             (None, None) => {}
         }
         Ok(live)
@@ -277,7 +277,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     pub async fn delete(&self, client: &Client, seen: &Meta) -> Result<()> {
         match client.delete(&self.resource, seen).await.transpose() {
             Some(reply) => drop(self.settle(client, &seen.key(), reply).await?),
-            None => self.bury(&seen.key(), fingerprint(&seen.uid.as_str()), Source::OwnWrite),
+            None => self.tombstone(&seen.key(), fingerprint(&seen.uid.as_str()), Source::OwnWrite),
         }
         Ok(())
     }
@@ -291,7 +291,7 @@ impl<T: Send + Sync + 'static> Store<T> {
             || self.resource == NAMESPACES;
         if metadata["deletionTimestamp"].is_string() && !lingers {
             let (name, uid, _) = identify(reply);
-            self.bury(&name, uid, Source::OwnWrite);
+            self.tombstone(&name, uid, Source::OwnWrite);
         }
         Ok(item)
     }
@@ -356,7 +356,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         Some(item)
     }
 
-    fn bury(&self, name: &Name, uid: u64, source: Source) {
+    fn tombstone(&self, name: &Name, uid: u64, source: Source) {
         let mut state = self.state.write();
         let Some(known) = state.entries.get(name).filter(|entry| entry.uid == uid) else { return };
         let tombstone = Entry { item: None, written_in: state.list, ..*known };

@@ -36,7 +36,7 @@ impl Fixture {
         if exists { self.store.put(object(uid, version), Lane::Live) } else { self.store.remove(&object(uid, version)) }
     }
 
-    fn held(&self) -> Option<String> {
+    fn cached(&self) -> Option<String> {
         let held = self.store.get(&Name::global("a")).map(|version| (*version).clone());
         assert_eq!(self.store.terms_after(""), held.as_slice(), "the index follows the entries");
         held
@@ -48,7 +48,7 @@ fn a_write_is_read_at_once_and_its_echo_is_silent() {
     let f = Fixture::new();
     f.store.record(&object("u", 5)).unwrap();
     f.watch("u", 4, true);
-    assert_eq!(f.held().unwrap(), "5");
+    assert_eq!(f.cached().unwrap(), "5");
     f.watch("u", 5, true);
     f.watch("u", 6, true);
     assert_eq!(*f.heard.lock(), [Some("6".into())]);
@@ -66,7 +66,7 @@ fn only_the_version_that_is_held_is_an_echo_and_it_counts_as_watched() {
     f.store.begin_list();
     assert_eq!([is_echo("u", 4), is_echo("u", 6), is_echo("v", 5), is_echo("u", 5)], [false, false, false, true]);
     f.store.end_list("4");
-    assert_eq!(f.held().unwrap(), "5");
+    assert_eq!(f.cached().unwrap(), "5");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_late_reply_does_not_bring_back_a_deleted_object() {
     f.watch("u", 5, true);
     f.watch("u", 6, false);
     f.store.record(&object("u", 5)).unwrap();
-    assert_eq!(f.held(), None);
+    assert_eq!(f.cached(), None);
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_late_delete_does_not_remove_the_next_object_of_that_name() {
     let f = Fixture::new();
     f.store.record(&object("new", 9)).unwrap();
     f.watch("old", 6, false);
-    assert_eq!(f.held().unwrap(), "9");
+    assert_eq!(f.cached().unwrap(), "9");
 }
 
 #[test]
@@ -93,10 +93,10 @@ fn an_object_that_we_finalized_stays_gone_while_the_watch_catches_up() {
     last["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
     f.store.record(&last).unwrap();
     f.watch("u", 7, true);
-    assert_eq!(f.held(), None);
+    assert_eq!(f.cached(), None);
     f.watch("u", 8, false);
     f.watch("v", 9, true);
-    assert_eq!(f.held().unwrap(), "9");
+    assert_eq!(f.cached().unwrap(), "9");
 }
 
 #[test]
@@ -104,9 +104,9 @@ fn a_list_replaces_what_came_before_it_even_with_older_versions() {
     let f = Fixture::new();
     f.watch("u", 50, true);
     f.list(20, &[object("u", 10)]);
-    assert_eq!(f.held().unwrap(), "10");
+    assert_eq!(f.cached().unwrap(), "10");
     f.list(30, &[]);
-    assert_eq!(f.held(), None);
+    assert_eq!(f.cached(), None);
     assert_eq!(*f.heard.lock(), [Some("50".into()), Some("10".into()), None]);
 }
 
@@ -117,7 +117,7 @@ fn a_list_keeps_only_the_writes_that_are_newer_than_it() {
         f.store.begin_list();
         f.store.record(&object("u", written)).unwrap();
         f.store.end_list("20");
-        assert_eq!(f.held(), kept);
+        assert_eq!(f.cached(), kept);
     }
 }
 

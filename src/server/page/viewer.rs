@@ -67,7 +67,7 @@ impl Door {
         Ok(viewer)
     }
 
-    /// Another site can point its own name at loopback, so the name counts as well as the address.
+    /// Another member can point its own name at loopback, so the name counts as well as the address.
     fn is_open_to(&self, host: &str) -> bool {
         let is_local = |name: &str| {
             name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())

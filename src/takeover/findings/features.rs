@@ -108,7 +108,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{api::time, runtime::turn::HOLDER};
+    use crate::{api::time, runtime::control::HOLDER};
 
     fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
         let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});

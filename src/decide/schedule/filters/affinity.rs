@@ -7,7 +7,7 @@ pub static PLUGIN: Filter = Filter {
 };
 
 fn prepare<'a>(request: &'a Request<'a>) -> Option<Judge<'a>> {
-    Some(Box::new(|site| {
-        Verdict::object_if(request.tier_of(site).is_none(), Verdict::Refused("outside the cluster affinity"))
+    Some(Box::new(|member| {
+        Verdict::object_if(request.tier_of(member).is_none(), Verdict::Refused("outside the cluster affinity"))
     }))
 }

@@ -11,7 +11,7 @@ pub static PLUGIN: Filter = Filter {
 fn prepare<'a>(request: &Request) -> Option<Judge<'a>> {
     let template = &request.binding.spec.resource;
     let api = api_id(&template.api_version, &template.kind);
-    Some(Box::new(move |site| {
-        Verdict::object_if(!site.apis.contains(&api), Verdict::Closed("without the template's API"))
+    Some(Box::new(move |member| {
+        Verdict::object_if(!member.apis.contains(&api), Verdict::Closed("without the template's API"))
     }))
 }

@@ -7,10 +7,10 @@ fn prepare<'a>(request: &'a Request<'a>) -> Option<Judge<'a>> {
     let spec = &request.binding.spec;
     spec.graceful_eviction_tasks.first()?;
     let is_divided_job = request.binding.template().is("batch", "Job") && request.placement.division().is_some();
-    Some(Box::new(move |site| match spec.is_leaving(site.name()) {
+    Some(Box::new(move |member| match spec.is_leaving(member.name()) {
         true => Verdict::Refused("being left"),
         false => Verdict::object_if(
-            is_divided_job && request.holds(site),
+            is_divided_job && request.holds(member),
             Verdict::Closed("running a share that cannot grow"),
         ),
     }))

@@ -4,5 +4,5 @@ pub static PLUGIN: Filter =
     Filter { name: "Leaving", description: "Refuses a cluster that is being unjoined.", prepare };
 
 fn prepare<'a>(_: &Request) -> Option<Judge<'a>> {
-    Some(Box::new(|site| Verdict::object_if(site.metadata.is_deleting(), Verdict::Refused("leaving the fleet"))))
+    Some(Box::new(|member| Verdict::object_if(member.metadata.is_deleting(), Verdict::Refused("leaving the fleet"))))
 }

@@ -10,8 +10,8 @@ pub static PLUGIN: Filter = Filter {
 fn prepare<'a>(request: &'a Request<'a>) -> Option<Judge<'a>> {
     let constraints = &request.placement.spread_constraints;
     constraints.first()?;
-    Some(Box::new(|site| {
-        let is_ungrouped = constraints.iter().any(|constraint| groups_of(constraint, site).next().is_none());
+    Some(Box::new(|member| {
+        let is_ungrouped = constraints.iter().any(|constraint| groups_of(constraint, member).next().is_none());
         Verdict::object_if(is_ungrouped, Verdict::Refused("without a value to spread by"))
     }))
 }

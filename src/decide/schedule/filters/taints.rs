@@ -9,8 +9,8 @@ pub static PLUGIN: Filter = Filter {
 
 fn prepare<'a>(request: &'a Request<'a>) -> Option<Judge<'a>> {
     let (tolerations, now) = (&request.placement.cluster_tolerations, request.fleet.now);
-    Some(Box::new(move |site| match eviction_time(site, tolerations, now) {
-        _ if repels(site, tolerations) => Verdict::Closed("with a taint that is not tolerated"),
+    Some(Box::new(move |member| match eviction_time(member, tolerations, now) {
+        _ if repels(member, tolerations) => Verdict::Closed("with a taint that is not tolerated"),
         Some(time) if time <= now => Verdict::Closed("with a taint that is no longer tolerated"),
         Some(time) => Verdict::FitsUntil(time),
         None => Verdict::Fits,

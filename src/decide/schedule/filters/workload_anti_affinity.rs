@@ -12,5 +12,5 @@ fn prepare<'a>(request: &'a Request<'a>) -> Option<Judge<'a>> {
     request.fleet.peers.apart.first()?;
     let taken: HashSet<_> = request.fleet.peers.apart.iter().flatten().map(String::as_str).collect();
     let refusal = Verdict::Refused("taken by its anti-affinity group");
-    Some(Box::new(move |site| Verdict::object_if(!request.holds(site) && taken.contains(site.name()), refusal)))
+    Some(Box::new(move |member| Verdict::object_if(!request.holds(member) && taken.contains(member.name()), refusal)))
 }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use crate::api::time;
 use crate::decide::schedule::{
-    fleet::Site,
+    fleet::ClusterInfo,
     plugin::{Request, Scorer, Scores},
 };
 
@@ -14,7 +14,7 @@ pub static PLUGIN: Scorer = Scorer {
 };
 
 /// If several report the same score for a cluster, the one whose name sorts first counts.
-fn score(request: &Request, sites: &[&Site], name: &str) -> Scores {
+fn score(request: &Request, members: &[&ClusterInfo], name: &str) -> Scores {
     let (mut reported, mut expiries) = (HashMap::new(), Vec::new());
     for report in request.fleet.scores {
         let Some(score) = report.spec.scores.iter().find(|score| score.name == name) else { continue };
@@ -24,6 +24,6 @@ fn score(request: &Request, sites: &[&Site], name: &str) -> Scores {
             expiries.extend(expiry);
         }
     }
-    let values = sites.iter().map(|site| reported.get(site.name()).copied().unwrap_or(0)).collect();
+    let values = members.iter().map(|member| reported.get(member.name()).copied().unwrap_or(0)).collect();
     Scores { values, look_again: expiries.into_iter().min() }
 }

@@ -1,5 +1,5 @@
 use crate::decide::schedule::{
-    fleet::Site,
+    fleet::ClusterInfo,
     plugin::{Scorer, Scores},
 };
 
@@ -7,11 +7,11 @@ pub static PLUGIN: Scorer = Scorer {
     name: "ResourceAllocatableCPU",
     description: "Prefers the clusters whose nodes offer the most CPU.",
     default_weight: 0,
-    score: |_, sites, _| by_allocatable("cpu", sites),
+    score: |_, members, _| by_allocatable("cpu", members),
 };
 
-pub fn by_allocatable(resource: &str, sites: &[&Site]) -> Scores {
-    let amounts: Vec<_> = sites.iter().map(|site| site.allocatable.get(resource).copied()).collect();
+pub fn by_allocatable(resource: &str, members: &[&ClusterInfo]) -> Scores {
+    let amounts: Vec<_> = members.iter().map(|member| member.allocatable.get(resource).copied()).collect();
     let (least, most) = (amounts.iter().flatten().min().unwrap_or(&0), amounts.iter().flatten().max().unwrap_or(&0));
     let score = |amount: &Option<i128>| match (amount, most - least) {
         (None, _) => 0,

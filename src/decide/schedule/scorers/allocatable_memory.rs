@@ -5,5 +5,5 @@ pub static PLUGIN: Scorer = Scorer {
     name: "ResourceAllocatableMemory",
     description: "Prefers the clusters whose nodes offer the most memory.",
     default_weight: 0,
-    score: |_, sites, _| by_allocatable("memory", sites),
+    score: |_, members, _| by_allocatable("memory", members),
 };

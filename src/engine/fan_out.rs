@@ -4,7 +4,7 @@ use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
 use super::{
     Engine,
-    held::{Held, awaits_term, parent_term, profile_term, waiting_term},
+    held::{Cached, awaits_term, parent_term, profile_term, waiting_term},
 };
 use crate::{
     api::object::Name,
@@ -22,7 +22,7 @@ const HEAD_START: Duration = Duration::from_millis(500);
 const MOST_HEAD_STARTS: usize = 10;
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
-pub enum Ripple {
+pub enum FanOut {
     /// Whatever is placed from this namespace, or from anywhere if it is empty.
     Scope(String),
     /// A policy has begun to name the kind Namespace.
@@ -36,7 +36,7 @@ pub enum Ripple {
     },
     /// This namespace's quotas may have room again.
     Quota(String),
-    Cluster(String, News),
+    Cluster(String, ClusterChange),
     /// The clusters in `Wakers::roomier` have more room than they had.
     Room,
     /// The bindings with this profile, or with any if the name is empty.
@@ -46,7 +46,7 @@ pub enum Ripple {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum News {
+pub enum ClusterChange {
     /// It joined or is leaving, or its labels, taints or other traits changed.
     Traits,
     Readiness,
@@ -54,24 +54,24 @@ pub enum News {
     Api(u64),
 }
 
-impl fmt::Display for Ripple {
+impl fmt::Display for FanOut {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
 }
 
-impl Key for Ripple {
+impl Key for FanOut {
     fn tenant(&self) -> &str {
         ""
     }
 }
 
 /// Every replica follows every ripple, so this only picks a worker.
-pub fn any_shard(_: &Ripple) -> Shard {
+pub fn any_shard(_: &FanOut) -> Shard {
     Shard::of("")
 }
 
-pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> Result<Revisit> {
+pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<FanOut>) -> Result<Revisit> {
     let Engine { stores, wakers, .. } = &*engine;
     let anywhere =
         |term: &str| stores.bindings.both().into_iter().flat_map(|store| store.find(term)).collect::<Vec<_>>();
@@ -80,12 +80,12 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> 
         stores.namespaces.all()
     };
     let woken = match key {
-        Ripple::Scope(namespace) if namespace.is_empty() => {
+        FanOut::Scope(namespace) if namespace.is_empty() => {
             [without_binding(), engine.bindings_where(|_| true)].concat()
         }
-        Ripple::Scope(namespace) => stores.bindings.namespaced.within(&namespace),
-        Ripple::Namespaces => stores.namespaces.all(),
-        Ripple::Dependencies(parent) => {
+        FanOut::Scope(namespace) => stores.bindings.namespaced.within(&namespace),
+        FanOut::Namespaces => stores.namespaces.all(),
+        FanOut::Dependencies(parent) => {
             let bindings = &stores.bindings.namespaced;
             let mut following = bindings.find_within(&parent_term(&parent.name), &parent.namespace);
             for needed in bindings.get(&parent).iter().flat_map(|binding| &binding.edges().dependencies) {
@@ -93,7 +93,7 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> 
             }
             following
         }
-        Ripple::Awaited { kind, name } => {
+        FanOut::Awaited { kind, name } => {
             let term = awaits_term(&kind, &name.name);
             for policy in stores.policies.both().into_iter().flat_map(|store| store.find_within(&term, &name.namespace))
             {
@@ -102,38 +102,38 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<Ripple>) -> 
             }
             Vec::new()
         }
-        Ripple::Quota(namespace) => stores.bindings.namespaced.find_within(&waiting_term(quota::EXCEEDED), &namespace),
-        Ripple::Cluster(name, news) => {
-            let site = stores.clusters.get(&Name::global(&name));
-            let is_drawn = |edges: &Edges| site.as_ref().is_some_and(|site| edges.could_go_to(site));
+        FanOut::Quota(namespace) => stores.bindings.namespaced.find_within(&waiting_term(quota::EXCEEDED), &namespace),
+        FanOut::Cluster(name, news) => {
+            let member = stores.clusters.get(&Name::global(&name));
+            let is_drawn = |edges: &Edges| member.as_ref().is_some_and(|member| edges.could_go_to(member));
             match news {
-                News::Traits => {
+                ClusterChange::Traits => {
                     [without_binding(), engine.bindings_where(|edges| edges.has_copy_in(&name) || is_drawn(edges))]
                         .concat()
                 }
-                News::Readiness => engine
+                ClusterChange::Readiness => engine
                     .bindings_where(|edges| edges.has_copy_in(&name) || (edges.waiting.is_some() && is_drawn(edges))),
-                News::Api(api) => engine.bindings_where(|edges| edges.api == api && is_drawn(edges)),
+                ClusterChange::Api(api) => engine.bindings_where(|edges| edges.api == api && is_drawn(edges)),
             }
         }
-        Ripple::Room => {
+        FanOut::Room => {
             tokio::time::sleep(HEAD_START).await;
             let roomier = std::mem::take(&mut *wakers.roomier.lock());
             let roomier: Vec<_> =
                 roomier.into_iter().filter_map(|name| stores.clusters.get(&Name::global(name))).collect();
             let mut waiting = anywhere(&waiting_term(UNSCHEDULABLE));
-            waiting.retain(|binding| roomier.iter().any(|site| binding.edges().could_go_to(site)));
+            waiting.retain(|binding| roomier.iter().any(|member| binding.edges().could_go_to(member)));
             waiting
         }
-        Ripple::Scores(profile) => anywhere(&profile_term(&profile)),
-        Ripple::Group(Name { namespace, name: term }) => stores.bindings.namespaced.find_within(&term, &namespace),
+        FanOut::Scores(profile) => anywhere(&profile_term(&profile)),
+        FanOut::Group(Name { namespace, name: term }) => stores.bindings.namespaced.find_within(&term, &namespace),
     };
     engine.wake_in_turn(woken, lane).await;
     Ok(None)
 }
 
 impl Engine {
-    fn bindings_where(&self, test: impl Fn(&Edges) -> bool) -> Vec<Arc<Held>> {
+    fn bindings_where(&self, test: impl Fn(&Edges) -> bool) -> Vec<Arc<Cached>> {
         self.stores
             .bindings
             .both()
@@ -144,8 +144,8 @@ impl Engine {
     }
 
     /// Every replica sees all that wait and so pauses alike, which lets priority hold across shards.
-    async fn wake_in_turn(&self, mut woken: Vec<Arc<Held>>, lane: Lane) {
-        let turn = |held: &Arc<Held>| held.edges().waiting.as_ref().map(|_| Reverse(held.edges().priority));
+    async fn wake_in_turn(&self, mut woken: Vec<Arc<Cached>>, lane: Lane) {
+        let turn = |held: &Arc<Cached>| held.edges().waiting.as_ref().map(|_| Reverse(held.edges().priority));
         woken.sort_by_key(|held| (turn(held), Reverse(held.edges().priority)));
         let mut head_starts = 0..MOST_HEAD_STARTS;
         for (index, held) in woken.iter().enumerate() {
@@ -163,7 +163,7 @@ pub async fn follow_interpreters(engine: Arc<Engine>) {
     engine.interpreter.synced().await;
     let mut changes = engine.interpreter.changes();
     while changes.changed().await.is_ok() {
-        engine.wakers.ripples.add(Ripple::Scope(String::new()), Lane::Replay);
+        engine.wakers.fan_outs.add(FanOut::Scope(String::new()), Lane::Replay);
         engine.wake_checks();
     }
 }

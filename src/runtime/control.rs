@@ -1,4 +1,4 @@
-//! Whether it is Fairlead's turn on a hub or Karmada's. The Lease of Karmada's controller manager says which.
+//! Whether Fairlead or Karmada controls a hub. The Lease of Karmada's controller manager says which.
 
 use std::sync::Arc;
 
