@@ -13,6 +13,7 @@ mod interpreter;
 #[doc(hidden)]
 pub mod local;
 mod operator;
+mod pass;
 mod runtime;
 mod server;
 mod takeover;

@@ -5,10 +5,11 @@ use std::{fs, path::Path};
 use syn::{ItemUse, UseTree, visit::Visit};
 
 /// Each layer may use those in the rows below it.
-const LAYERS: [&[&str]; 6] = [
+const LAYERS: [&[&str]; 7] = [
     &["cli"],
     &["engine", "applier", "server", "operator", "takeover", "local"],
     &["inspect"],
+    &["pass"],
     &["interpreter"],
     &["decide", "runtime"],
     &["api"],

@@ -14,6 +14,8 @@ pub type Binding = Object<BindingSpec, BindingStatus>;
 
 pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
+/// There, and True, only while a move waits.
+pub const MOVE_HELD: &str = "MoveHeld";
 
 objects! {
     pub struct BindingSpec {
@@ -190,7 +192,7 @@ objects! {
         /// When the binding was last scheduled.
         #[schemars(extend("format" = "date-time"))]
         pub last_scheduled_time: Option<String>,
-        /// Scheduled and FullyApplied.
+        /// Scheduled, FullyApplied, and MoveHeld while a move waits.
         pub conditions: Vec<Condition>,
         /// The state of each cluster's copy.
         pub aggregated_status: Vec<CopyStatus>,
@@ -240,6 +242,11 @@ impl BindingSpec {
 
     pub fn required_in(&self) -> BTreeSet<&str> {
         self.required_by.iter().flat_map(|parent| &parent.clusters).map(|target| target.name.as_str()).collect()
+    }
+
+    /// Whether its clusters share one count of replicas.
+    pub fn is_divided(&self) -> bool {
+        self.replicas.is_some() && self.placement.as_ref().is_some_and(|placement| placement.division().is_some())
     }
 
     pub fn is_leaving(&self, cluster: &str) -> bool {

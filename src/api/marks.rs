@@ -65,6 +65,14 @@ pub const RESERVATIONS: &str = "fairlead.dev/reservations";
 pub const PROFILE: &str = "fairlead.dev/scheduling-profile";
 /// On a binding: the scheduler's timers and what it has already done.
 pub const SCHEDULING: &str = "fairlead.dev/scheduling";
+/// On a binding: the clusters that are giving up replicas or their copy, and those that they wait for.
+pub const MOVE: &str = "fairlead.dev/move";
+/// On a template, and from there on its binding: `MakeBeforeBreak` or `BreakBeforeMake`.
+pub const MOVE_ORDER: &str = "fairlead.dev/move-order";
+pub const MAKE_BEFORE_BREAK: &str = "MakeBeforeBreak";
+pub const BREAK_BEFORE_MAKE: &str = "BreakBeforeMake";
+/// On a Work that was on its way out and is wanted again: its resourceVersion then.
+pub const TAKEN_BACK: &str = "fairlead.dev/taken-back";
 /// On a binding or a Work: the time and the trace of the change that it was last written for.
 pub const CHANGE: &str = "fairlead.dev/change";
 /// On a replica's Lease: those of its flags that `explain` and `plan` have to know.

@@ -7,20 +7,22 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, apply::Settled, health, key::WorkKey, stray, work};
+use super::{
+    Context, health,
+    key::WorkKey,
+    stray, work,
+    writer::{StoredCopy, StoredWork},
+};
 use crate::{
     api::{
         cluster::Cluster,
         json,
         marks::MANAGED,
         names::execution_namespace,
-        object::{Meta, Name, ObjectKey, type_of},
+        object::{Meta, ObjectKey, type_of},
         resource::{Resource, WORKS},
     },
-    decide::{
-        copy::{self, Origin},
-        interpret,
-    },
+    decide::{apply::Settled, copy::Origin, interpret},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -41,17 +43,6 @@ pub enum Contact {
     NotTried,
     Lost(String),
     Made(Arc<Catalog>),
-}
-
-pub struct StoredWork {
-    /// The namespace of what it holds.
-    tenant: String,
-    pub body: Packed,
-}
-
-pub struct StoredCopy {
-    pub work: Option<Name>,
-    pub body: Packed,
 }
 
 pub struct Member {
@@ -80,11 +71,7 @@ impl Member {
     pub fn watching(actors: Actors, context: Context, cluster: &Cluster, client: Result<Client>) -> Arc<Self> {
         let queue = Workers::new("work", context.settings.work_syncs, |key: &WorkKey| Shard::of(&key.work.name));
         let waker = queue.clone();
-        let keep = |work: &Value| {
-            let tenant = Name::of(&work["spec"]["workload"]["manifests"][0]).namespace;
-            Ok(StoredWork { tenant, body: Packed::new(work) })
-        };
-        let works = Store::new(&WORKS, keep, no_terms, move |change: Change<StoredWork>| {
+        let works = Store::new(&WORKS, StoredWork::of, no_terms, move |change: Change<StoredWork>| {
             let tenant = change.both().last().map(|work| work.tenant.clone()).unwrap_or_default();
             waker.add(WorkKey { work: change.name.clone(), tenant }, change.lane);
         });
@@ -166,11 +153,7 @@ impl Member {
     pub fn copies_of(&self, client: &Client, resource: &Resource) -> Arc<Store<StoredCopy>> {
         let start = || {
             let (queue, space) = (self.queue.clone(), execution_namespace(&self.name));
-            // A copy's marks can be edited in the member, so they may only ever name one of its own Works.
-            let keep = move |copy: &Value| {
-                let work = copy::work_of(copy).filter(|work| work.namespace == space && !work.name.is_empty());
-                Ok(StoredCopy { work, body: Packed::new(copy) })
-            };
+            let keep = move |copy: &Value| Ok(StoredCopy::of(copy, &space));
             let terms = |copy: &StoredCopy| copy.work.iter().map(|work| work.name.clone()).collect();
             let (finished, kind) = (self.finished.clone(), resource.clone());
             let store = Store::new(resource, keep, terms, move |change: Change<StoredCopy>| {

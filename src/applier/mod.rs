@@ -10,6 +10,7 @@ mod member;
 mod stray;
 mod tally;
 mod work;
+pub mod writer;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -4,15 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{
-    apply::mark,
-    member::{Member, managed},
-};
+use super::member::{Member, managed};
 use crate::{
-    api::{
-        object::{Meta, Name},
-        resource::NAMESPACES,
-    },
+    api::object::Name,
     decide::copy,
     runtime::{error::Result, workers::Revisit},
 };
@@ -30,28 +24,10 @@ pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
                 return Ok(Some(RECHECK_SYNC));
             }
             let copy = copy.body.unpack();
-            let meta = Meta::of(&copy);
-            if !copy::is_from(&copy, &member.origin) || meta.is_deleting() {
-                continue;
-            }
-            if member.context.settings.agent.as_ref().is_some_and(|agent| !agent.has_removed_work_of(&copy)) {
-                continue;
-            }
-            let (client, _) = member.reach().await?;
-            // Read first: the delete below then fails if a new Work has adopted the copy meanwhile.
-            let live = client.get(&store.resource, &meta.key()).await?;
-            if live.as_ref() != Some(&copy) || member.works.fetch(&member.context.hub, work).await?.is_some() {
-                continue;
-            }
-            // Works vanish in bulk when a member is given up on, and a namespace holds more than we put there.
-            let is_preserved = copy::Stamp::on(&copy).is_some_and(|stamp| stamp.preserve);
-            if member.is_losing_its_works().await? {
-                mark(client, &store.resource, &meta, copy::set_aside).await?;
-            } else if is_preserved || store.resource == NAMESPACES || member.is_leaving().await? {
-                mark(client, &store.resource, &meta, copy::released).await?;
-            } else {
-                tracing::info!(cluster = member.name, kind = %store.resource.kind, name = %meta.key(), "removing a stray copy");
-                client.delete(&store.resource, &meta).await?;
+            let agent = member.context.settings.agent.as_ref();
+            if copy::is_from(&copy, &member.origin) && agent.is_none_or(|agent| agent.has_removed_work_of(&copy)) {
+                let (client, _) = member.reach().await?;
+                member.writer(client, &store).remove_stray(&copy, work).await?;
             }
         }
     }

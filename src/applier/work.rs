@@ -12,10 +12,10 @@ use crate::{
         json::merge_diff,
         marks::WORK_FINALIZER,
         object::{Name, ObjectKey, decode},
-        resource::{Resource, WORKS},
-        work::{APPLIED, DISPATCHING, ManifestIdentifier, ManifestStatus, Work, WorkStatus},
+        resource::WORKS,
+        work::{DISPATCHING, ManifestStatus, Work, WorkStatus},
     },
-    decide::{copy::work_of, interpret::has_finished},
+    decide::{apply::report, copy::work_of, interpret::has_finished},
     runtime::{
         client::Part,
         error::{Error, Result},
@@ -43,7 +43,10 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
                 agent.confirm_deletion(&member, &work).await?;
             }
             for manifest in work.spec.manifests() {
-                member.remove(&work, manifest).await?;
+                // The copy's watch wakes the Work when it has gone, unless that watch has yet to begin.
+                if !member.remove(&work, manifest).await? {
+                    return Ok(Some(RECHECK_SYNC));
+                }
             }
             member.works.set_metadata(hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;
         }
@@ -73,7 +76,7 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
         match member.apply(&work, manifest).await {
             Ok(Some((resource, copy))) => {
                 let mut status = ManifestStatus {
-                    identifier: identify(ordinal, &resource, &copy),
+                    identifier: report::identify(ordinal, &resource, Name::of(&copy)),
                     ..last_known.cloned().unwrap_or_default()
                 };
                 unread = unread.or(member.interpret(&work, &copy, &mut status).await.err());
@@ -121,19 +124,6 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
     }
 }
 
-fn identify(ordinal: i64, resource: &Resource, copy: &Value) -> ManifestIdentifier {
-    let Name { namespace, name } = Name::of(copy);
-    ManifestIdentifier {
-        ordinal,
-        group: Some(resource.group().to_owned()).filter(|group| !group.is_empty()),
-        version: resource.version().into(),
-        kind: resource.kind.to_string(),
-        resource: resource.plural.to_string(),
-        namespace: Some(namespace).filter(|namespace| !namespace.is_empty()),
-        name,
-    }
-}
-
 impl Member {
     /// A status that cannot be read stays as it was, and a health that cannot be is Unknown.
     async fn interpret(&self, work: &Work, copy: &Value, report: &mut ManifestStatus) -> Result<()> {
@@ -162,22 +152,8 @@ impl Member {
         manifest_statuses: Vec<ManifestStatus>,
         failure: Option<&(ObjectKey, Error)>,
     ) -> Result<()> {
-        let (now, mut conditions) = (timestamp(), work.status.conditions.clone());
         let message = failure.map(|(object, error)| format!("cannot apply {object}: {error}"));
-        if work.spec.suspend_dispatching == Some(true) {
-            Condition::new(DISPATCHING, false, "SuspendDispatching", "changes are held back")
-                .record(&mut conditions, &now);
-        } else {
-            if Condition::find(&conditions, DISPATCHING).is_some() {
-                Condition::new(DISPATCHING, true, "Dispatching", "changes are passed on").record(&mut conditions, &now);
-            }
-            let applied = match &message {
-                None => Condition::new(APPLIED, true, "AppliedSuccessful", "the member has this generation"),
-                Some(message) => Condition::new(APPLIED, false, "AppliedFailed", message),
-            };
-            Condition { observed_generation: Some(work.metadata.generation), ..applied }.record(&mut conditions, &now);
-        }
-        let status = WorkStatus { conditions, manifest_statuses };
+        let status = report::status(work, manifest_statuses, message.as_deref(), &timestamp());
         let Some(patch) = merge_diff(&json!(work.status), &json!(status)) else { return Ok(()) };
         self.works.patch(&self.context.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
         let dispatching =

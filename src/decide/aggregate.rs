@@ -1,19 +1,23 @@
 //! A binding's status, from its Works.
 
-use std::{collections::HashMap, str::FromStr, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    str::FromStr,
+    sync::Arc,
+};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     interpret,
     schedule::{Scheduling, describe},
 };
 use crate::api::{
-    binding::{Binding, BindingSpec, BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
+    binding::{Binding, BindingStatus, CopyStatus, FULLY_APPLIED, SCHEDULED},
     common::{AnyObject, Condition, Health},
     json, marks,
     names::cluster_of,
-    object::{Meta, Name, ObjectKey},
+    object::{Meta, Name, ObjectKey, type_of},
     work::{Work, WorkSpec},
 };
 
@@ -22,6 +26,7 @@ use crate::api::{
 pub struct WorkSummary {
     pub meta: Meta,
     pub template: ObjectKey,
+    pub api_version: String,
     pub template_uid: String,
     pub template_generation: i64,
     /// The cluster's share, if it is a workload that has any.
@@ -32,7 +37,7 @@ pub struct WorkSummary {
     spec: u64,
     pub has_copy: bool,
     /// None until this generation was tried, and then why it failed, if it did.
-    outcome: Option<Result<(), String>>,
+    pub outcome: Option<Result<(), String>>,
     pub is_suspended: bool,
     pub status: Option<AnyObject>,
     pub health: Health,
@@ -55,6 +60,7 @@ impl WorkSummary {
         let built_in = interpret::replica_count(manifest).ok().flatten();
         Self {
             template: ObjectKey::of(manifest),
+            api_version: type_of(manifest).0.into(),
             template_uid: json::annotation(manifest, marks::TEMPLATE_UID).unwrap_or_default().into(),
             template_generation: count(json::annotation(manifest, marks::TEMPLATE_GENERATION)).unwrap_or(0),
             replicas: count(work.metadata.annotation(marks::SHARE)).or(built_in).filter(|count| *count > 0),
@@ -82,20 +88,55 @@ impl WorkSummary {
         namespaced.or_else(|| meta.annotation(marks::BINDING_NAME.cluster).map(Name::global))
     }
 
-    /// Whether its cluster has the copy with its whole share, or is about to be sent it.
-    pub fn delivers(&self, spec: &BindingSpec) -> bool {
-        let share =
-            spec.replicas.and_then(|_| spec.clusters.iter().find(|target| target.name == self.cluster())?.replicas);
-        let is_divided = spec.placement.as_ref().is_some_and(|placement| placement.division().is_some());
-        // A suspended Work follows the binding, so only the member's report says what is there.
-        let reported = self.status.as_ref().map_or(0, |status| json::number(&status.0["replicas"]));
-        let is_there = self.has_copy && (!is_divided || reported >= share.unwrap_or(0).into());
-        !self.meta.is_deleting() && self.replicas.unwrap_or(0) >= share.unwrap_or(0) && (is_there || !self.is_suspended)
+    /// Whether a binding placed it.
+    pub fn is_bound(&self) -> bool {
+        let has = |key| self.meta.annotation(key).is_some();
+        (has(marks::BINDING_NAMESPACE) && has(marks::BINDING_NAME.namespaced)) || has(marks::BINDING_NAME.cluster)
+    }
+
+    /// A count in the copy's last status.
+    pub fn reported(&self, count: &str) -> i64 {
+        self.status.as_ref().map_or(0, |status| json::number(&status.0[count]))
+    }
+
+    /// How many replicas were ready at the last report, of whatever revision.
+    pub fn ready(&self) -> i64 {
+        let healthy = self.replicas.filter(|_| self.health == Health::Healthy).unwrap_or(0);
+        self.status.as_ref().map_or(0, |status| interpret::ready_count(&status.0)).max(healthy.into())
+    }
+
+    /// Whether taking the copy away may hurt anyone, by its last report.
+    pub fn serves(&self) -> bool {
+        let has_finished =
+            self.status.as_ref().is_some_and(|status| interpret::has_finished(&self.template, &status.0));
+        !has_finished && (self.health == Health::Healthy || self.ready() > 0)
+    }
+
+    /// Whether the member has applied this generation, and runs no more pods than its share.
+    pub fn has_shrunk(&self) -> bool {
+        self.is_applied() && self.reported("replicas") <= self.replicas.unwrap_or(0).into()
+    }
+
+    /// Whether the copy has pods that were made from an earlier manifest than its own, or may have.
+    pub fn has_old_pods(&self) -> bool {
+        let status = self.status.as_ref().map_or(&Value::Null, |status| &status.0);
+        interpret::has_old_pods(&self.template, status).unwrap_or(self.health == Health::Unhealthy)
+    }
+
+    /// Whether what serves is, or may be, pods from before the copy's last update.
+    pub fn has_stalled_rollout(&self) -> bool {
+        let has_old_pods = self.status.as_ref().and_then(|status| interpret::has_old_pods(&self.template, &status.0));
+        has_old_pods == Some(true) && self.ready() > 0
+    }
+
+    /// Whether the cluster may run anything from before this generation of the template.
+    pub fn may_run_older_than(&self, generation: i64) -> bool {
+        self.template_generation < generation || !(self.is_applied() || self.meta.is_deleting()) || self.has_old_pods()
     }
 
     /// Whether it is ours to manage: a binding's, or a synced namespace's.
     pub fn is_of_a_template(&self) -> bool {
-        self.binding().is_some() || self.meta.is_owned_by(&self.template_uid)
+        self.is_bound() || self.meta.is_owned_by(&self.template_uid)
     }
 
     pub fn is_applied(&self) -> bool {
@@ -119,12 +160,12 @@ pub fn finished_copy<'a>(binding: &'a Binding, cluster: &str) -> Option<&'a Copy
     interpret::has_finished(&binding.template(), &copy.status.as_ref()?.0).then_some(copy)
 }
 
-/// `held_back` has, by cluster, why the Work there could not be brought up to date.
+/// `blocked` has the clusters whose Work is not up to date, with the cause if that is a failure.
 pub fn aggregate(
     binding: &Binding,
     scheduling: &Scheduling,
     works: &[Arc<WorkSummary>],
-    held_back: &HashMap<String, String>,
+    blocked: &BTreeMap<String, Option<String>>,
     is_in_touch: impl Fn(&str) -> bool,
     now: &str,
 ) -> Aggregate {
@@ -157,7 +198,7 @@ pub fn aggregate(
             status.aggregated_status.push(finished.clone());
             continue;
         }
-        let outcome = held_back.get(cluster).map(|reason| Err(reason.clone())).or_else(|| work?.outcome.clone());
+        let outcome = blocked.get(cluster).map_or_else(|| work?.outcome.clone(), |cause| cause.clone().map(Err));
         awaits_answers |= outcome.is_none() && !work.is_some_and(|work| work.is_suspended);
         let mut copy = CopyStatus {
             cluster_name: cluster.into(),
@@ -212,7 +253,7 @@ mod tests {
                 &binding,
                 &Scheduling::Placed { group: None, caveat: None },
                 &works,
-                &HashMap::new(),
+                &BTreeMap::new(),
                 |_| true,
                 "then",
             );
@@ -225,35 +266,11 @@ mod tests {
                 &binding,
                 &Scheduling::Placed { group: None, caveat: None },
                 &works,
-                &HashMap::new(),
+                &BTreeMap::new(),
                 |_| true,
                 "later",
             );
             assert_eq!(again.status, binding.status, "a second pass changes nothing");
-        }
-    }
-
-    #[test]
-    fn a_work_delivers_only_a_share_that_it_has_and_that_can_reach_the_member() {
-        let divided = json!({"replicaScheduling": {}});
-        for (placement, replicas, is_suspended, reported, expected) in [
-            (&divided, 6, false, None, true),
-            (&divided, 3, false, Some(3), false),
-            (&divided, 6, true, Some(3), false),
-            (&divided, 6, true, Some(6), true),
-            (&json!({}), 6, true, Some(3), true),
-            (&json!({}), 6, true, None, false),
-        ] {
-            let web = binding(json!({"spec": {"placement": placement, "clusters": [{"name": "b", "replicas": 6}]}}));
-            let status = reported.map(|count: i32| AnyObject(json!({"replicas": count})));
-            let work = WorkSummary {
-                replicas: Some(replicas),
-                is_suspended,
-                has_copy: status.is_some(),
-                status,
-                ..Arc::unwrap_or_clone(work("b", true, 2))
-            };
-            assert_eq!(work.delivers(&web.spec), expected, "{placement} {replicas} {is_suspended} {reported:?}");
         }
     }
 }

@@ -10,14 +10,14 @@ use crate::api::{
         TemplateReference,
     },
     json,
-    marks::{BINDING_FINALIZER, BINDING_ID, PROFILE},
+    marks::{BINDING_FINALIZER, BINDING_ID, BREAK_BEFORE_MAKE, MAKE_BEFORE_BREAK, MOVE_ORDER, PROFILE},
     object::{Meta, OwnerReference, type_of},
     placement::WorkloadGroup,
     policy::{Policy, Suspension},
 };
 
 /// What a template runs. One that has neither replicas nor components is not a workload.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Workload {
     pub replicas: Option<i32>,
     pub requirements: Option<ReplicaRequirements>,
@@ -78,6 +78,20 @@ pub fn require_count(current: &Binding, wanted: &Binding, is_workload: bool) -> 
     if is_divided && current.spec.replicas.is_some() && !is_workload && wanted.spec.components.is_empty() {
         return Err("no interpreter counts its replicas any more; bring one back, or stop dividing them".into());
     }
+    Ok(())
+}
+
+/// Puts the template's choice between make before break and the reverse on its binding.
+pub fn take_move_order(binding: &mut Meta, template: &Meta) -> Result<(), String> {
+    match template.annotation(MOVE_ORDER) {
+        None | Some(MAKE_BEFORE_BREAK) => binding.annotations.remove(MOVE_ORDER),
+        Some(BREAK_BEFORE_MAKE) => binding.annotations.insert(MOVE_ORDER.into(), BREAK_BEFORE_MAKE.into()),
+        Some(_) => {
+            return Err(format!(
+                "metadata.annotations[{MOVE_ORDER}]: must be {MAKE_BEFORE_BREAK} or {BREAK_BEFORE_MAKE}"
+            ));
+        }
+    };
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use super::{
     validate::Checked,
 };
 use crate::api::{
+    binding::Binding,
     marks::{ACTIVATED, POLICY_FINALIZER, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE},
     object::{Labels, Meta, Name, ObjectKey},
     policy::{Policy, Preemption},
@@ -30,11 +31,11 @@ pub fn awaited(
 pub enum Claim<'a> {
     Nobody,
     /// The holder has a fault, so the template keeps what it has.
-    Frozen,
+    Frozen(&'a str),
     /// The winner has yet to get its id and finalizer, without which its marks could outlive it.
     Pending,
     Owner {
-        policy: &'a Policy,
+        policy: &'a Arc<Checked<Policy>>,
         /// The version in which the policy selects the template, and so in which it is copied.
         api_version: &'a str,
         /// It takes the template from a holder that still wants it.
@@ -52,8 +53,8 @@ pub fn choose<'a>(
 ) -> Claim<'a> {
     let holds = |policy: &Policy| holder == Some(&policy.metadata.key());
     let living = policies.iter().filter(|policy| !policy.object.metadata.is_deleting());
-    if living.clone().any(|policy| policy.fault.is_some() && holds(&policy.object)) {
-        return Claim::Frozen;
+    if let Some(fault) = living.clone().find(|policy| holds(&policy.object)).and_then(|policy| policy.fault.as_ref()) {
+        return Claim::Frozen(fault);
     }
     let bids: Vec<_> = living
         .filter(|policy| policy.fault.is_none())
@@ -64,17 +65,17 @@ pub fn choose<'a>(
                 selectors.filter_map(|s| Some((closeness(s, &name, template, labels)?, s.api_version.as_str())));
             let best: (Closeness, _) =
                 matches.filter(|(_, version)| is_served(version)).min_by_key(|m| Reverse(m.0))?;
-            Some(((name.is_namespaced(), policy.spec.priority, best.0, Reverse(name)), policy, best.1))
+            Some(((name.is_namespaced(), policy.spec.priority, best.0, Reverse(name)), policy, best.1, checked))
         })
         .collect();
-    let incumbent = bids.iter().find(|(_, policy, _)| holds(policy));
+    let incumbent = bids.iter().find(|(_, policy, ..)| holds(policy));
     let contenders =
-        bids.iter().filter(|(_, policy, _)| incumbent.is_none_or(|(_, holder, _)| preempts(policy, holder)));
+        bids.iter().filter(|(_, policy, ..)| incumbent.is_none_or(|(_, holder, ..)| preempts(policy, holder)));
     match contenders.max_by(|a, b| a.0.cmp(&b.0)).or(incumbent) {
         None => Claim::Nobody,
-        Some((_, policy, _)) if stamped(&policy.metadata) != policy.metadata => Claim::Pending,
-        Some((_, policy, api_version)) => {
-            Claim::Owner { policy, api_version, preempts: incumbent.is_some() && !holds(policy) }
+        Some((_, policy, ..)) if stamped(&policy.metadata) != policy.metadata => Claim::Pending,
+        Some((_, policy, api_version, checked)) => {
+            Claim::Owner { policy: checked, api_version, preempts: incumbent.is_some() && !holds(policy) }
         }
     }
 }
@@ -103,6 +104,11 @@ pub fn holder_of(object: &Meta) -> Option<Name> {
     let namespaced = object.annotation(POLICY_NAME.namespaced).zip(object.annotation(POLICY_NAMESPACE));
     let holder = namespaced.map(|(name, namespace)| Name::new(namespace, name));
     holder.or_else(|| object.annotation(POLICY_NAME.cluster).map(Name::global)).filter(|holder| !holder.name.is_empty())
+}
+
+/// The policy that owned a template when it was last looked at. `kubectl replace` wipes the template's own marks.
+pub fn recorded(template: &Meta, binding: Option<&Binding>) -> Option<Name> {
+    holder_of(template).or_else(|| holder_of(&binding?.metadata))
 }
 
 pub fn is_claim_annotation(key: &str) -> bool {
@@ -146,7 +152,8 @@ mod tests {
         let web = ObjectKey::new("apps/v1", "Deployment", Name::new("shop", "web"));
         let holder = policies.iter().map(|policy| policy.metadata.key()).find(|name| Some(&*name.name) == holder);
         match choose(&web, &Labels::default(), holder.as_ref(), &checked, |version| version == "apps/v1") {
-            Claim::Owner { policy, .. } => policy.metadata.name.clone(),
+            Claim::Owner { policy, .. } => policy.object.metadata.name.clone(),
+            Claim::Frozen(_) => "Frozen".into(),
             other => format!("{other:?}"),
         }
     }

@@ -31,6 +31,7 @@ pub struct Edges {
     pub elsewhere: Vec<String>,
     /// What has to follow it, and on what terms.
     pub dependencies: Vec<Dependency>,
+    pub has_unreadable_list: bool,
     pub overwrites: bool,
     pub preserves: bool,
     /// The bindings that it follows.
@@ -61,6 +62,7 @@ impl Edges {
         let required = spec.required_by.iter().flat_map(|parent| &parent.clusters).map(|target| &target.name);
         let mut elsewhere: Vec<_> =
             required.chain(spec.graceful_eviction_tasks.iter().map(|task| &task.from_cluster)).cloned().collect();
+        let dependencies = dependency::try_recorded(binding);
         elsewhere.sort();
         elsewhere.dedup();
         Self {
@@ -72,7 +74,8 @@ impl Edges {
                 .collect(),
             unit: capacity::unit_with_pods(spec),
             elsewhere,
-            dependencies: dependency::recorded(binding),
+            has_unreadable_list: dependencies.is_none(),
+            dependencies: dependencies.unwrap_or_default(),
             overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
             preserves: spec.preserve_resources_on_deletion == Some(true),
             parents: spec.required_by.iter().map(|parent| parent.name.clone()).collect(),
@@ -85,6 +88,11 @@ impl Edges {
             waiting,
             profile,
         }
+    }
+
+    /// All that the loads on clusters go by.
+    pub fn load(&self) -> impl PartialEq {
+        (&self.clusters, &self.unborn, &self.unit)
     }
 
     /// All that its dependencies go by.

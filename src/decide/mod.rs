@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod aggregate;
+pub mod apply;
 pub mod bind;
 pub mod capacity;
 pub mod claim;
@@ -12,7 +13,9 @@ pub mod failover;
 #[cfg(test)]
 pub mod fixtures;
 pub mod interpret;
+pub mod moves;
 pub mod near_miss;
+pub mod promises;
 pub mod quota;
 pub mod rebalance;
 pub mod render;
@@ -20,6 +23,7 @@ pub mod reservation;
 pub mod schedule;
 pub mod selector;
 pub mod skip;
-pub mod surplus;
+pub mod step;
 pub mod taints;
+pub mod unjoin;
 pub mod validate;

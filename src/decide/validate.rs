@@ -1,10 +1,12 @@
 //! What is wrong with a policy that the hub let in, and which fields have no effect yet. Every finding starts with its field.
 
+use serde_json::Value;
+
 use crate::api::{
     cluster::Cluster,
     common::LabelSelector,
     names::{is_label_key, is_label_value},
-    object::Meta,
+    object::{Meta, Object, decode},
     overrides::{OverridePolicy, Overriders},
     placement::ClusterAffinity,
     policy::{Policy, Preemption, ResourceSelector},
@@ -29,6 +31,17 @@ pub fn policy(object: Policy) -> Checked<Policy> {
 
 pub fn override_policy(object: OverridePolicy) -> Checked<OverridePolicy> {
     Checked { fault: check_override(&object).err(), object }
+}
+
+/// A policy of either kind that cannot be read whole. It keeps what it selects if that much can be, and has a fault.
+pub fn salvaged<Spec: Default>(
+    object: &Value,
+    fault: String,
+    selectors: fn(&mut Spec) -> &mut Vec<ResourceSelector>,
+) -> Checked<Object<Spec>> {
+    let mut spec = Spec::default();
+    *selectors(&mut spec) = decode(&object["spec"]["resourceSelectors"]).unwrap_or_default();
+    Checked { object: Object { metadata: Meta::of(object), spec, status: () }, fault: Some(fault) }
 }
 
 fn check_policy(Policy { metadata, spec, .. }: &Policy) -> Verdict {

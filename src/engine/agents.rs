@@ -71,15 +71,15 @@ pub async fn follow(engine: Arc<Engine>) {
 impl Engine {
     async fn listen(&self, hearing: &mut Hearing) -> Result<()> {
         // Taken before the list, so that a status which an agent writes after it makes our write fail.
-        let (mut clusters, held) = (self.stores.clusters.all(), self.ownership.owned());
+        let (mut clusters, owned) = (self.cache.clusters.all(), self.ownership.owned());
         clusters
-            .retain(|cluster| cluster.spec.sync_mode == PULL && held.contains(shard_of_name(&cluster.metadata.key())));
+            .retain(|cluster| cluster.spec.sync_mode == PULL && owned.contains(shard_of_name(&cluster.metadata.key())));
         if clusters.is_empty() {
             return Ok(());
         }
         // A terminating namespace's Works turn to deleting one by one, and those changes wake no Cluster.
         for meta in clusters.iter().map(|cluster| &cluster.metadata) {
-            let space = self.stores.namespaces.get(&Name::global(execution_namespace(&meta.name)));
+            let space = self.cache.namespaces.get(&Name::global(execution_namespace(&meta.name)));
             if space.is_some_and(|space| space.meta.is_deleting()) {
                 self.wakers.clusters.add(meta.key(), Lane::Live);
             }
@@ -128,7 +128,7 @@ impl Engine {
         let (mut conditions, now) = (status.conditions.clone(), timestamp());
         Condition { status: ConditionStatus::Unknown, ..Condition::new(READY, false, reason, message) }
             .record(&mut conditions, &now);
-        self.stores.clusters.patch(&hub, metadata, Part::Status, json!({"status": {"conditions": conditions}})).await?;
+        self.cache.clusters.patch(&hub, metadata, Part::Status, json!({"status": {"conditions": conditions}})).await?;
         Recorder::happened(&hub, Event::warning(&CLUSTERS, metadata, reason, &format!("since {now}: {message}"))).await;
         Ok(())
     }

@@ -32,7 +32,7 @@ pub async fn check(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Res
         let faults = tokio::task::spawn_blocking(move || faults_of(&checked)).await.unwrap_or_default();
         warn(&CUSTOMIZATIONS, &customization.metadata, "InvalidScript", faults).await;
     }
-    if let Some(profile) = engine.stores.profiles.get(&name) {
+    if let Some(profile) = engine.cache.profiles.get(&name) {
         warn(&PROFILES, &profile.metadata, "InvalidProfile", profile::faults(&profile)).await;
     }
     Ok(None)
@@ -40,7 +40,7 @@ pub async fn check(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Res
 
 impl Engine {
     pub(super) fn wake_checks(&self) {
-        let names = self.interpreter.customizations().names().into_iter().chain(self.stores.profiles.names());
+        let names = self.interpreter.customizations().names().into_iter().chain(self.cache.profiles.names());
         names.for_each(|name| self.wakers.checks.add(name, Lane::Replay));
     }
 }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     Engine,
     fan_out::{ClusterChange, FanOut},
+    host::ShardHost,
 };
 use crate::{
     api::{
@@ -18,10 +19,11 @@ use crate::{
         operations::TaintPolicy,
         resource::CLUSTERS,
     },
-    decide::{taints, validate},
+    decide::{schedule::fleet::ClusterInfo, taints, validate},
+    pass::unjoin,
     runtime::{
         client::{Client, Part},
-        error::{Error, Result},
+        error::Result,
         events::{Event, Recorder},
         queue::{Job, Lane},
         shard::shard_of_name,
@@ -50,18 +52,18 @@ impl Departure {
 }
 
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
-    match (engine.writer(shard_of_name(&name)), engine.stores.clusters.get(&name)) {
-        (Some(hub), Some(cluster)) if !cluster.metadata.is_deleting() => {
+    match (engine.host(shard_of_name(&name)), engine.cache.clusters.get(&name)) {
+        (Some(ShardHost { hub, .. }), Some(cluster)) if !cluster.metadata.is_deleting() => {
             engine.departures.remove(&name.name);
             engine.admit(&hub, &cluster).await?;
             engine.taint(&hub, &name).await.map(|()| None)
         }
-        (Some(hub), Some(cluster)) if cluster.metadata.has_finalizer(CLUSTER_FINALIZER) => {
-            let outcome = engine.dismiss(&hub, &cluster).await;
+        (Some(host), Some(cluster)) if cluster.metadata.has_finalizer(CLUSTER_FINALIZER) => {
+            let outcome = engine.dismiss(&host, &cluster).await;
             if let Some(error) = outcome.as_ref().err().filter(|error| error.is_lasting()) {
                 let event =
                     Event::warning(&CLUSTERS, &cluster.metadata, "RemoveExecutionSpaceFailed", &error.to_string());
-                engine.events.persists(&hub, event).await;
+                engine.events.persists(&host.hub, event).await;
             }
             outcome
         }
@@ -75,11 +77,11 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) ->
 impl Engine {
     async fn admit(&self, hub: &Client, cluster: &Cluster) -> Result<()> {
         let meta = &cluster.metadata;
-        self.stores.clusters.set_metadata(hub, meta, &meta.clone().with_finalizer(CLUSTER_FINALIZER)).await?;
+        self.cache.clusters.set_metadata(hub, meta, &meta.clone().with_finalizer(CLUSTER_FINALIZER)).await?;
         let space = Name::global(execution_namespace(&meta.name));
-        if self.stores.namespaces.get(&space).is_none() {
+        if self.cache.namespaces.get(&space).is_none() {
             let namespace = json!({"metadata": {"name": space.name, "labels": {SYSTEM: "true"}}});
-            if let Err(error) = self.stores.namespaces.create(hub, namespace).await {
+            if let Err(error) = self.cache.namespaces.create(hub, namespace).await {
                 if error.is_lasting() {
                     let event = Event::warning(&CLUSTERS, meta, "CreateExecutionSpaceFailed", &error.to_string());
                     self.events.persists(hub, event).await;
@@ -91,8 +93,7 @@ impl Engine {
                 .await;
             self.wakers.fan_outs.add(FanOut::Cluster(meta.name.clone(), ClusterChange::Traits), Lane::Replay);
         }
-        if cluster.spec.sync_mode == PULL && self.stores.namespaces.get(&space).is_some_and(|it| it.meta.is_deleting())
-        {
+        if cluster.spec.sync_mode == PULL && self.cache.namespaces.get(&space).is_some_and(|it| it.meta.is_deleting()) {
             self.let_go_of_works(hub, &space).await?;
         }
         let unsupported = validate::unsupported_in_cluster(cluster);
@@ -105,18 +106,18 @@ impl Engine {
 
     /// An agent's rights go with its namespace, so its finalizers would hold that for ever. Its copies stay.
     async fn let_go_of_works(&self, hub: &Client, space: &Name) -> Result<()> {
-        let works = self.stores.works.within(&space.name);
-        if self.stores.namespaces.fetch(hub, space).await?.is_some_and(|live| Meta::of(&live).is_deleting()) {
+        let works = self.cache.works.within(&space.name);
+        if self.cache.namespaces.fetch(hub, space).await?.is_some_and(|live| Meta::of(&live).is_deleting()) {
             for meta in works.iter().map(|work| &work.meta).filter(|meta| meta.is_deleting()) {
-                self.stores.works.set_metadata(hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;
+                self.cache.works.set_metadata(hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;
             }
         }
         Ok(())
     }
 
     async fn taint(&self, hub: &Client, name: &Name) -> Result<()> {
-        let Some(cluster) = self.stores.clusters.get(name) else { return Ok(()) };
-        let (meta, mut aged) = (&cluster.metadata, self.stores.taint_policies.all());
+        let Some(cluster) = self.cache.clusters.get(name) else { return Ok(()) };
+        let (meta, mut aged) = (&cluster.metadata, self.taint_policies.all());
         aged.sort_by(|a, b| a.0.cmp(&b.0));
         let policies: Vec<_> = aged.iter().map(|policy| policy.1.clone()).collect();
         let wanted = taints::wanted(&cluster, &policies, hub.now());
@@ -124,10 +125,10 @@ impl Engine {
             return Ok(());
         }
         for TaintPolicy { metadata, .. } in policies.iter().map(|policy| &**policy) {
-            self.stores.taint_policies.confirm(hub, &metadata.key(), Some(&metadata.resource_version)).await?;
+            self.taint_policies.confirm(hub, &metadata.key(), Some(&metadata.resource_version)).await?;
         }
         let patch = json!({"spec": {"taints": Some(&wanted).filter(|taints| !taints.is_empty())}});
-        let written = self.stores.clusters.patch(hub, meta, Part::Main, patch).await;
+        let written = self.cache.clusters.patch(hub, meta, Part::Main, patch).await;
         let listed: Vec<_> = wanted.iter().map(|taint| format!("{}:{:?}", taint.key, taint.effect)).collect();
         match &written {
             Ok(reply) => {
@@ -145,40 +146,24 @@ impl Engine {
         written.map(drop)
     }
 
-    /// The applier removes each copy and lets its Work go. If that stalls, the member is left as it is.
-    async fn dismiss(&self, hub: &Client, cluster: &Cluster) -> Result<Revisit> {
-        let (meta, works) = (&cluster.metadata, &self.stores.works);
+    /// Each copy goes once its replicas serve elsewhere. If the member does not respond, it is left as it is.
+    async fn dismiss(&self, host: &ShardHost<'_>, cluster: &Arc<ClusterInfo>) -> Result<Revisit> {
+        let (hub, meta) = (&host.hub, &cluster.metadata);
         let space = Name::global(execution_namespace(&meta.name));
-        let remaining = works.within(&space.name);
-        // If our watch lags, these may be the Works of a member that has joined again since.
-        if self.stores.clusters.fetch(hub, &meta.key()).await?.is_none_or(|live| live["metadata"]["uid"] != meta.uid) {
-            return Err(Error::Stale);
-        }
-        let has_stalled = self
-            .departures
-            .entry(meta.name.clone())
-            .or_default()
-            .has_stalled(remaining.len(), self.settings.unjoin_grace);
-        for work in &remaining {
-            if !work.meta.is_deleting() {
-                works.delete(hub, &work.meta).await?;
-            } else if has_stalled {
-                let message = "the member did not respond in time, so the copies that it still has are left there";
-                self.events.persists(hub, Event::warning(&CLUSTERS, meta, "CopiesAbandoned", message)).await;
-                works.set_metadata(hub, &work.meta, &work.meta.clone().without_finalizer(WORK_FINALIZER)).await?;
-            }
-        }
-        if !remaining.is_empty() {
+        let has_stalled = |remaining| {
+            self.departures.entry(meta.name.clone()).or_default().has_stalled(remaining, self.settings.unjoin_grace)
+        };
+        if unjoin::remove_works(host, cluster, has_stalled).await? > 0 {
             return Ok(Some(RECHECK_DEPARTURE));
         }
         // The Cluster outlasts its namespace, so that a member which joins under the same name starts clean.
-        if let Some(namespace) = self.stores.namespaces.get(&space) {
+        if let Some(namespace) = self.cache.namespaces.get(&space) {
             if !namespace.meta.is_deleting() {
-                self.stores.namespaces.delete(hub, &namespace.meta).await?;
+                self.cache.namespaces.delete(hub, &namespace.meta).await?;
             }
             return Ok(Some(RECHECK_DEPARTURE));
         }
-        self.stores.clusters.set_metadata(hub, meta, &meta.clone().without_finalizer(CLUSTER_FINALIZER)).await?;
+        self.cache.clusters.set_metadata(hub, meta, &meta.clone().without_finalizer(CLUSTER_FINALIZER)).await?;
         self.events
             .routine(hub, &[(&CLUSTERS, meta)], "RemoveExecutionSpaceSucceed", &format!("{space} is gone"))
             .await;

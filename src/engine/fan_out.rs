@@ -2,13 +2,11 @@
 
 use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
-use super::{
-    Engine,
-    held::{Cached, awaits_term, parent_term, profile_term, waiting_term},
-};
+use super::Engine;
 use crate::{
-    api::object::Name,
+    api::{names::execution_namespace, object::Name},
     decide::{dependency, edges::Edges, quota, schedule::UNSCHEDULABLE},
+    pass::cached::{Cached, awaits_term, parent_term, profile_term, waiting_term},
     runtime::{
         error::Result,
         queue::{Job, Key, Lane},
@@ -66,27 +64,27 @@ impl Key for FanOut {
     }
 }
 
-/// Every replica follows every ripple, so this only picks a worker.
+/// Every replica follows every fan-out, so this only picks a worker.
 pub fn any_shard(_: &FanOut) -> Shard {
     Shard::of("")
 }
 
 pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<FanOut>) -> Result<Revisit> {
-    let Engine { stores, wakers, .. } = &*engine;
+    let Engine { cache, wakers, .. } = &*engine;
     let anywhere =
-        |term: &str| stores.bindings.both().into_iter().flat_map(|store| store.find(term)).collect::<Vec<_>>();
+        |term: &str| cache.bindings.both().into_iter().flat_map(|store| store.find(term)).collect::<Vec<_>>();
     let without_binding = || {
-        stores.quotas.names().into_iter().for_each(|name| wakers.quotas.add(name, lane));
-        stores.namespaces.all()
+        cache.quotas.names().into_iter().for_each(|name| wakers.quotas.add(name, lane));
+        cache.namespaces.all()
     };
     let woken = match key {
         FanOut::Scope(namespace) if namespace.is_empty() => {
             [without_binding(), engine.bindings_where(|_| true)].concat()
         }
-        FanOut::Scope(namespace) => stores.bindings.namespaced.within(&namespace),
-        FanOut::Namespaces => stores.namespaces.all(),
+        FanOut::Scope(namespace) => cache.bindings.namespaced.within(&namespace),
+        FanOut::Namespaces => cache.namespaces.all(),
         FanOut::Dependencies(parent) => {
-            let bindings = &stores.bindings.namespaced;
+            let bindings = &cache.bindings.namespaced;
             let mut following = bindings.find_within(&parent_term(&parent.name), &parent.namespace);
             for needed in bindings.get(&parent).iter().flat_map(|binding| &binding.edges().dependencies) {
                 following.extend(engine.selected(&dependency::selector(needed), &parent));
@@ -95,18 +93,25 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<FanOut>) -> 
         }
         FanOut::Awaited { kind, name } => {
             let term = awaits_term(&kind, &name.name);
-            for policy in stores.policies.both().into_iter().flat_map(|store| store.find_within(&term, &name.namespace))
+            for policy in cache.policies.both().into_iter().flat_map(|store| store.find_within(&term, &name.namespace))
             {
                 let name = policy.object.metadata.key();
                 wakers.policies.of(&name).add(name, lane);
             }
             Vec::new()
         }
-        FanOut::Quota(namespace) => stores.bindings.namespaced.find_within(&waiting_term(quota::EXCEEDED), &namespace),
-        FanOut::Cluster(name, news) => {
-            let member = stores.clusters.get(&Name::global(&name));
+        FanOut::Quota(namespace) => cache.bindings.namespaced.find_within(&waiting_term(quota::EXCEEDED), &namespace),
+        FanOut::Cluster(name, what) => {
+            let member = cache.clusters.get(&Name::global(&name));
             let is_drawn = |edges: &Edges| member.as_ref().is_some_and(|member| edges.could_go_to(member));
-            match news {
+            // A copy that a move has left behind, or whose binding is lost, is known only by its Work.
+            if !matches!(what, ClusterChange::Api(_)) {
+                let works = cache.works.within(&execution_namespace(&name));
+                let is_named = |template| cache.binding_of(template).is_some_and(|it| it.edges().has_copy_in(&name));
+                let unnamed = works.iter().filter(|work| work.is_bound() && !is_named(&work.template));
+                unnamed.for_each(|work| wakers.templates.add(work.template.clone(), lane));
+            }
+            match what {
                 ClusterChange::Traits => {
                     [without_binding(), engine.bindings_where(|edges| edges.has_copy_in(&name) || is_drawn(edges))]
                         .concat()
@@ -120,40 +125,40 @@ pub async fn spread(engine: Arc<Engine>, Job { key, lane, .. }: Job<FanOut>) -> 
             tokio::time::sleep(HEAD_START).await;
             let roomier = std::mem::take(&mut *wakers.roomier.lock());
             let roomier: Vec<_> =
-                roomier.into_iter().filter_map(|name| stores.clusters.get(&Name::global(name))).collect();
+                roomier.into_iter().filter_map(|name| cache.clusters.get(&Name::global(name))).collect();
             let mut waiting = anywhere(&waiting_term(UNSCHEDULABLE));
             waiting.retain(|binding| roomier.iter().any(|member| binding.edges().could_go_to(member)));
             waiting
         }
         FanOut::Scores(profile) => anywhere(&profile_term(&profile)),
-        FanOut::Group(Name { namespace, name: term }) => stores.bindings.namespaced.find_within(&term, &namespace),
+        FanOut::Group(Name { namespace, name: term }) => cache.bindings.namespaced.find_within(&term, &namespace),
     };
-    engine.wake_in_turn(woken, lane).await;
+    engine.wake_by_priority(woken, lane).await;
     Ok(None)
 }
 
 impl Engine {
     fn bindings_where(&self, test: impl Fn(&Edges) -> bool) -> Vec<Arc<Cached>> {
-        self.stores
+        self.cache
             .bindings
             .both()
             .into_iter()
             .flat_map(|store| store.all())
-            .filter(|held| test(held.edges()))
+            .filter(|cached| test(cached.edges()))
             .collect()
     }
 
     /// Every replica sees all that wait and so pauses alike, which lets priority hold across shards.
-    async fn wake_in_turn(&self, mut woken: Vec<Arc<Cached>>, lane: Lane) {
-        let turn = |held: &Arc<Cached>| held.edges().waiting.as_ref().map(|_| Reverse(held.edges().priority));
-        woken.sort_by_key(|held| (turn(held), Reverse(held.edges().priority)));
+    async fn wake_by_priority(&self, mut woken: Vec<Arc<Cached>>, lane: Lane) {
+        let rank = |cached: &Arc<Cached>| cached.edges().waiting.as_ref().map(|_| Reverse(cached.edges().priority));
+        woken.sort_by_key(|cached| (rank(cached), Reverse(cached.edges().priority)));
         let mut head_starts = 0..MOST_HEAD_STARTS;
-        for (index, held) in woken.iter().enumerate() {
-            let before = index.checked_sub(1).and_then(|before| turn(&woken[before]));
-            if before.is_some() && before != turn(held) && head_starts.next().is_some() {
+        for (index, cached) in woken.iter().enumerate() {
+            let before = index.checked_sub(1).and_then(|before| rank(&woken[before]));
+            if before.is_some() && before != rank(cached) && head_starts.next().is_some() {
                 tokio::time::sleep(HEAD_START).await;
             }
-            self.wakers.templates.add(held.template.clone(), lane);
+            self.wakers.templates.add(cached.template.clone(), lane);
         }
     }
 }

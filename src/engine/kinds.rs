@@ -1,4 +1,4 @@
-//! Watches a kind of template for as long as a policy or a binding names it and the hub serves it.
+//! Watches a kind of template for as long as a policy, a binding or a Work names it and the hub serves it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,17 +13,14 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use super::{
-    Engine,
-    fan_out::FanOut,
-    held::{Cached, KIND},
-    wakers,
-};
+use super::{Engine, fan_out::FanOut};
 use crate::{
     api::{
         object::{ObjectKey, split_api_version},
         resource::{API_SERVICES, CRDS, NAMESPACES, Resource},
     },
+    decide::step::facts::Lookup,
+    pass::cached::{Cached, KIND},
     runtime::{
         actors::Actors,
         client::Selection,
@@ -47,17 +44,6 @@ pub struct Kinds {
     catalog: RwLock<Option<Arc<Catalog>>>,
     watched: RwLock<BTreeMap<Resource, Watched>>,
     started: watch::Sender<bool>,
-}
-
-/// What is known of a template.
-pub enum Sight {
-    Present(Arc<Store<Cached>>, Arc<Cached>),
-    /// Missing from a store that has synced. Only a live read makes it certain.
-    Absent(Arc<Store<Cached>>),
-    /// Its kind is skipped, or not served, or of no interest.
-    Unwatched,
-    /// Its kind should be watched, and has not been listed yet.
-    Unknown,
 }
 
 impl Kinds {
@@ -87,30 +73,46 @@ impl Engine {
         (served.watchable && !self.settings.skips.api(api_version, kind)).then(|| served.resource.clone())
     }
 
-    pub(super) fn look_for(&self, template: &ObjectKey) -> Sight {
-        let stores = self.kinds.versions_of(&template.group, &template.kind);
-        // Asked first: a list that ends after the search says nothing of what the search missed.
-        let synced = stores.iter().rfind(|store| store.is_synced());
-        let sightings = stores.iter().filter_map(|store| Some((store, store.get(&template.name)?)));
-        if let Some((store, held)) = sightings.max_by_key(|(_, held)| revision(&held.meta.resource_version)) {
-            return Sight::Present(store.clone(), held);
+    /// A store for each version of the template's kind that is watched.
+    pub(super) fn stores_of(&self, template: &ObjectKey) -> Vec<Arc<Store<Cached>>> {
+        match template.is("", &NAMESPACES.kind) {
+            true => vec![self.cache.namespaces.clone()],
+            false => self.kinds.versions_of(&template.group, &template.kind),
         }
-        if let Some(store) = synced {
-            return Sight::Absent(store.clone());
-        }
-        let is_undiscovered =
-            self.kinds.catalog.read().as_ref().is_none_or(|catalog| catalog.has_failed_in(&template.group));
-        if is_undiscovered || self.wants(template) { Sight::Unknown } else { Sight::Unwatched }
     }
 
-    /// Whether a policy or a binding names the template's kind.
-    pub(super) fn wants(&self, template: &ObjectKey) -> bool {
-        self.wanted_kinds().iter().any(|resource| template.is(resource.group(), &resource.kind))
+    /// Its newest version, or the one in this apiVersion.
+    pub(super) fn look_for(
+        &self,
+        template: &ObjectKey,
+        api_version: Option<&str>,
+    ) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)> {
+        let mut stores = self.stores_of(template);
+        stores.retain(|store| api_version.is_none_or(|version| store.resource.api_version == version));
+        // Asked first: a list that ends after the search says nothing of what the search missed.
+        let is_listed = stores.iter().any(|store| store.is_synced());
+        if let Some(fault) = stores.iter().find_map(|store| store.fault(&template.name)) {
+            return Lookup::Unknown(fault);
+        }
+        let sightings = stores.iter().filter_map(|store| Some((store.clone(), store.get(&template.name)?)));
+        if let Some(newest) = sightings.max_by_key(|(_, cached)| revision(&cached.meta.resource_version)) {
+            return Lookup::Present(newest);
+        }
+        let is_undiscovered =
+            || self.kinds.catalog.read().as_ref().is_none_or(|catalog| catalog.has_failed_in(&template.group));
+        let is_wanted = || self.wanted_kinds().iter().any(|resource| template.is(resource.group(), &resource.kind));
+        if is_listed {
+            Lookup::Absent
+        } else if is_undiscovered() || is_wanted() {
+            Lookup::Unknown(format!("the hub's {} objects have not been listed yet", template.kind))
+        } else {
+            Lookup::Unwatched
+        }
     }
 
     fn wanted_kinds(&self) -> BTreeSet<Resource> {
-        let by_policies = self.stores.policies.both().into_iter().flat_map(|store| store.terms_after(KIND));
-        let by_bindings = self.stores.bindings.both().into_iter().flat_map(|store| store.terms_after(KIND));
+        let by_policies = self.cache.policies.both().into_iter().flat_map(|store| store.terms_after(KIND));
+        let by_bindings = self.cache.bindings.both().into_iter().flat_map(|store| store.terms_after(KIND));
         let exactly =
             |term: String| term.split_once(' ').and_then(|(api_version, kind)| self.resolve(api_version, kind));
         // A binding outlives the version that it names, and must still see its template go.
@@ -121,7 +123,10 @@ impl Engine {
                 catalog.find(api_version, kind).or(catalog.find_any_version(split_api_version(api_version).0, kind))?;
             self.resolve(&served.resource.api_version, kind)
         };
-        by_policies.filter_map(exactly).chain(by_bindings.filter_map(loosely)).collect()
+        by_policies
+            .filter_map(exactly)
+            .chain(by_bindings.chain(self.cache.works.terms_after(KIND)).filter_map(loosely))
+            .collect()
     }
 
     fn watch_wanted_kinds(&self, actors: &Actors) {
@@ -136,10 +141,11 @@ impl Engine {
             watched.entry(resource).or_insert_with_key(|resource| {
                 let (group, guard) = actors.group();
                 if *resource == NAMESPACES {
-                    return (self.stores.namespaces.clone(), guard);
+                    return (self.cache.namespaces.clone(), guard);
                 }
                 let lane = if self.ownership.is_offered() { Lane::Live } else { Lane::Replay };
-                let store = wakers::templates(resource, self.wakers.clone(), lane);
+                let store = self.cache.templates(resource);
+                self.wakers.listen_to_templates(&store, lane);
                 start_watcher(&group, &self.hub, Selection::all(resource), store.clone());
                 (store, guard)
             });
@@ -168,7 +174,7 @@ pub async fn follow(engine: Arc<Engine>, actors: Actors) {
     for resource in [&CRDS, &API_SERVICES] {
         start_alarm(&actors, &engine.hub, resource, apis_changed.clone());
     }
-    engine.stores.synced().await;
+    engine.synced().await;
     let (mut rounds, mut due) = (0, Instant::now());
     loop {
         tokio::select! {

@@ -1,53 +1,43 @@
 //! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
 
 mod agents;
-mod binding;
 mod checks;
 mod cluster;
-mod dependency;
-mod doubts;
 mod eviction;
 mod fan_out;
-mod held;
+mod host;
 mod kinds;
-mod lineage;
-mod namespace;
-mod notices;
-mod pass;
-mod placement;
 mod policy;
-mod quota;
 mod rebalancer;
-mod removal;
-mod reserve;
-mod status;
-mod stores;
 mod template;
 mod wakers;
-mod works;
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
-use tokio::time::Instant;
+use serde_json::Value;
+use tokio::sync::{Mutex, watch};
 
-use self::{kinds::Kinds, stores::Stores, wakers::Wakers};
+use self::{kinds::Kinds, wakers::Wakers};
 use crate::{
     api::{
-        object::{Name, ObjectKey},
-        resource::Scoped,
+        object::{Name, decode},
+        operations::{Rebalancer, TaintPolicy},
+        resource::{REBALANCERS, Scoped, TAINT_POLICIES},
     },
     decide::{quota::owner_of, skip::Skips},
     interpreter::Interpreter,
+    pass::cache::Cache,
     runtime::{
         actors::Actors,
-        client::Client,
+        client::{Client, Selection},
         error::Result,
         events::Recorder,
         metrics::Metrics,
         queue::{Job, Key, Lane},
         shard::{Ownership, Shard, Shards, shard_of_name, shard_of_template},
-        store::revision,
+        store::{Store, no_terms, revision},
+        watch::{Sink, start_watcher},
         workers::{RetryLimits, Revisit, Workers},
     },
 };
@@ -76,17 +66,19 @@ struct Engine {
     ownership: Arc<Ownership>,
     settings: Settings,
     wakers: Wakers,
-    stores: Stores,
+    cache: Cache,
+    /// Each with its creation time.
+    taint_policies: Arc<Store<(String, Arc<TaintPolicy>)>>,
+    rebalancers: Arc<Store<Rebalancer>>,
+    /// For each of the stores above, whether no list is under way.
+    sync_flags: Vec<watch::Receiver<bool>>,
     kinds: Kinds,
     interpreter: Arc<Interpreter>,
     events: Recorder,
     metrics: Arc<Metrics>,
-    turns: reserve::Turns,
     pace: eviction::Pace,
-    /// Since when each binding's status has been waiting to be written.
-    unreported: DashMap<ObjectKey, Instant>,
-    /// Since when each waiting binding has been leaving room to another.
-    giving_way: DashMap<ObjectKey, Instant>,
+    /// Held by the pass whose step is being computed on another thread.
+    computing: Mutex<()>,
     departures: DashMap<String, cluster::Departure>,
     /// For each policy that is being deleted, its uid and how often we have looked whether its claims are gone.
     releases: DashMap<Name, (String, u32)>,
@@ -110,24 +102,40 @@ pub fn start(
         quotas: Workers::new("quota", CHORE_SYNCS, shard_of_name),
         rebalancers: Workers::new("rebalancer", CHORE_SYNCS, shard_of_name),
         checks: Workers::new("check", 1, shard_of_name),
+        // The name is a label of the metrics.
         fan_outs: Workers::new("ripple", FAN_OUTS, fan_out::any_shard),
-        loads: Arc::default(),
         resting: Arc::default(),
         roomier: Arc::default(),
         kinds: Arc::default(),
-        kept_whole: Arc::new(Shards::ALL.into()),
     };
+    let cache = Cache::new(settings.skips.clone(), Shards::ALL);
+    wakers.listen_to(&cache, hub);
+    let (queue, clusters) = (wakers.clusters.clone(), cache.clusters.clone());
+    let with_age = |policy: &Value| Ok((decode(&policy["metadata"]["creationTimestamp"])?, decode(policy)?));
+    let taint_policies = Store::new(&TAINT_POLICIES, with_age, no_terms, move |change| {
+        clusters.names().into_iter().for_each(|name| queue.add(name, change.lane));
+    });
+    let queue = wakers.rebalancers.clone();
+    let rebalancers =
+        Store::new(&REBALANCERS, decode, no_terms, move |change| queue.add(change.name.clone(), change.lane));
+    let own: [(_, Arc<dyn Sink>); 2] = [(&TAINT_POLICIES, taint_policies.clone()), (&REBALANCERS, rebalancers.clone())];
+    let mut sync_flags = Vec::new();
+    for (resource, sink) in cache.sinks().into_iter().chain(own) {
+        sync_flags.extend(sink.sync_flag());
+        start_watcher(actors, hub, Selection::all(resource), sink);
+    }
     let engine = Arc::new(Engine {
-        stores: Stores::watching(actors, hub, &wakers),
+        cache,
+        taint_policies,
+        rebalancers,
+        sync_flags,
         kinds: Kinds::default(),
         hub: hub.clone(),
         interpreter,
         events: Recorder::new(settings.tells_all),
         metrics: actors.metrics.clone(),
-        turns: Default::default(),
+        computing: Mutex::default(),
         pace: Default::default(),
-        unreported: DashMap::new(),
-        giving_way: DashMap::new(),
         departures: DashMap::new(),
         releases: DashMap::new(),
         ownership,
@@ -139,7 +147,7 @@ pub fn start(
     engine.serve(actors, &engine.wakers.policies.cluster, policy::reconcile);
     engine.serve(actors, &engine.wakers.clusters, cluster::reconcile);
     engine.serve(actors, &engine.wakers.rebalancers, rebalancer::reconcile);
-    engine.serve(actors, &engine.wakers.quotas, quota::reconcile);
+    engine.serve(actors, &engine.wakers.quotas, template::reconcile_quota);
     engine.serve(actors, &engine.wakers.checks, checks::check);
     engine.serve(actors, &engine.wakers.fan_outs, fan_out::spread);
     actors.run("pull agents", agents::follow(engine.clone()));
@@ -160,11 +168,18 @@ impl Engine {
         workers.start(actors, self.settings.retries, move |job| {
             let engine = engine.clone();
             async move {
-                engine.stores.synced().await;
+                engine.synced().await;
                 engine.interpreter.synced().await;
                 pass(engine, job).await
             }
         });
+    }
+
+    /// Waits until no store that a decision reads is being listed.
+    async fn synced(&self) {
+        for flag in self.sync_flags.iter().filter(|flag| !*flag.borrow()) {
+            let _ = flag.clone().wait_for(|synced| *synced).await;
+        }
     }
 
     /// The hub, for writing on behalf of a shard. None if it is another replica's.
@@ -174,7 +189,7 @@ impl Engine {
 
     async fn follow_shards(self: Arc<Self>) {
         let (mut changes, mut resyncs) = (self.ownership.changes(), self.hub.resyncs());
-        self.stores.synced().await;
+        self.synced().await;
         self.interpreter.synced().await;
         let _ = tokio::time::timeout(WAIT_FOR_KINDS, self.kinds.synced()).await;
         self.ownership.prepare(Shards::ALL);
@@ -194,21 +209,21 @@ impl Engine {
     }
 
     fn keep_only_ours_whole(&self) {
-        let held = self.ownership.owned();
-        if !held.is_empty() {
-            *self.wakers.kept_whole.lock() = held;
-            for store in self.kinds.stores().iter().chain(self.stores.bindings.both()) {
-                store.shrink(|item| item.outline_unless_in(held));
+        let owned = self.ownership.owned();
+        if !owned.is_empty() {
+            *self.cache.kept_whole.lock() = owned;
+            for store in self.kinds.stores().iter().chain(self.cache.bindings.both()) {
+                store.shrink(|item| item.outline_unless_in(owned));
             }
         }
     }
 
     fn replay(&self, shards: Shards) {
         let Wakers { templates, policies, clusters, rebalancers, .. } = &self.wakers;
-        let stores = self.kinds.stores().into_iter().chain(self.stores.bindings.both().map(Arc::clone));
-        let held: Vec<_> = stores.chain([self.stores.namespaces.clone()]).flat_map(|store| store.all()).collect();
-        let works = self.stores.works.all();
-        let seen = held
+        let stores = self.kinds.stores().into_iter().chain(self.cache.bindings.both().map(Arc::clone));
+        let cached: Vec<_> = stores.chain([self.cache.namespaces.clone()]).flat_map(|store| store.all()).collect();
+        let works = self.cache.works.all();
+        let seen = cached
             .iter()
             .map(|item| (&item.meta, &item.template, item.edges().priority))
             .chain(works.iter().map(|work| (&work.meta, &work.template, 0)));
@@ -217,14 +232,14 @@ impl Engine {
         ours.sort_by_cached_key(|(meta, _, priority)| Reverse((*priority, revision(&meta.resource_version))));
         ours.into_iter().for_each(|(_, key, _)| templates.add(key.clone(), Lane::Replay));
 
-        let names = self.stores.policies.both().into_iter().flat_map(|store| store.names());
+        let names = self.cache.policies.both().into_iter().flat_map(|store| store.names());
         for name in names.filter(|name| shards.contains(shard_of_name(name))) {
             policies.of(&name).add(name, Lane::Replay);
         }
-        self.stores.clusters.names().into_iter().for_each(|name| clusters.add(name, Lane::Replay));
-        self.stores.rebalancers.names().into_iter().for_each(|name| rebalancers.add(name, Lane::Replay));
+        self.cache.clusters.names().into_iter().for_each(|name| clusters.add(name, Lane::Replay));
+        self.rebalancers.names().into_iter().for_each(|name| rebalancers.add(name, Lane::Replay));
         let assigned = works.iter().filter_map(|work| owner_of(&work.meta));
-        self.stores
+        self.cache
             .quotas
             .names()
             .into_iter()

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{
-    Engine,
-    held::{Cached, claim_term},
-};
+use super::Engine;
 use crate::{
     api::{
         marks::{POLICY_FINALIZER, POLICY_ID},
@@ -19,6 +16,7 @@ use crate::{
         selector::{closeness, terms},
         validate::Checked,
     },
+    pass::cached::{Cached, claim_term},
     runtime::{
         client::{Client, Selection},
         error::Result,
@@ -32,7 +30,7 @@ use crate::{
 const RECHECK_CLAIMS: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Name>) -> Result<Revisit> {
-    let store = engine.stores.policies.of(&name);
+    let store = engine.cache.policies.of(&name);
     let hub = engine.writer(shard_of_name(&name));
     if let (Some(hub), Some(policy)) = (&hub, store.get(&name))
         && !policy.object.metadata.is_deleting()
@@ -47,7 +45,8 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
     let looks = engine.count_look(&name, policy.as_ref().map(|policy| &policy.object.metadata));
     if looks <= 1 {
         let selected = policy.iter().flat_map(|policy| &policy.object.spec.resource_selectors);
-        let selected = selected.flat_map(|selector| engine.selected(selector, &name)).map(|held| held.template.clone());
+        let selected =
+            selected.flat_map(|selector| engine.selected(selector, &name)).map(|cached| cached.template.clone());
         // Each once: a second wake would find the first pass running, and cost another.
         let woken: BTreeSet<_> = claimed.into_iter().chain(selected).collect();
         woken.into_iter().for_each(|template| engine.wakers.templates.add(template, lane));
@@ -80,8 +79,8 @@ impl Engine {
 
     fn claimed_by(&self, policy: &Name) -> Vec<ObjectKey> {
         let (term, templates) = (claim_term(policy), self.kinds.stores());
-        let stores = templates.iter().chain(self.stores.bindings.both());
-        stores.flat_map(|store| store.find(&term)).map(|held| held.template.clone()).collect()
+        let stores = templates.iter().chain(self.cache.bindings.both());
+        stores.flat_map(|store| store.find(&term)).map(|cached| cached.template.clone()).collect()
     }
 
     /// The templates that a selector picks, in a policy or a binding called `from`.
@@ -89,7 +88,7 @@ impl Engine {
         let (namespace, terms) = (selector.namespace().unwrap_or(&from.namespace), terms::of_selector(selector));
         let stores = self.kinds.versions_of(split_api_version(&selector.api_version).0, &selector.kind);
         let near = stores.iter().flat_map(|store| terms.iter().flat_map(|term| store.find_within(term, namespace)));
-        near.filter(|held| closeness(selector, from, &held.template, &held.meta.labels).is_some()).collect()
+        near.filter(|cached| closeness(selector, from, &cached.template, &cached.meta.labels).is_some()).collect()
     }
 
     async fn has_live_claims(&self, policy: &Policy) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use super::{Engine, held::template_term};
+use super::Engine;
 use crate::{
     api::{
         json::merge_diff,
@@ -14,6 +14,7 @@ use crate::{
         time,
     },
     decide::rebalance,
+    pass::cached::template_term,
     runtime::{
         client::{Client, Part},
         error::Result,
@@ -24,7 +25,7 @@ use crate::{
 };
 
 pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
-    let store = &engine.stores.rebalancers;
+    let store = &engine.rebalancers;
     let (Some(hub), Some(rebalancer)) = (engine.writer(shard_of_name(&name)), store.get(&name)) else {
         return Ok(None);
     };
@@ -50,13 +51,14 @@ impl Engine {
     /// Says whether the workload has a binding. One that was asked after `asked_at` is not asked again.
     async fn trigger(&self, hub: &Client, workload: &WorkloadReference, asked_at: time::Seconds) -> Result<bool> {
         let key = workload.key();
-        let bindings = self.stores.bindings.of(&key.name);
+        let bindings = self.cache.bindings.of(&key.name);
         if key.name.is_namespaced() && !is_dns_label(&key.name.namespace) {
             return Ok(false);
         }
         for name in binding_names(&key) {
             let Some(live) = bindings.fetch(hub, &name).await? else { continue };
-            let Some(binding) = bindings.find(&template_term(&key)).into_iter().find(|held| held.meta.key() == name)
+            let Some(binding) =
+                bindings.find(&template_term(&key)).into_iter().find(|cached| cached.meta.key() == name)
             else {
                 continue;
             };

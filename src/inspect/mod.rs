@@ -1,10 +1,10 @@
-//! Reads a hub and says what Fairlead makes of it, or would. It writes nothing, and decides with the controller's own code.
+//! Reads a hub and says what Fairlead makes of it, or would. It writes nothing, and runs the engine's own passes in memory.
 
 pub mod explain;
-mod inputs;
 pub mod manifests;
 pub mod plan;
 pub mod replicas;
+mod sandbox;
 pub mod view;
 
 use crate::api::{

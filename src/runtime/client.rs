@@ -26,7 +26,8 @@ pub use super::request::{Page, Part, Selection};
 use super::{
     error::{Error, Result},
     metrics::Metrics,
-    request::{JSON, Request, creation, preconditions, update},
+    request::{JSON, Request, creation, deletion, preconditions, update},
+    server::{Propagation, Server},
     shard::Fence,
     thread, trace, wire,
 };
@@ -184,6 +185,10 @@ impl Client {
 
     /// Reads live. None means that the server said this object does not exist.
     pub async fn get(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
+        Server::get(self, resource, name).await
+    }
+
+    pub(super) async fn read(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
         if name.name.is_empty() {
             return Err(Error::Invalid(format!("a {} has no name", resource.kind)));
         }
@@ -194,7 +199,7 @@ impl Client {
         {
             return Ok(None);
         }
-        match self.call(Request::to(Method::GET, resource, name)).await {
+        match self.call_for_any(Request::to(Method::GET, resource, name)).await {
             Err(error) if error.says_absent(&name.name) => Ok(None),
             reply => reply.map(Some),
         }
@@ -266,7 +271,16 @@ impl Client {
 
     /// Deletes the version `seen` of an object, and no other. Returns the object if finalizers hold it.
     pub async fn delete(&self, resource: &Resource, seen: &Meta) -> Result<Option<Value>> {
-        match self.delete_existing(resource, seen).await {
+        self.delete_with(resource, seen, Propagation::Background).await
+    }
+
+    pub(super) async fn delete_with(
+        &self,
+        resource: &Resource,
+        seen: &Meta,
+        order: Propagation,
+    ) -> Result<Option<Value>> {
+        match self.call(deletion(resource, seen, order)?).await {
             Err(error) if error.says_absent(&seen.name) => Ok(None),
             reply => reply.map(|object| Meta::of(&object).is_deleting().then_some(object)),
         }
@@ -274,8 +288,7 @@ impl Client {
 
     /// Like `delete`, but it fails if the object is gone already.
     pub async fn delete_existing(&self, resource: &Resource, seen: &Meta) -> Result<Value> {
-        let options = json!({"preconditions": preconditions(seen)?, "propagationPolicy": "Background"});
-        self.call(Request::to(Method::DELETE, resource, &seen.key()).sending(&options)).await
+        self.call(deletion(resource, seen, Propagation::Background)?).await
     }
 
     pub async fn delete_without_grace(&self, resource: &Resource, seen: &Meta) -> Result<()> {
@@ -296,11 +309,15 @@ impl Client {
     }
 
     async fn call(&self, request: Request) -> Result<Value> {
-        let body = self.exchange(&request, read_body).await?;
-        let not_json = || Error::Unreachable(format!("the reply about {} is not JSON", request.topic));
-        let object = wire::object(&body).ok_or_else(not_json)?;
+        let object = self.call_for_any(request).await?;
         wire::require_readable(&object)?;
         Ok(object)
+    }
+
+    /// The reply may be an object that could be read only in part.
+    async fn call_for_any(&self, request: Request) -> Result<Value> {
+        let body = self.exchange(&request, read_body).await?;
+        wire::object(&body).ok_or_else(|| Error::Unreachable(format!("the reply about {} is not JSON", request.topic)))
     }
 
     async fn exchange<T, F>(&self, request: &Request, read: fn(Body) -> F) -> Result<T>

@@ -68,6 +68,7 @@ pub struct Metrics {
     pub preemptions: Series<Counter, 1>,
     pub schedules: Series<Counter, 1>,
     pub evictions: Series<Counter, 1>,
+    broken_promises: Series<Counter, 1>,
     pub requests: Series<Counter, 3>,
     pub request_time: Series<Histogram, 1>,
     pub shards_held: Series<Gauge, 1>,
@@ -127,6 +128,14 @@ impl Default for Metrics {
                 "Outscored",
                 "Displaced",
             ]),
+            broken_promises: Series::new(
+                r,
+                "writes_withheld",
+                ["role"],
+                "Writes that would have broken a promise",
+                count,
+            )
+            .starting_with(&crate::api::names::ROLES),
             requests: Series::new(
                 r,
                 "requests",
@@ -159,6 +168,14 @@ impl Metrics {
         self.pass_time.start([queue]);
         self.queue_wait.start([queue]);
         self.retries.start([queue]);
+    }
+
+    /// For the check that runs before every write. Its error is the promise that would be broken, which is a bug.
+    pub fn note_verdict(&self, role: &'static str, verdict: Result<(), &'static str>) {
+        if let Err(promise) = verdict {
+            tracing::error!(promise, "withholding a write that would break a promise");
+            self.broken_promises.of([role]).inc();
+        }
     }
 
     pub fn set_shards_held(&self, role: &'static str, count: usize) {

@@ -9,10 +9,12 @@ pub mod events;
 pub mod heartbeat;
 mod index;
 pub mod lease;
+pub mod memory;
 pub mod metrics;
 pub mod packed;
 pub mod queue;
 mod request;
+pub mod server;
 pub mod shard;
 pub mod store;
 pub mod thread;
@@ -24,6 +26,8 @@ pub mod workers;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+
+pub use self::wire::require_readable;
 
 /// The wall clock, for timestamps that people read. Nothing is timed by it.
 pub fn timestamp() -> String {

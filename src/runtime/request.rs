@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     error::{Error, Result},
+    server::Propagation,
     wire,
 };
 use crate::api::{
@@ -147,6 +148,11 @@ pub(super) fn preconditions(seen: &Meta) -> Result<Value> {
 pub(super) fn creation(resource: &Resource, mut object: Value) -> Request {
     set_type(&mut object, resource);
     Request::to(Method::POST, resource, &Name::new(Name::of(&object).namespace, "")).sending(&object)
+}
+
+pub(super) fn deletion(resource: &Resource, seen: &Meta, propagation: Propagation) -> Result<Request> {
+    let options = json!({"preconditions": preconditions(seen)?, "propagationPolicy": format!("{propagation:?}")});
+    Ok(Request::to(Method::DELETE, resource, &seen.key()).sending(&options))
 }
 
 pub(super) fn update(method: Method, resource: &Resource, seen: &Meta, mut body: Value) -> Result<Request> {

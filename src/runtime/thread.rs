@@ -11,7 +11,6 @@ use tokio::{
 const PAUSES_PER_WRITE: u32 = 8;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
 const LONGEST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_STINT: Duration = Duration::from_millis(25);
 
 thread_local! {
     /// How long the hub's last write took, and when it ended.
@@ -38,26 +37,8 @@ fn pause_after(took: Duration, ago: Duration) -> Option<Duration> {
     (pause >= SHORTEST_PAUSE && ago < pause * PAUSES_PER_WRITE).then_some(pause)
 }
 
-/// For a loop that may compute for long without waiting for anything.
-pub struct Stint(Instant);
-
-impl Stint {
-    pub fn begin() -> Self {
-        Self(Instant::now())
-    }
-
-    pub async fn yield_if_long(&mut self) {
-        if self.0.elapsed() > LONGEST_STINT {
-            tokio::task::yield_now().await;
-            *self = Self::begin();
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-
     use super::*;
 
     #[test]
@@ -73,17 +54,6 @@ mod tests {
         ] {
             let [took, ago] = [took, ago].map(Duration::from_millis);
             assert_eq!(pause_after(took, ago), pause.map(Duration::from_millis), "{took:?}, {ago:?} ago");
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_loop_yields_once_for_each_long_stint() {
-        let mut stint = Stint::begin();
-        for _ in 0..2 {
-            assert!(stint.yield_if_long().now_or_never().is_some());
-            tokio::time::advance(LONGEST_STINT * 2).await;
-            assert!(stint.yield_if_long().now_or_never().is_none());
-            stint.yield_if_long().await;
         }
     }
 }

@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
 
@@ -37,9 +37,13 @@ pub trait Sink: Send + Sync + 'static {
     fn remove(&self, object: &Value);
     /// Every change up to this version has been delivered, or is on a page still to come.
     fn reached(&self, _resource_version: &str) {}
+    /// Says whether no list is under way, if it keeps track of that.
+    fn sync_flag(&self) -> Option<watch::Receiver<bool>> {
+        None
+    }
 }
 
-pub fn start_watcher(actors: &Actors, client: &Client, selection: Selection, sink: Arc<impl Sink>) {
+pub fn start_watcher(actors: &Actors, client: &Client, selection: Selection, sink: Arc<impl Sink + ?Sized>) {
     actors.run(format!("watcher of {}", selection.resource.plural), follow(client.clone(), selection, sink));
 }
 
@@ -65,7 +69,7 @@ impl Sink for Notify {
 }
 
 /// Keeps the sink up to date, forever.
-pub async fn follow(client: Client, selection: Selection, sink: Arc<impl Sink>) {
+pub async fn follow(client: Client, selection: Selection, sink: Arc<impl Sink + ?Sized>) {
     let mut resyncs = client.resyncs();
     let watcher = Watcher { client, selection, sink, overtaken: Mutex::default() };
     let mut failures = Streak::default();
@@ -86,7 +90,7 @@ pub async fn follow(client: Client, selection: Selection, sink: Arc<impl Sink>) 
     }
 }
 
-struct Watcher<S> {
+struct Watcher<S: ?Sized> {
     client: Client,
     selection: Selection,
     sink: Arc<S>,
@@ -94,7 +98,7 @@ struct Watcher<S> {
     overtaken: Mutex<Option<HashSet<Name>>>,
 }
 
-impl<S: Sink> Watcher<S> {
+impl<S: Sink + ?Sized> Watcher<S> {
     /// The watch starts after the first page, so that a new object does not wait for a long list.
     async fn list_and_watch(&self) -> Result<((), ())> {
         self.sink.begin_list();

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt};
 
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{DeserializeSeed, MapAccess, Visitor},
 };
 use serde_json::{Map, Value, json, value::RawValue};
@@ -51,9 +51,28 @@ struct Identity {
 }
 
 #[derive(Default, Deserialize)]
-struct Outline<M> {
+struct Outline {
     #[serde(default)]
-    metadata: M,
+    metadata: Identity,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Salvaged {
+    api_version: String,
+    kind: String,
+    metadata: Meta,
+}
+
+#[derive(Deserialize)]
+struct Specified {
+    spec: Selecting,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Selecting {
+    resource_selectors: Value,
 }
 
 /// Most events are echoes of our own writes, so the object is parsed only when it is asked for.
@@ -80,7 +99,8 @@ impl<'a> WatchEvent<'a> {
 }
 
 /// None if the text is not JSON.
-/// An API server stores deeper nesting than serde_json reads. Such an object comes back as its bare metadata.
+/// An API server stores deeper nesting than serde_json reads. Such an object comes back as its type, its metadata and
+/// its `spec.resourceSelectors`, which say what a policy that cannot be read might have applied to.
 pub fn object(text: &[u8]) -> Option<Value> {
     let text = str::from_utf8(text).ok()?;
     let (mut managers, mut reader) = (Vec::new(), serde_json::Deserializer::from_str(text));
@@ -89,8 +109,12 @@ pub fn object(text: &[u8]) -> Option<Value> {
     let lean = lean.ok().filter(|object| reader.end().is_ok() && !object["spec"]["clusterIP"].is_string());
     let mut object = lean.or_else(|| serde_json::from_str(text).ok()).or_else(|| {
         serde_json::from_str::<&RawValue>(text).ok()?;
-        let outline: Outline<Meta> = serde_json::from_str(text).unwrap_or_default();
-        Some(json!({"metadata": outline.metadata, UNREADABLE: true}))
+        let mut salvaged = json!(serde_json::from_str::<Salvaged>(text).unwrap_or_default());
+        if let Ok(Specified { spec }) = serde_json::from_str(text) {
+            salvaged["spec"] = json!(spec);
+        }
+        salvaged[UNREADABLE] = true.into();
+        Some(salvaged)
     })?;
     let edits = managers.iter().filter(|it| !CONTROL_PLANES.contains(&&*it.manager) && it.subresource != "status");
     let times = edits.filter_map(|edit| edit.time).chain(object["metadata"]["creationTimestamp"].as_str());

@@ -131,7 +131,7 @@ async fn measured<K: Key>(
     let key = if trace::is_on() { job.key.to_string() } else { String::new() };
     let (result, trace_id) = trace::pass(queue, key, arrival, pass(job)).await;
     match &result {
-        Err(error) if error.is_race() => {}
+        Err(error) if error.is_race() => tracing::trace!(%error, "a pass starts over"),
         Err(error) if failures >= 4 && failures.is_power_of_two() => {
             tracing::warn!(%error, failures, "a pass keeps failing; still trying")
         }

@@ -60,10 +60,8 @@ impl<'a> Copies<'a> {
         let targets = &binding.spec.clusters;
         !targets.is_empty()
             && targets.iter().all(|target| {
-                let has_share = self
-                    .works
-                    .get(target.name.as_str())
-                    .is_some_and(|work| work.replicas == target.replicas || target.replicas.is_none());
+                let has_share =
+                    self.works.get(target.name.as_str()).is_some_and(|work| work.replicas >= target.replicas);
                 (has_share && test(self.health(&target.name))) || finished_copy(binding, &target.name).is_some()
             })
     }

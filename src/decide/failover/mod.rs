@@ -13,6 +13,7 @@ use serde_json::Value;
 use self::copies::Copies;
 use super::{
     aggregate::WorkSummary,
+    moves::breaks_before_making,
     schedule::{
         self, NO_CLUSTER_FIT, Scheduling,
         candidate::Alarm,
@@ -34,7 +35,7 @@ const DEFAULT_GRACE_PERIOD: i32 = 600;
 pub struct Decision {
     pub scheduling: Scheduling,
     pub alarm: Alarm,
-    /// Why an eviction that is due does not begin, unless it is for want of a place or a turn.
+    /// Why an eviction that is due does not begin, unless it is for want of a place or a slot.
     pub obstacle: Option<String>,
 }
 
@@ -43,12 +44,12 @@ pub fn is_mostly_down(members: &[Arc<ClusterInfo>]) -> bool {
     2 * members.iter().filter(|member| member.is_lost()).count() > members.len()
 }
 
-/// `has_turn` is asked just before an eviction begins, and keeps them to their rate.
+/// `has_slot` is asked just before an eviction begins, and keeps them to their rate.
 pub fn place(
     binding: &mut Binding,
     works: &[Arc<WorkSummary>],
     fleet: Snapshot,
-    has_turn: impl FnOnce() -> bool,
+    has_slot: impl FnOnce() -> bool,
 ) -> Decision {
     let mut decision = Decision { scheduling: Scheduling::NotOurs, alarm: Alarm::default(), obstacle: None };
     let watches_health = binding.spec.failover.as_ref().is_some_and(|failover| failover.application.is_some());
@@ -71,7 +72,7 @@ pub fn place(
     {
         match evicted(binding, leaving, works, &copies, fleet, &mut decision.alarm) {
             Ok((moved, scheduling)) => {
-                if has_turn() {
+                if has_slot() {
                     *binding = moved;
                     return Decision { scheduling, ..decision };
                 }
@@ -146,12 +147,12 @@ fn evicted(
     let gains = |target: &TargetCluster| {
         before.get(target.name.as_str()).is_none_or(|assigned| *assigned < target.replicas.unwrap_or(0))
     };
-    // Without a new place, an unhealthy copy would only be deleted and then scheduled where it was.
+    // Without a new place that is any better, an unhealthy copy would only be deleted.
     let needs_gain = leaving.iter().any(|task| task.reason == tasks::UNHEALTHY);
     let is_refuge = |target: &TargetCluster| {
         copies.is_in_touch(&target.name)
             && !binding.spec.suspends_dispatch_to(&target.name)
-            && (gains(target) || !needs_gain)
+            && (!needs_gain || (gains(target) && copies.health(&target.name) != Health::Unhealthy))
     };
     let (reason, why) = match scheduling {
         Scheduling::Failed { reason, message } => (reason, message),
@@ -218,6 +219,13 @@ fn due_evictions(binding: &mut Binding, copies: &Copies, now: Seconds, decision:
                 (task, failover.cluster.as_ref().map_or(&None, |rules| &rules.state_preservation))
             }
         };
+        // A revision that never came up here is likely not to elsewhere, and then its old pods are all that serves.
+        let is_stalled = copies.works.get(target.name.as_str()).is_some_and(|work| work.has_stalled_rollout());
+        if task.reason == tasks::UNHEALTHY && is_stalled && (task.is_direct() || breaks_before_making(binding)) {
+            let name = &target.name;
+            decision.obstacle = Some(format!("it cannot leave {name}: its old pods serve, and would be deleted first"));
+            continue;
+        }
         let status = copies.status(&target.name).unwrap_or(&Value::Null);
         match state.as_ref().map(|wanted| state::preserve(wanted, status)).transpose() {
             Ok(labels) => {

@@ -139,7 +139,11 @@ pub fn finish(
             Some(suppress) => !suppress,
             // With the old copy gone, all that the task still holds is the state for the new ones.
             None if is_purged && is_late && (is_delivered || task.preserved_label_state.is_empty()) => true,
-            None => (is_placed || is_made_up_for(binding, task)) && (is_replaced || (is_delivered && is_late)),
+            None => {
+                // The end of the grace period is no reason to swap a copy that serves for one that may not.
+                let serves = copies.works.get(task.from_cluster.as_str()).is_some_and(|work| work.serves());
+                (is_placed || is_made_up_for(binding, task)) && (is_replaced || (is_delivered && is_late && !serves))
+            }
         }
     };
     let mut tasks = binding.spec.graceful_eviction_tasks.clone();

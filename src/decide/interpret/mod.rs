@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use self::{
     ownership::{is_hub_annotation, prune, retain},
-    status::{aggregate_status, has_finished, health, out_of_touch, reflect_status},
+    status::{aggregate_status, has_finished, has_old_pods, health, out_of_touch, ready_count, reflect_status},
 };
 use super::capacity::pod_requests;
 use crate::api::{

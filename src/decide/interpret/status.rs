@@ -14,7 +14,7 @@ use crate::api::{
 
 const BUDGET_COUNTS: [&str; 4] = ["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"];
 const AUTOSCALER_COUNTS: [&str; 2] = ["currentReplicas", "desiredReplicas"];
-/// The names under which built-in and most custom kinds count what is serving.
+/// The names under which built-in and most custom kinds count what is serving. The first five count their own pods.
 const READY_COUNTS: [&str; 7] = [
     "readyReplicas",
     "availableReplicas",
@@ -79,6 +79,27 @@ pub fn health(copy: &Value) -> Health {
 /// Whether an object with this status has run to its end, so that making it again would run it again.
 pub fn has_finished(object: &ObjectKey, status: &Value) -> bool {
     (object.is("batch", "Job") && job::has_finished(status)) || (object.is("", "Pod") && status["phase"] == "Succeeded")
+}
+
+/// How many pods a copy's reported status counts as ready.
+pub fn ready_count(status: &Value) -> i64 {
+    READY_COUNTS[..5].iter().map(|count| number(&status[count])).max().unwrap_or(0)
+}
+
+/// Whether a copy's reported status leaves room for pods of an earlier manifest. None if the kind does not say.
+pub fn has_old_pods(object: &ObjectKey, status: &Value) -> Option<bool> {
+    let count = |field: &str| number(&status[field]);
+    let (all, updated) = match (object.group.as_str(), object.kind.as_str()) {
+        ("apps", "Deployment" | "StatefulSet") => (count("replicas"), count("updatedReplicas")),
+        ("apps", "DaemonSet") => (count("currentNumberScheduled"), count("updatedNumberScheduled")),
+        // These never replace the pods that they have.
+        ("apps", "ReplicaSet") => (count("replicas"), 0),
+        ("batch", "CronJob") => return Some(!items(&status["active"]).is_empty()),
+        _ => return None,
+    };
+    // A controller that has never reported has made no pods.
+    let is_outdated = (1..count("generation")).contains(&count("observedGeneration"));
+    Some(all > updated || is_outdated)
 }
 
 /// Takes out of a copy's last status the claims that need its member to be in touch.
@@ -327,6 +348,25 @@ pub(super) mod tests {
                 let copy = merged(object(type_, &status), json!({"metadata": {"generation": 2}}));
                 assert_eq!(health(&copy), expected, "{type_} {observed}");
             }
+        }
+    }
+
+    #[test]
+    fn old_pods_may_be_there_until_the_controller_has_counted_none_at_this_generation() {
+        let counted = |observed, all, updated| json!({"generation": 2, "observedGeneration": observed, "replicas": all, "updatedReplicas": updated});
+        for (type_, status, expected) in [
+            ("apps/v1 Deployment", counted(2, 3, 3), Some(false)),
+            ("apps/v1 Deployment", counted(2, 3, 1), Some(true)),
+            ("apps/v1 Deployment", counted(1, 3, 3), Some(true)),
+            ("apps/v1 Deployment", json!({"generation": 2}), Some(false)),
+            ("apps/v1 StatefulSet", counted(2, 3, 2), Some(true)),
+            ("apps/v1 ReplicaSet", counted(2, 3, 3), Some(true)),
+            ("apps/v1 DaemonSet", json!({"currentNumberScheduled": 2, "updatedNumberScheduled": 1}), Some(true)),
+            ("batch/v1 CronJob", json!({"active": [{"name": "a"}]}), Some(true)),
+            ("batch/v1 CronJob", json!({}), Some(false)),
+            ("other.example/v1 Thing", counted(2, 3, 1), None),
+        ] {
+            assert_eq!(has_old_pods(&ObjectKey::of(&object(type_, &status)), &status), expected, "{type_} {status}");
         }
     }
 }

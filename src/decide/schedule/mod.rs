@@ -41,7 +41,7 @@ use crate::api::{
     time::{self, Seconds},
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Scheduling {
     Placed {
         /// The one of `clusterAffinities` that is in use.
@@ -51,6 +51,7 @@ pub enum Scheduling {
     /// The binding keeps the clusters that it had.
     Failed { reason: &'static str, message: String },
     /// Another scheduler's, or suspended, or without a policy.
+    #[default]
     NotOurs,
 }
 
@@ -182,7 +183,7 @@ fn division_stands(spec: &BindingSpec, in_use: &[&ClusterInfo]) -> bool {
 
 /// Gives a binding that is being made again the placement that its Works still show, so that nothing moves.
 pub fn recover(binding: &mut Binding, works: &[Arc<WorkSummary>], members: &[Arc<ClusterInfo>]) {
-    let living = works.iter().filter(|work| work.binding().is_some() && !work.meta.is_deleting());
+    let living = works.iter().filter(|work| work.is_bound() && !work.meta.is_deleting());
     binding.spec.clusters =
         living.map(|work| TargetCluster { name: work.cluster().into(), replicas: work.replicas }).collect();
     let Some(placement) = binding.spec.placement.as_ref().filter(|_| !binding.spec.clusters.is_empty()) else { return };

@@ -9,14 +9,16 @@ use crate::{
     api::{
         binding::Binding,
         common::Health,
+        marks::PROFILE,
         names::cluster_of,
-        object::ObjectKey,
+        object::{Name, ObjectKey},
         resource::{OVERRIDES, WORKS},
         work::Work,
     },
     decide::{
+        moves::Move,
         render::overrides::Overrides,
-        schedule::{assess::assess, plugin::Verdict},
+        schedule::{assess::assess, fleet::Snapshot, plugin::Verdict},
     },
 };
 
@@ -72,8 +74,11 @@ impl ClusterReport {
 /// Those with a copy come first, and of them those in trouble.
 pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'static str>) {
     let Some(binding) = case.binding else { return (of_namespace(case), BTreeMap::new()) };
-    let (inputs, peers) = (case.inputs, case.inputs.peers(binding));
-    let (assessments, mut legend) = assess(binding, inputs.snapshot(binding, &peers));
+    let (cache, loads) = (case.cache, case.cache.loads.lock().clone());
+    let profile = binding.metadata.annotation(PROFILE).and_then(|name| cache.profiles.get(&Name::global(name)));
+    let (members, scores, now) = (&case.facts.members, &cache.scores.all(), case.facts.now());
+    let fleet = Snapshot { members, loads: &loads, profile: profile.as_deref(), scores, peers: &case.peers, now };
+    let (assessments, mut legend) = assess(binding, fleet);
     let mut rows: BTreeMap<&str, ClusterReport> = BTreeMap::new();
     for one in assessments {
         let (verdict, reason) = match one.verdict {
@@ -131,12 +136,11 @@ fn of_namespace(case: &Case) -> Vec<ClusterReport> {
 }
 
 fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str, ClusterReport>) {
-    let (spec, overrides) = (&binding.spec, Overrides::select(case.template, case.inputs.overrides_for(&case.key)));
-    let members: HashMap<_, _> = case.inputs.members.iter().map(|member| (member.name(), member)).collect();
+    let (spec, overrides) = (&binding.spec, Overrides::select(case.template, case.facts.overrides.clone()));
     let copies: HashMap<_, _> =
         binding.status.aggregated_status.iter().map(|copy| (copy.cluster_name.as_str(), copy)).collect();
     for name in spec.destinations() {
-        let (row, copy, member) = (rows.entry(name).or_default(), copies.get(name), members.get(name));
+        let (row, copy, member) = (rows.entry(name).or_default(), copies.get(name), case.facts.member(name));
         (row.health, row.error) =
             (copy.and_then(|copy| copy.health), copy.and_then(|copy| copy.applied_message.clone()));
         row.state = Some(match copy {
@@ -150,6 +154,12 @@ fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str
         row.overrides = applying.map(|name| format!("{} {}", OVERRIDES.of(&name).kind, name.name)).collect();
     }
     spec.clusters.iter().for_each(|target| rows.entry(&target.name).or_default().replicas = target.replicas);
+    let losers = Move::on(&binding.metadata).unwrap_or_default().from;
+    for (cluster, _) in losers.into_iter().filter(|(_, kept)| kept.is_none()) {
+        if let Some(row) = rows.get_mut(cluster.as_str()) {
+            (row.state, row.replicas) = (Some("leaving"), case.facts.work_in(&cluster).and_then(|work| work.replicas));
+        }
+    }
     for task in &spec.graceful_eviction_tasks {
         let row = rows.entry(&task.from_cluster).or_default();
         (row.state, row.replicas) = (Some("leaving"), task.replicas);

@@ -5,18 +5,17 @@ use std::collections::BTreeMap;
 use super::{Case, Explanation, NOT_FOLLOWING, Problem, Reference};
 use crate::{
     api::{
-        binding::{Binding, SCHEDULED},
+        binding::{Binding, MOVE_HELD, SCHEDULED},
         common::Condition,
         names::is_reserved_namespace,
         policy::Policy,
-        resource::{BINDINGS, POLICIES},
+        resource::{BINDINGS, POLICIES, WORKS},
     },
     decide::{
-        bind,
-        claim::{self, Claim},
-        quota,
+        bind, claim, quota,
         schedule::{self, UNSCHEDULABLE},
         skip,
+        step::wait::Wait,
     },
 };
 
@@ -33,7 +32,7 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
         false => barred(case).or_else(|| of_claim(case, found)).into_iter().collect(),
     };
     if let Some(binding) = case.binding {
-        problems.extend(of_scheduling(binding).into_iter().chain(of_copies(found)));
+        problems.extend(of_scheduling(binding).into_iter().chain(of_copies(found)).chain(of_move(case, binding)));
         let missing = found
             .dependencies
             .iter()
@@ -95,14 +94,13 @@ fn barred(case: &Case) -> Option<Problem> {
 }
 
 fn of_claim(case: &Case, found: &Explanation) -> Option<Problem> {
-    match &case.claim {
-        Claim::Owner { policy, .. } => of_owner(case, policy),
-        Claim::Frozen => {
-            let holder = found.policy.as_ref()?;
-            let policies = case.inputs.policies.iter();
-            let fault = policies
-                .filter(|policy| policy.object.metadata.name == holder.name)
-                .find_map(|policy| policy.fault.as_ref())?;
+    let fault = case.progress.waits.iter().find_map(|wait| match wait {
+        Wait::InvalidPolicy(fault) => Some(fault),
+        _ => None,
+    });
+    match (case.owner(), fault.zip(found.policy.as_ref())) {
+        (Some(policy), _) => of_owner(case, policy),
+        (_, Some((fault, holder))) => {
             Some(problem(format!("it is frozen, since {holder} is invalid: {fault}"), "correct the policy"))
         }
         _ if found.policy.is_some() || !found.required_by.is_empty() => None,
@@ -127,7 +125,11 @@ fn of_claim(case: &Case, found: &Explanation) -> Option<Problem> {
 
 fn of_owner(case: &Case, policy: &Policy) -> Option<Problem> {
     let owner = Reference::to_policy(policy.metadata.key());
-    if let Some((kind, name)) = case.inputs.awaited_by(policy).filter(|(kind, _)| case.view.may_list(kind)) {
+    let missing = case.progress.waits.iter().find_map(|wait| match wait {
+        Wait::Missing(kind, name) if case.view.may_list(kind) => Some((kind, name)),
+        _ => None,
+    });
+    if let Some((kind, name)) = missing {
         return Some(problem(
             format!("{owner} is waiting for {} {name}", kind.kind),
             "create it, or take it off the policy",
@@ -149,6 +151,17 @@ fn of_owner(case: &Case, policy: &Policy) -> Option<Problem> {
         ),
         None => unfinished(),
     })
+}
+
+/// What a move waits for. A user who may not read Works is told what the binding last said of it.
+fn of_move(case: &Case, binding: &Binding) -> Vec<Problem> {
+    let causes = if case.view.may_list(&WORKS) {
+        case.progress.waits.iter().filter(|wait| wait.is_of_a_move()).map(ToString::to_string).collect()
+    } else {
+        Vec::from_iter(Condition::find(&binding.status.conditions, MOVE_HELD).map(|held| held.message.clone()))
+    };
+    let fix = "wait, mend the cluster that it waits for, or change the placement back";
+    causes.into_iter().map(|cause| problem(format!("its move is held: {cause}"), fix)).collect()
 }
 
 fn of_scheduling(binding: &Binding) -> Option<Problem> {

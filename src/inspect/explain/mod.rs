@@ -11,9 +11,9 @@ use serde_json::Value;
 
 pub use self::clusters::ClusterReport;
 use super::{
-    inputs::{FLEET_WIDE, Inputs},
     obstacle,
     replicas::Replicas,
+    sandbox::{FLEET_WIDE, Sandbox},
     view::View,
 };
 use crate::{
@@ -22,19 +22,21 @@ use crate::{
         change::Change,
         interpreter::Dependency,
         marks::BINDING_ID,
-        names::{ENGINE, is_label_value, work_names},
-        object::{Meta, Name, ObjectKey},
+        names::{ENGINE, binding_names, is_label_value, work_names},
+        object::{Meta, Name, ObjectKey, decode},
         policy::Policy,
         resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, Resource, WORKS},
     },
     decide::{
-        claim::{self, Claim},
-        dependency,
+        claim, dependency,
         near_miss::{self, Subject},
-        schedule::weighs_clusters,
+        schedule::{fleet::Peers, weighs_clusters},
         skip::Skips,
+        step::{Progress, Stage, facts::Facts, wait::Wait},
         validate::Checked,
     },
+    interpreter::Interpreter,
+    pass::{Pass, cache::Cache},
     runtime::{
         client::{Client, Selection},
         discovery::Catalog,
@@ -129,10 +131,15 @@ struct Case<'a> {
     template: &'a Value,
     meta: Meta,
     view: &'a View,
-    inputs: &'a Inputs,
+    cache: &'a Cache,
+    facts: &'a Facts,
+    peers: Peers,
     binding: Option<&'a Binding>,
-    claim: Claim<'a>,
-    skips: Skips,
+    /// What a pass decides about its claim and its move.
+    progress: &'a Progress,
+    /// Its owner is out of the user's sight, and then no other policy is in effect.
+    is_holder_unseen: bool,
+    skips: &'a Skips,
     /// None if the Leases cannot be read.
     has_engine: Option<bool>,
 }
@@ -143,7 +150,8 @@ impl Case<'_> {
     }
 
     fn owner(&self) -> Option<&Policy> {
-        if let Claim::Owner { policy, .. } = self.claim { Some(policy) } else { None }
+        let name = self.progress.winner.as_ref().filter(|_| !self.is_holder_unseen)?;
+        self.facts.policies.iter().map(|policy| &policy.object).find(|policy| policy.metadata.key() == *name)
     }
 
     fn near_miss_of(&self, loser: &Checked<Policy>, served_as: &[String]) -> Option<NearMiss> {
@@ -158,15 +166,15 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let template = hub.get(resource, name).await.with_context(|| format!("cannot read {object}"))?;
     let template = template.with_context(|| format!("the hub has no {object}"))?;
     let (key, meta, mut view) = (resource.key(name.clone()), Meta::of(&template), read(hub, name).await?);
-    let mut inputs = Inputs::of(&view, hub.now());
-    let binding = inputs.bindings.get(&key).cloned();
+    let names = binding_names(&key).into_iter().map(|name| BINDINGS.of(&name).key(name));
+    let binding =
+        names.filter_map(|name| decode::<Binding>(view.objects.get(&name)?).ok()).find(|it| it.template() == key);
     // Room and Balance count every binding, which is a long list to read where neither decides anything.
     let placement = binding.as_ref().and_then(|binding| binding.spec.placement.as_ref());
     if placement.is_some_and(weighs_clusters) {
         for resource in BINDINGS.both() {
             view.load(hub, Selection::all(resource)).await?;
         }
-        inputs = Inputs::of(&view, hub.now());
     }
     for selection in binding.as_ref().and_then(works_of).into_iter().chain([warnings_about(&meta)]) {
         view.load(hub, selection).await?;
@@ -177,15 +185,6 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let skips =
         replicas.as_ref().map(|replicas| replicas.skips.clone()).unwrap_or_default().parsed().unwrap_or_default();
     let served_as = catalog.versions_of(resource);
-    let holder = claim::holder_of(&meta).or_else(|| claim::holder_of(&binding.as_ref()?.metadata));
-    let is_skipped = skips.object(&key) || skips.api(&resource.api_version, &resource.kind);
-    let policies = if is_skipped { &[][..] } else { &inputs.policies };
-    let claim = claim::choose(&key, &meta.labels, holder.as_ref(), policies, |version| {
-        served_as.iter().any(|served| served == version)
-    });
-    // The marks still say who owns it when the owner is out of the user's sight, and then no other is in effect.
-    let is_holder_unseen = holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name)));
-    let claim = if is_holder_unseen { Claim::Pending } else { claim };
     if key.is("", "Namespace") && skips.syncs_namespace(&meta) {
         for work in work_names(&key, "") {
             view.load(hub, Selection::all(&WORKS).with_fields(&format!("metadata.name={}", work.name))).await?;
@@ -193,21 +192,43 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     }
     let replica = replicas.as_ref().map(|replicas| replicas.owner(ENGINE, shard_of_template(&key)).map(String::from));
     let has_engine = replica.as_ref().map(Option::is_some);
+
+    // It asks no script or webhook, so it only looks at the claim, and at the move that the stored binding records.
+    let (nobody, serves) = (Interpreter::of(Vec::new(), Vec::new(), None), |it: &str, _: &str| {
+        served_as.iter().any(|version| version == it)
+    });
+    let sandbox = Sandbox::of(&view, skips.clone(), nobody, Box::new(serves), hub.now());
+    sandbox.add_template(&template);
+    let mut pass = Pass::begin(&sandbox, &key).await?;
+    pass.preview(Stage::Bind).await;
+    if pass.progress.stage == Stage::Bind {
+        pass.progress.skip_to_removals();
+        pass.preview(Stage::BindingStatus).await;
+    }
+    let holder = claim::recorded(&meta, binding.as_ref());
+    let groups = binding.as_ref().and_then(|binding| binding.spec.workload_affinity_groups.clone());
     let case = Case {
         key,
         resource,
         template: &template,
         meta,
         view: &view,
-        inputs: &inputs,
+        cache: &sandbox.cache,
+        facts: &pass.facts,
+        peers: pass.peers(&groups.unwrap_or_default(), &[]),
         binding: binding.as_ref(),
-        claim,
-        skips,
+        progress: &pass.progress,
+        is_holder_unseen: holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name))),
+        skips: &skips,
         has_engine,
     };
 
-    let policy = holder.filter(|_| is_holder_unseen || case.claim == Claim::Frozen);
+    let is_invalid = case.progress.waits.iter().any(|wait| matches!(wait, Wait::InvalidPolicy(_)));
+    let policy = holder.filter(|_| case.is_holder_unseen || is_invalid);
     let policy = policy.or(case.owner().map(|policy| policy.metadata.key()));
+    let is_skipped = skips.object(&case.key) || skips.api(&resource.api_version, &resource.kind);
+    let policies: Vec<_> =
+        sandbox.cache.policies.both().iter().filter(|_| !is_skipped).flat_map(|it| it.all()).collect();
     let losers = policies.iter().filter(|loser| Some(loser.object.metadata.key()) != policy);
     let works: Vec<_> = view.of_kind(WORKS.group(), &WORKS.kind).map(|(_, work)| Meta::of(work)).collect();
     let change = Change::latest(works.iter().chain(case.binding.map(|binding| &binding.metadata)));
@@ -243,7 +264,7 @@ async fn read(hub: &Client, name: &Name) -> Result<View> {
 fn works_of(Binding { metadata, .. }: &Binding) -> Option<Selection> {
     let label = BINDING_ID.of(&metadata.key());
     let id = metadata.label(label).filter(|id| is_label_value(id))?;
-    Some(Selection::all(&WORKS).labelled(label, id).metadata_only())
+    Some(Selection::all(&WORKS).labelled(label, id))
 }
 
 fn warnings_about(object: &Meta) -> Selection {
@@ -256,7 +277,11 @@ pub const NOT_FOLLOWING: &str = "not following it";
 fn dependencies(case: &Case) -> Vec<DependencyReport> {
     let report = |needed: Dependency| {
         let key = |name| ObjectKey::new(&needed.api_version, &needed.kind, Name::new(&case.key.name.namespace, name));
-        let state = match needed.name.as_ref().map(|name| case.inputs.bindings.get(&key(name))) {
+        let binding_of = |name| {
+            let name = case.cache.binding_of(&key(name))?.meta.key();
+            decode::<Binding>(case.view.objects.get(&BINDINGS.of(&name).key(name))?).ok()
+        };
+        let state = match needed.name.as_ref().map(binding_of) {
             None => "chosen by label".into(),
             Some(None) => NOT_FOLLOWING.into(),
             Some(Some(binding)) => obstacle(&binding.status).unwrap_or_else(|| "applied".into()),

@@ -1,29 +1,31 @@
 //! The difference between the copies that there are and those that there would be.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{diff, forecast::Fate};
+use super::{diff, passes::Outcome};
 use crate::{
     api::{
         binding::Binding,
-        object::{Meta, Name, ObjectKey, type_of},
-        operations::Quota,
-        resource::{RESOURCE_QUOTAS, WORKS},
+        names::binding_names,
+        object::{Name, ObjectKey, decode},
+        resource::{BINDINGS, RESOURCE_QUOTAS, WORKS},
         work::Work,
     },
     decide::{
         aggregate::WorkSummary,
+        apply::removal::is_released,
         claim, quota,
         schedule::{describe, shares_of},
-        surplus,
+        step::batch::Removal,
     },
-    inspect::{explain::Reference, inputs::Inputs, view::View},
+    inspect::{explain::Reference, sandbox::Sandbox, view::View},
+    pass::cached::quota_term,
 };
 
 const RESUMED: &str = "(whatever changed while it was suspended)\n";
@@ -69,6 +71,13 @@ pub struct ObjectPlan {
     pub faults: Vec<String>,
 }
 
+/// By template. A binding under a name of someone else's choosing is not Fairlead's.
+pub fn bindings_in(view: &View) -> BTreeMap<ObjectKey, Binding> {
+    let is_ours = |binding: &Binding| binding_names(&binding.template()).contains(&binding.metadata.key());
+    let bindings = BINDINGS.both().into_iter().flat_map(|resource| view.all(resource)).filter(is_ours);
+    bindings.map(|binding| (binding.template(), binding)).collect()
+}
+
 /// The fleet as it is.
 pub struct Present {
     pub bindings: BTreeMap<ObjectKey, Binding>,
@@ -101,175 +110,128 @@ impl Present {
     /// The templates that have Works and no binding, each with its apiVersion.
     pub fn unbound(&self) -> impl Iterator<Item = (&ObjectKey, &str)> {
         let unbound = self.works.iter().filter(|(key, _)| !self.bindings.contains_key(key));
-        unbound.filter_map(|(key, works)| Some((key, type_of(self.manifests.get(&works.first()?.meta.key())?).0)))
+        unbound.filter_map(|(key, works)| Some((key, works.first()?.api_version.as_str())))
     }
 
-    /// `sent` is None if the template would be gone. What does not change is left out, unless it `is_named` in the files.
+    /// The quotas that have Works.
+    pub fn quotas(&self) -> impl Iterator<Item = Name> {
+        self.assigned.keys().cloned()
+    }
+
+    /// `template` is None if it would be gone, and otherwise says whether the files name it.
+    /// What does not change is left out, unless they do.
     pub fn compare(
         &self,
         key: &ObjectKey,
-        fate: Fate,
-        sent: Option<BTreeMap<String, Value>>,
-        after: &Inputs,
-        is_named: bool,
+        outcomes: &BTreeMap<ObjectKey, Outcome>,
+        after: &Sandbox,
+        template: Option<bool>,
     ) -> Option<ObjectPlan> {
-        let (was, binding, mut notes) = (self.bindings.get(key), after.bindings.get(key), fate.notes);
-        let works = self.works.get(key).map_or(&[][..], Vec::as_slice);
-        let leaving = leaving(after);
-        let wanted = binding.map(|binding| binding.spec.destinations());
-        let is_served = |cluster: &str| {
-            sent.iter().any(|sent| sent.contains_key(cluster))
-                || works.iter().any(|work| work.cluster() == cluster && binding.is_some_and(|b| work.delivers(&b.spec)))
-        };
-        // A binding that its last parent has left goes whole, and so do Works that nothing binds or claims.
-        let is_unneeded = |binding: &Binding| {
-            let had_parents = was.is_some_and(|was| !was.spec.required_by.is_empty());
-            had_parents && binding.spec.placement.is_none() && binding.spec.destinations().is_empty()
-        };
-        let is_swept = |work: &WorkSummary| binding.is_none() && fate.owner.is_none() && work.binding().is_some();
-        let sent_to_any = sent.iter().any(|sent| !sent.is_empty());
-        let may_remove =
-            !fate.is_waiting && binding.is_some_and(|b| is_unneeded(b) || surplus::may_remove_any(b, is_served));
-        let outlasts_a_parent = |cluster: &str| {
-            let is_parent = |it: &&Binding| {
-                it.metadata.namespace == key.name.namespace
-                    && was.iter().flat_map(|was| &was.spec.required_by).any(|parent| parent.name == it.metadata.name)
-            };
-            let mut tasks =
-                after.bindings.values().filter(is_parent).flat_map(|parent| &parent.spec.graceful_eviction_tasks);
-            was.is_some_and(|was| !was.spec.required_by.is_empty())
-                && tasks.any(|task| task.from_cluster == cluster && !task.is_direct())
+        let (outcome, was) = (&outcomes[key], self.bindings.get(key));
+        let binding =
+            after.cache.binding_of(key).and_then(|it| after.server.object(&BINDINGS.of(&key.name).key(it.meta.key())));
+        let binding: Option<Binding> = binding.and_then(|binding| decode(&binding).ok());
+        let (works, sent) = (self.works.get(key).map_or(&[][..], Vec::as_slice), after.cache.works_of(key));
+        let parents: Vec<_> = was.iter().flat_map(|was| &was.spec.required_by).collect();
+        let is_parent_evicted = |cluster: &str| {
+            let bindings = parents
+                .iter()
+                .filter_map(|it| after.cache.bindings.namespaced.get(&Name::new(&key.name.namespace, &it.name)));
+            let mut outcomes = bindings.filter_map(|parent| outcomes.get(&parent.template));
+            outcomes.any(|parent| parent.removals.get(cluster) == Some(&Removal::Evicted))
         };
         let removal = |work: &WorkSummary| {
-            let (cluster, spec) = (work.cluster(), binding.map(|binding| &binding.spec));
-            let is_surplus = may_remove
-                && wanted.iter().all(|wanted| !wanted.contains(cluster))
-                && spec.is_some_and(|spec| !spec.suspends_dispatch_to(cluster));
-            let task =
-                spec.and_then(|spec| spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster));
-            match sent.is_none() || leaving.contains(cluster) || is_surplus || (is_swept(work) && !sent_to_any) {
-                false => None,
-                true if work.preserves
-                    || spec.is_some_and(|spec| spec.preserve_resources_on_deletion == Some(true)) =>
-                {
-                    Some(Action::Release)
-                }
-                true if leaving.contains(cluster) && key.is("", "Namespace") => Some(Action::Release),
-                true if task.is_some_and(|task| !task.is_direct()) => {
-                    was.is_none_or(|was| !was.spec.is_leaving(cluster)).then_some(Action::Evict)
-                }
-                true if sent.is_some() && outlasts_a_parent(cluster) => Some(Action::Evict),
-                true => Some(Action::Delete),
+            let (cluster, reason) = (work.cluster(), outcome.removals.get(work.cluster()));
+            let is_leaving =
+                after.cache.clusters.get(&Name::global(cluster)).is_some_and(|it| it.metadata.is_deleting());
+            if is_released(key, work.preserves || outcome.preserved.contains(cluster), is_leaving) {
+                Some(Action::Release)
+            } else if reason == Some(&Removal::Evicted) && !outcome.went_first.contains(cluster) {
+                // An eviction that is under way already is no change.
+                was.is_none_or(|was| !was.spec.is_leaving(cluster)).then_some(Action::Evict)
+            } else if reason == Some(&Removal::ParentLeft) && is_parent_evicted(cluster) {
+                Some(Action::Evict)
+            } else {
+                Some(Action::Delete)
             }
         };
-        let shares = binding.map(shares_of).unwrap_or_default();
-        let copies = self.copies(works, sent.as_ref().unwrap_or(&BTreeMap::new()), removal, |cluster| {
-            shares.get(cluster).copied().filter(|_| fate.is_workload)
-        });
+        let copies = self.copies(works, &sent, after, removal, outcome.is_workload);
 
+        let (mut notes, mut faults) = (outcome.notes.clone(), Vec::new());
+        if outcome.removals.values().any(|reason| *reason == Removal::TemplateReplaced) {
+            faults.push("its copies are those of an earlier object of this name, and would be DELETED first".into());
+            notes.extend(faults.clone());
+        }
+        for (wait, is_fault) in &outcome.waits {
+            notes.push(wait.clone());
+            faults.extend(is_fault.then(|| wait.clone()));
+        }
+        let suspended = sent.iter().filter(|work| work.is_suspended && outcome.is_sent);
+        notes.extend(suspended.map(|work| format!("{} is suspended, and gets no changes", work.cluster())));
         let holder = was.and_then(|binding| claim::holder_of(&binding.metadata));
-        let is_unowned = fate.owner.is_none()
-            && sent.as_ref().is_some_and(BTreeMap::is_empty)
-            && notes.is_empty()
-            && copies.is_empty();
-        if is_unowned && (is_named || holder.is_some()) {
-            notes.push(format!(
-                "no policy selects it, so {}",
-                if works.is_empty() { "it goes nowhere" } else { "its copies stay as they are" }
-            ));
+        let is_unowned = outcome.owner.is_none() && !outcome.is_sent && notes.is_empty() && copies.is_empty();
+        if is_unowned && template.is_some_and(|is_named| is_named || holder.is_some()) {
+            let fate = if works.is_empty() { "it goes nowhere" } else { "its copies stay as they are" };
+            notes.push(format!("no policy selects it, so {fate}"));
         }
         if key.is("", "Namespace") && copies.iter().any(|copy| copy.action == Action::Delete) {
             notes.push("all that is in it goes too, also what the members put there".into());
         }
-        let [from, to] = [&holder, &fate.owner].map(|name| name.clone().map(Reference::to_policy));
-        let claim = (holder != fate.owner && sent.is_some()).then_some(FromTo { from, to });
-        let placement = was.zip(binding).filter(|(was, binding)| shares_of(was) != shares_of(binding));
+        let [from, to] = [&holder, &outcome.owner].map(|name| name.clone().map(Reference::to_policy));
+        let claim = (holder != outcome.owner && template.is_some()).then_some(FromTo { from, to });
+        let placement = was.zip(binding.as_ref()).filter(|(was, binding)| shares_of(was) != shares_of(binding));
         let placement = placement.map(|(was, binding)| [was, binding].map(|it| describe(&it.spec.clusters)));
+        let object = Reference::new(&key.kind, key.name.clone());
         let is_worth_showing = claim.is_some() || !copies.is_empty() || !notes.is_empty();
-        is_worth_showing.then(|| ObjectPlan {
-            object: Reference::new(&key.kind, key.name.clone()),
-            claim,
-            copies,
-            notes,
-            placement,
-            faults: fate.faults,
-        })
+        is_worth_showing.then_some(ObjectPlan { object, claim, copies, notes, placement, faults })
     }
 
-    pub fn compare_quotas(
-        &self,
-        quotas: &[Quota],
-        after: &Inputs,
-        is_affected: impl Fn(&Name) -> bool,
-    ) -> Vec<ObjectPlan> {
-        let names: BTreeSet<_> =
-            quotas.iter().map(|quota| quota.metadata.key()).chain(self.assigned.keys().cloned()).collect();
-        let open: HashSet<_> =
-            after.members.iter().filter(|member| !member.metadata.is_deleting()).map(|member| member.name()).collect();
-        let compare = |name: Name| {
-            let mut sent = BTreeMap::new();
-            for Quota { metadata, spec, .. } in quotas.iter().filter(|quota| quota.metadata.key() == name) {
-                for assignment in
-                    spec.static_assignments.iter().rev().filter(|one| open.contains(one.cluster_name.as_str()))
-                {
-                    let work = quota::work(metadata, assignment, &Meta::default());
-                    sent.extend(
-                        work.spec.manifests().map(|manifest| (assignment.cluster_name.clone(), manifest.clone())),
-                    );
-                }
-            }
-            let copies = self.copies(
-                self.assigned.get(&name).map_or(&[], Vec::as_slice),
-                &sent,
-                |_| Some(Action::Delete),
-                |_| None,
-            );
-            (!copies.is_empty()).then(|| ObjectPlan {
-                object: Reference::new(&RESOURCE_QUOTAS.kind, name),
-                claim: None,
-                copies,
-                notes: Vec::new(),
-                placement: None,
-                faults: Vec::new(),
-            })
-        };
-        names.into_iter().filter(is_affected).filter_map(compare).collect()
+    pub fn compare_quota(&self, name: Name, after: &Sandbox) -> Option<ObjectPlan> {
+        let (works, sent) =
+            (self.assigned.get(&name).map_or(&[][..], Vec::as_slice), after.cache.works.find(&quota_term(&name)));
+        let copies = self.copies(works, &sent, after, |_| Some(Action::Delete), false);
+        let (object, (claim, notes, placement, faults)) =
+            (Reference::new(&RESOURCE_QUOTAS.kind, name), Default::default());
+        (!copies.is_empty()).then_some(ObjectPlan { object, claim, copies, notes, placement, faults })
     }
 
-    /// `removal` says what becomes of a copy that is sent nothing.
+    /// From the Works that there are to those that there would be. `removal` says what becomes of a copy without one.
     fn copies(
         &self,
         works: &[Arc<WorkSummary>],
-        sent: &BTreeMap<String, Value>,
+        sent: &[Arc<WorkSummary>],
+        after: &Sandbox,
         removal: impl Fn(&WorkSummary) -> Option<Action>,
-        share: impl Fn(&str) -> Option<i32>,
+        is_workload: bool,
     ) -> Vec<CopyPlan> {
-        let works: BTreeMap<_, _> = works.iter().map(|work| (work.cluster(), work)).collect();
-        let clusters: BTreeSet<_> = works.keys().copied().chain(sent.keys().map(String::as_str)).collect();
+        let [works, sent] = [works, sent].map(|works| {
+            let living = works.iter().filter(|work| !work.meta.is_deleting());
+            living.map(|work| (work.cluster(), work)).collect::<BTreeMap<_, _>>()
+        });
+        let clusters: BTreeSet<_> = works.keys().chain(sent.keys()).copied().collect();
         let compare = |cluster: &str| {
-            let (work, after) = (works.get(cluster), sent.get(cluster));
+            let (work, sent) = (works.get(cluster), sent.get(cluster));
             // A suspended Work follows its template, so its manifest does not say what the member has.
-            let is_resumed = after.is_some() && work.is_some_and(|work| work.is_suspended);
+            let is_resumed = sent.is_some() && work.is_some_and(|work| work.is_suspended);
             let work = work.filter(|work| work.has_copy || !work.is_suspended);
-            let action = match (work, after) {
+            let action = match (work, sent) {
+                (_, Some(sent)) if sent.is_suspended => return None,
                 (Some(work), None) => removal(work)?,
                 (Some(_), Some(_)) => Action::Update,
                 (None, Some(_)) => Action::Create,
                 (None, None) => return None,
             };
             let before = work.and_then(|work| self.manifests.get(&work.meta.key()));
-            let diff = if action == Action::Release {
-                String::new()
-            } else {
-                diff::between(before, after).or_else(|| is_resumed.then(|| RESUMED.into()))?
+            let written = sent.and_then(|sent| after.server.object(&WORKS.key(sent.meta.key())));
+            let manifest = written.as_ref().map(|work| &work["spec"]["workload"]["manifests"][0]);
+            let diff = match action {
+                Action::Release => String::new(),
+                _ => diff::between(before, manifest).or_else(|| is_resumed.then(|| RESUMED.into()))?,
             };
-            let replicas = FromTo { from: work.and_then(|work| work.replicas), to: after.and(share(cluster)) };
+            let to = sent.filter(|_| is_workload).map(|sent| sent.replicas.unwrap_or(0));
+            let replicas = FromTo { from: work.and_then(|work| work.replicas), to };
             Some(CopyPlan { cluster: cluster.into(), action, replicas, diff })
         };
         clusters.into_iter().filter_map(compare).collect()
     }
-}
-
-fn leaving(inputs: &Inputs) -> HashSet<&str> {
-    inputs.members.iter().filter(|member| member.metadata.is_deleting()).map(|member| member.name()).collect()
 }

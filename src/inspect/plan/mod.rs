@@ -3,8 +3,8 @@
 mod apply;
 mod changes;
 mod diff;
-mod forecast;
 mod knock_on;
+mod passes;
 mod scope;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,28 +16,29 @@ use serde_json::{Value, json};
 pub use self::changes::{Action, CopyPlan, ObjectPlan};
 use self::{
     changes::Present,
-    forecast::{Fate, Forecast},
+    passes::{Passes, obey_works},
     scope::Reader,
 };
 use super::{
-    inputs::{FLEET_WIDE, Inputs},
     manifests::Manifest,
     replicas::Replicas,
+    sandbox::{FLEET_WIDE, Sandbox},
     view::View,
 };
 use crate::{
     api::{
         json,
-        object::{Name, ObjectKey, type_of},
+        object::{ObjectKey, type_of},
         quantity::{Amounts, quantities},
         resource::{
-            BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUOTAS, TAINT_POLICIES,
-            WORKS,
+            BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, QUOTAS,
+            TAINT_POLICIES, WORKS,
         },
         time::Seconds,
     },
-    decide::{capacity, dependency, edges::Edges, interpret::pod_spec_pointer, skip::SkipFlags},
+    decide::{capacity, interpret::pod_spec_pointer, skip::SkipFlags},
     interpreter::Interpreter,
+    pass,
     runtime::{
         client::{Client, Selection},
         discovery::Catalog,
@@ -98,6 +99,9 @@ impl<'a> Planner<'a> {
                 view.load(hub, Selection::all(resource)).await?;
             }
             view.require_all_read()?;
+            // They only say which are being deleted, so the right to list them is not required.
+            view.load(hub, Selection::all(&NAMESPACES)).await?;
+            view.forbidden.clear();
             skips = Replicas::of(read_leases(hub).await.context("cannot list the replicas' Leases")?).skips;
             now = hub.now();
         }
@@ -148,11 +152,11 @@ impl<'a> Planner<'a> {
         let (hub, now) = (self.reader.hub, self.now);
         knock_on::taint_clusters(&mut self.view, now);
         let rebalanced = knock_on::rebalance(&mut self.view, now);
-        let (skips, inputs) = (self.skips.parsed().unwrap_or_default(), Inputs::of(&self.view, now));
-        let mut affected = self.reader.affected(&mut self.view, &inputs, &rebalanced).await?;
+        let bindings = changes::bindings_in(&self.view);
+        let mut affected = self.reader.affected(&mut self.view, &bindings, &rebalanced).await?;
         self.plan.assume_capable_clusters(&mut self.view, &self.reader.settled);
 
-        let present = Present::of(&self.view, inputs.bindings);
+        let present = Present::of(&self.view, bindings);
         if self.reader.is_total {
             for (key, api_version) in present.unbound() {
                 self.reader.read(&mut self.view, api_version, &key.kind, "").await?;
@@ -162,66 +166,33 @@ impl<'a> Planner<'a> {
         let all = |resource| self.view.all::<Value>(resource).collect();
         let interpreter =
             Interpreter::of(all(&CUSTOMIZATIONS), all(&INTERPRETER_WEBHOOKS), hub.map(|(hub, _)| hub.clone()));
-        let is_served = |api_version: &str, kind: &str| {
+        let serves = |api_version: &str, kind: &str| {
             in_files.contains(&(api_version, kind))
                 || hub.is_some_and(|(_, catalog)| catalog.find(api_version, kind).is_some())
         };
-        let mut forecast = Forecast {
-            inputs: Inputs::of(&self.view, now),
-            interpreter: &interpreter,
-            skips: &skips,
-            quotas: self.view.all(&QUOTAS).collect(),
-            works: &present.works,
-            is_served: &is_served,
-        };
-        let fates = self.place(affected, &present, &mut forecast).await?;
+        let skips = self.skips.parsed().unwrap_or_default();
+        let sandbox = Sandbox::of(&self.view, skips, interpreter, Box::new(serves), now);
 
-        let mut leaders = BTreeMap::<_, Vec<_>>::new();
-        for binding in forecast.inputs.bindings.values().filter(|binding| !dependency::recorded(binding).is_empty()) {
-            leaders.entry(binding.metadata.namespace.clone()).or_default().push((binding.clone(), Edges::of(binding)));
+        let mut quotas = sandbox.cache.quotas.names().into_iter().chain(present.quotas()).collect::<BTreeSet<_>>();
+        quotas.retain(|name| self.reader.affects_quota(name));
+        for name in &quotas {
+            pass::quota::sync_works(&sandbox, name).await?;
         }
+        for cluster in sandbox.cache.clusters.all().iter().filter(|cluster| cluster.metadata.is_deleting()) {
+            pass::unjoin::remove_works(&sandbox, cluster, |_| false).await?;
+        }
+        obey_works(&sandbox);
+        let mut passes = Passes { sandbox: &sandbox, now, unborn: &self.unborn, outcomes: BTreeMap::new() };
+        passes.run(affected, &mut self.reader, &mut self.view).await?;
+
         let mut plan = std::mem::take(&mut self.plan);
-        for (key, mut fate) in fates {
-            let mut manifests = None;
-            if let Some(template) = self.view.objects.get(&key) {
-                forecast.note_rebirth(&key, template, present.bindings.get(&key), &mut fate);
-                forecast.attach(&key, template, &leaders);
-                manifests = Some(forecast.render(&key, template, &mut fate).await);
-            }
-            let is_named = self.reader.settled.contains(&key) && !is_deletion;
-            plan.objects.extend(present.compare(&key, fate, manifests, &forecast.inputs, is_named));
+        for key in passes.outcomes.keys() {
+            let is_named = self.reader.settled.contains(key) && !is_deletion;
+            let template = self.view.objects.contains_key(key).then_some(is_named);
+            plan.objects.extend(present.compare(key, &passes.outcomes, &sandbox, template));
         }
-        plan.objects
-            .extend(present.compare_quotas(&forecast.quotas, &forecast.inputs, |name| self.reader.affects_quota(name)));
+        plan.objects.extend(quotas.into_iter().filter_map(|name| present.compare_quota(name, &sandbox)));
         Ok(plan)
-    }
-
-    /// What goes makes room for what comes. A dependency's own policy is looked at too, as its pass would.
-    async fn place(
-        &mut self,
-        affected: BTreeSet<ObjectKey>,
-        present: &Present,
-        forecast: &mut Forecast<'_>,
-    ) -> Result<BTreeMap<ObjectKey, Fate>> {
-        let mut queue: Vec<_> = affected.into_iter().rev().collect();
-        queue.sort_by_key(|key| !self.view.objects.contains_key(key));
-        let mut fates = BTreeMap::new();
-        while let Some(key) = queue.pop() {
-            if fates.contains_key(&key) {
-                continue;
-            }
-            let fate = match self.view.objects.get(&key) {
-                Some(template) => forecast.claim_and_place(&key, template, self.unborn.contains(&key)).await,
-                None => (forecast.set_binding(&key, None), Fate::default()).1,
-            };
-            let bindings = [present.bindings.get(&key), forecast.inputs.bindings.get(&key)];
-            for needed in bindings.into_iter().flatten().flat_map(dependency::recorded) {
-                let home = Name::new(&key.name.namespace, "");
-                queue.extend(self.reader.select(&mut self.view, &dependency::selector(&needed), &home).await?);
-            }
-            fates.insert(key, fate);
-        }
-        Ok(fates)
     }
 }
 

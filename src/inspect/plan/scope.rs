@@ -1,6 +1,6 @@
 //! Which templates some changed objects can affect, and reading those from the hub.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -8,12 +8,13 @@ use serde_json::Value;
 use super::knock_on::goes_with;
 use crate::{
     api::{
+        binding::Binding,
         object::{Meta, Name, ObjectKey, split_api_version},
         policy::{Policy, ResourceSelector},
         resource::{BINDINGS, CLUSTERS, NAMESPACES, POLICIES, PRIORITY_CLASSES, QUOTAS, REBALANCERS},
     },
     decide::{claim, selector::closeness},
-    inspect::{inputs::Inputs, view::View},
+    inspect::view::View,
     runtime::{
         client::{Client, Selection},
         discovery::Catalog,
@@ -87,7 +88,7 @@ impl Reader<'_> {
     pub async fn affected(
         &mut self,
         view: &mut View,
-        inputs: &Inputs,
+        bindings: &BTreeMap<ObjectKey, Binding>,
         rebalanced: &BTreeSet<ObjectKey>,
     ) -> Result<BTreeSet<ObjectKey>> {
         let (configuration, mut found): (BTreeSet<_>, BTreeSet<_>) =
@@ -102,20 +103,20 @@ impl Reader<'_> {
             configuration.iter().filter(|key| !is_policy(key)).map(|key| key.name.namespace.clone()).collect();
         scopes.extend(self.is_total.then(String::new));
         let is_in_scope = |namespace: &String| scopes.contains("") || scopes.contains(namespace);
-        let is_touched = |policy: &&Policy| {
+        let is_touched = |policy: &Policy| {
             let waits = !policy.spec.dependent_overrides.is_empty() || policy.spec.schedule_priority.is_some();
             self.is_total
                 || policies.contains(&policy.metadata.key())
                 || (waits && is_in_scope(&policy.metadata.namespace))
         };
-        let touched: Vec<_> = inputs.policies.iter().map(|policy| &policy.object).filter(is_touched).collect();
-        let is_held = |meta: &Meta| claim::holder_of(meta).is_some_and(|holder| policies.contains(&holder));
-        let bound: Vec<_> = inputs
-            .bindings
+        let touched: Vec<_> =
+            POLICIES.both().into_iter().flat_map(|resource| view.all(resource)).filter(is_touched).collect();
+        let is_claimed = |meta: &Meta| claim::holder_of(meta).is_some_and(|holder| policies.contains(&holder));
+        let bound: Vec<_> = bindings
             .iter()
             .filter(|(key, binding)| {
                 is_in_scope(&key.name.namespace)
-                    || is_held(&binding.metadata)
+                    || is_claimed(&binding.metadata)
                     || self.is_taken_along(key)
                     || rebalanced.contains(key)
             })
@@ -128,9 +129,7 @@ impl Reader<'_> {
                 if scopes.contains("") { "" } else { &key.name.namespace },
             )
             .await?;
-            // A binding whose template was deleted with --cascade=orphan is let go, and its copies stay.
-            let is_orphan = !binding.metadata.is_owned_by(binding.template_uid()) && !view.objects.contains_key(key);
-            found.extend((!is_orphan).then(|| key.clone()));
+            found.insert(key.clone());
         }
         for policy in touched {
             for selector in &policy.spec.resource_selectors {

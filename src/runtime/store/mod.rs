@@ -10,10 +10,11 @@ use tokio::{
 };
 
 use super::{
-    client::{Client, Part, Selection},
+    client::Part,
     error::{Error, Result},
     index::Index,
     queue::Lane,
+    server::{Propagation, Server},
     trace,
     watch::Sink,
     wire::{self, WatchEvent},
@@ -63,6 +64,8 @@ struct Entry<T> {
 struct State<T> {
     entries: BTreeMap<Arc<Name>, Entry<T>>,
     index: Index,
+    /// The objects whose latest version could not be read, and why.
+    unreadable: BTreeMap<Name, String>,
     reached: u64,
     list: u32,
 }
@@ -81,7 +84,7 @@ pub struct Store<T> {
     pub resource: Resource,
     keep: Keep<T>,
     terms: fn(&T) -> Vec<String>,
-    notify: Notify<T>,
+    listeners: RwLock<Vec<Notify<T>>>,
     state: RwLock<State<T>>,
     synced: watch::Sender<bool>,
     /// By namespace, when the last list that `catch_up` finished was asked for.
@@ -94,6 +97,11 @@ fn identify(object: &Value) -> (Name, u64, u64) {
     (Name::of(object), uid, revision(metadata["resourceVersion"].as_str().unwrap_or_default()))
 }
 
+/// Makes a `keep` refuse the objects that could be read only in part.
+pub fn readable<T>(keep: impl Fn(&Value) -> Result<T, String>) -> impl Fn(&Value) -> Result<T, String> {
+    move |object| wire::require_readable(object).and_then(|()| keep(object))
+}
+
 impl<T: Send + Sync + 'static> Store<T> {
     /// `keep` picks what to hold of each object, and `terms` what to find it by.
     /// `notify` hears of every change but our own writes.
@@ -103,11 +111,9 @@ impl<T: Send + Sync + 'static> Store<T> {
         terms: fn(&T) -> Vec<String>,
         notify: impl Fn(Change<T>) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        Self::echoing(resource, keep, terms, move |change| {
-            if !change.is_own_write {
-                notify(change);
-            }
-        })
+        let store = Self::silent(resource, readable(keep), terms);
+        store.on_change(notify);
+        store
     }
 
     /// Like `new`, but `notify` hears of our own writes too, for objects that matter to other keys than their writer.
@@ -117,18 +123,43 @@ impl<T: Send + Sync + 'static> Store<T> {
         terms: fn(&T) -> Vec<String>,
         notify: impl Fn(Change<T>) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let state = RwLock::new(State { entries: BTreeMap::new(), index: Index::default(), reached: 0, list: 0 });
-        let (keep, notify) = (Box::new(keep), Box::new(notify));
-        let (synced, caught_up) = Default::default();
-        Arc::new(Self { resource: resource.clone(), keep, terms, notify, state, synced, caught_up })
+        let store = Self::silent(resource, readable(keep), terms);
+        store.on_any_change(notify);
+        store
+    }
+
+    /// A store that nothing listens to yet. Its `keep` also gets objects that could be read only in part.
+    pub fn silent(
+        resource: &Resource,
+        keep: impl Fn(&Value) -> Result<T, String> + Send + Sync + 'static,
+        terms: fn(&T) -> Vec<String>,
+    ) -> Arc<Self> {
+        let (entries, index, unreadable) = Default::default();
+        let state = RwLock::new(State { entries, index, unreadable, reached: 0, list: 0 });
+        let (listeners, synced, caught_up) = Default::default();
+        Arc::new(Self { resource: resource.clone(), keep: Box::new(keep), terms, listeners, state, synced, caught_up })
+    }
+
+    /// `notify` hears of every change but our own writes.
+    pub fn on_change(&self, notify: impl Fn(Change<T>) + Send + Sync + 'static) {
+        self.on_any_change(move |change| {
+            if !change.is_own_write {
+                notify(change);
+            }
+        });
+    }
+
+    pub fn on_any_change(&self, notify: impl Fn(Change<T>) + Send + Sync + 'static) {
+        self.listeners.write().push(Box::new(notify));
+    }
+
+    /// Why the latest version of an object could not be read. `get` has the one before, if there was one.
+    pub fn fault(&self, name: &Name) -> Option<String> {
+        self.state.read().unreadable.get(name).cloned()
     }
 
     pub fn is_synced(&self) -> bool {
         *self.synced.borrow()
-    }
-
-    pub fn sync_flag(&self) -> watch::Receiver<bool> {
-        self.synced.subscribe()
     }
 
     pub async fn synced(&self) {
@@ -197,9 +228,9 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     /// Reads an object live, and learns from the answer.
-    pub async fn fetch(&self, client: &Client, name: &Name) -> Result<Option<Value>> {
+    pub async fn fetch(&self, client: &dyn Server, name: &Name) -> Result<Option<Value>> {
         let known = self.state.read().entries.get(name).map(|entry| entry.uid);
-        let live = client.get(&self.resource, name).await?;
+        let live = client.read(&self.resource, name).await?;
         match (&live, known) {
             (Some(object), _) => drop(self.accept(object, Source::Read)?),
             (None, Some(uid)) => self.tombstone(name, uid, Source::Read),
@@ -209,7 +240,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     /// Fails with `Stale` unless the server has exactly the resourceVersion `seen`, or nothing if that is None.
-    pub async fn confirm(&self, client: &Client, name: &Name, seen: Option<&str>) -> Result<()> {
+    pub async fn confirm(&self, client: &dyn Server, name: &Name, seen: Option<&str>) -> Result<()> {
         let live = self.fetch(client, name).await?;
         let version = live.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str());
         if version == seen { Ok(()) } else { Err(Error::Stale) }
@@ -217,13 +248,13 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     /// Learns of every change in a namespace, made before `time`, that the watch has yet to bring.
     /// Callers share a list where they can.
-    pub async fn catch_up(&self, client: &Client, namespace: &str, time: Instant) -> Result<()> {
+    pub async fn catch_up(&self, client: &dyn Server, namespace: &str, time: Instant) -> Result<()> {
         let mut caught_up = self.caught_up.lock().await;
         if caught_up.get(namespace).is_some_and(|asked| *asked > time) {
             return Ok(());
         }
         let asked = Instant::now();
-        let listed = client.list(&Selection::all(&self.resource).within(namespace).metadata_only()).await?;
+        let listed = client.list_metadata(&self.resource, namespace).await?;
         let mut differing: BTreeMap<_, _> = listed.iter().map(identify).map(|(name, _, at)| (name, at)).collect();
         for (name, known) in self.revisions_in(namespace) {
             if differing.remove(&name) != Some(known) {
@@ -231,14 +262,9 @@ impl<T: Send + Sync + 'static> Store<T> {
             }
         }
         for name in differing.keys() {
-            match self.fetch(client, name).await {
-                // The store takes in no read that its watch seems to have overtaken.
-                Ok(live) if live.as_ref().map(|live| identify(live).2) != self.revision_of(name) => {
-                    return Err(Error::Stale);
-                }
-                // One that cannot be read is ignored, as it is when the watch brings it.
-                Ok(_) | Err(Error::Invalid(_)) => {}
-                Err(error) => return Err(error),
+            // The store takes in no read that its watch seems to have overtaken.
+            if self.fetch(client, name).await?.map(|live| identify(&live).2) != self.revision_of(name) {
+                return Err(Error::Stale);
             }
         }
         caught_up.retain(|_, asked| asked.elapsed() < LISTS_SHARED_FOR);
@@ -257,25 +283,25 @@ impl<T: Send + Sync + 'static> Store<T> {
         living.map(|(name, entry)| (Name::clone(name), entry.revision)).collect()
     }
 
-    pub async fn create(&self, client: &Client, object: Value) -> Result<Value> {
+    pub async fn create(&self, client: &dyn Server, object: Value) -> Result<Value> {
         let name = Name::of(&object);
         self.settle(client, &name, client.create(&self.resource, object).await).await
     }
 
-    pub async fn patch(&self, client: &Client, seen: &Meta, part: Part, patch: Value) -> Result<Value> {
+    pub async fn patch(&self, client: &dyn Server, seen: &Meta, part: Part, patch: Value) -> Result<Value> {
         self.settle(client, &seen.key(), client.patch(&self.resource, seen, part, patch).await).await
     }
 
     /// Changes labels, annotations or finalizers, if they differ.
-    pub async fn set_metadata(&self, client: &Client, seen: &Meta, wanted: &Meta) -> Result<Option<Value>> {
+    pub async fn set_metadata(&self, client: &dyn Server, seen: &Meta, wanted: &Meta) -> Result<Option<Value>> {
         match seen.patch_to(wanted) {
             Some(patch) => self.patch(client, seen, Part::Main, patch).await.map(Some),
             None => Ok(None),
         }
     }
 
-    pub async fn delete(&self, client: &Client, seen: &Meta) -> Result<()> {
-        match client.delete(&self.resource, seen).await.transpose() {
+    pub async fn delete(&self, client: &dyn Server, seen: &Meta) -> Result<()> {
+        match client.delete(&self.resource, seen, Propagation::Background).await.transpose() {
             Some(reply) => drop(self.settle(client, &seen.key(), reply).await?),
             None => self.tombstone(&seen.key(), fingerprint(&seen.uid.as_str()), Source::OwnWrite),
         }
@@ -296,7 +322,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         Ok(item)
     }
 
-    async fn settle(&self, client: &Client, name: &Name, reply: Result<Value>) -> Result<Value> {
+    async fn settle(&self, client: &dyn Server, name: &Name, reply: Result<Value>) -> Result<Value> {
         match reply {
             Ok(object) => self.record(&object).map(|_| object),
             Err(error) if error.code() == Some(409) || error.says_absent(&name.name) => {
@@ -315,8 +341,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         {
             return Ok(item);
         }
-        let kept = wire::require_readable(object).and_then(|()| (self.keep)(object));
-        let kept = kept.map_err(|error| format!("{} {name}: {error}", self.resource.kind));
+        let kept = (self.keep)(object).map_err(|error| format!("{} {name}: {error}", self.resource.kind));
         let mut state = self.state.write();
         let (list, reached) = (state.list, state.reached);
         let watched = matches!(source, Source::Watch(_));
@@ -333,8 +358,17 @@ impl<T: Send + Sync + 'static> Store<T> {
             None => !watched && revision <= reached,
         };
         // An object that cannot be read keeps its last good form, so that nothing is decided on its absence.
-        let item = Arc::new(kept?);
+        let item = match kept {
+            Ok(item) => Arc::new(item),
+            Err(fault) => {
+                if watched && !is_outdated {
+                    state.unreadable.insert(name, fault.clone());
+                }
+                return Err(fault.into());
+            }
+        };
         if !is_outdated {
+            state.unreadable.remove(&name);
             let entry = Entry { item: Some(item.clone()), uid, revision, watched_in, written_in: list };
             let old = self.replace(&mut state, &name, Some(entry));
             drop(state);
@@ -385,7 +419,9 @@ impl<T: Send + Sync + 'static> Store<T> {
     fn announce(&self, name: &Name, old: Option<Arc<T>>, new: Option<&T>, source: Source) {
         let lane = if let Source::Watch(lane) = source { lane } else { Lane::Live };
         if old.is_some() || new.is_some() {
-            (self.notify)(Change { name, old: old.as_deref(), new, lane, is_own_write: source == Source::OwnWrite });
+            for notify in self.listeners.read().iter() {
+                notify(Change { name, old: old.as_deref(), new, lane, is_own_write: source == Source::OwnWrite });
+            }
         }
     }
 
@@ -402,7 +438,9 @@ impl<T: Send + Sync + 'static> Store<T> {
 impl<T: Send + Sync + 'static> Sink for Store<T> {
     fn begin_list(&self) {
         self.synced.send_replace(false);
-        self.state.write().list += 1;
+        let mut state = self.state.write();
+        state.list += 1;
+        state.unreadable.clear();
     }
 
     fn end_list(&self, resource_version: &str) {
@@ -426,7 +464,7 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
 
     fn put(&self, object: Value, lane: Lane) {
         if let Err(error) = trace::watching(&self.resource, || self.accept(&object, Source::Watch(lane))) {
-            tracing::warn!(%error, "ignoring an object that cannot be read");
+            tracing::warn!(%error, "cannot read an object; what depends on it is frozen");
         }
     }
 
@@ -436,8 +474,13 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
 
     fn remove(&self, object: &Value) {
         let (name, _, revision) = identify(object);
+        self.state.write().unreadable.remove(&name);
         let is_gone = |entry: &Entry<T>, list| entry.revision <= revision || entry.written_in < list;
         trace::watching(&self.resource, || self.evict(&name, Lane::Live, is_gone));
+    }
+
+    fn sync_flag(&self) -> Option<watch::Receiver<bool>> {
+        Some(self.synced.subscribe())
     }
 
     fn reached(&self, resource_version: &str) {

@@ -137,3 +137,26 @@ fn it_is_ahead_of_its_watch_from_a_writes_reply_until_its_echo() {
     fixture.watch("x", 3, false);
     assert!(!is_ahead());
 }
+
+#[test]
+fn an_object_that_cannot_be_read_is_known_to_be_there() {
+    let (fixture, name) = (Fixture::new(), Name::global("a"));
+    let deep = |version| {
+        let text = object("u", version).to_string().replacen(
+            '{',
+            &format!(r#"{{"spec":{}{},"#, "[".repeat(200), "]".repeat(200)),
+            1,
+        );
+        wire::object(text.as_bytes()).unwrap()
+    };
+    let state = || (fixture.cached(), fixture.store.fault(&name));
+    let fault = Some("Node a: it is nested too deeply to read".to_owned());
+    fixture.store.put(deep(2), Lane::Live);
+    assert_eq!(state(), (None, fault.clone()));
+    fixture.watch("u", 3, true);
+    assert_eq!(state(), (Some("3".into()), None));
+    fixture.store.put(deep(4), Lane::Live);
+    assert_eq!(state(), (Some("3".into()), fault));
+    fixture.watch("u", 5, false);
+    assert_eq!(state(), (None, None));
+}

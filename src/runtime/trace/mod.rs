@@ -195,6 +195,15 @@ impl Drop for Stage {
     }
 }
 
+/// Notes something that the pass has just done, as a span of no length.
+pub fn note(name: &'static str, attributes: &[(&'static str, &str)]) {
+    if is_on() {
+        let now = SystemTime::now();
+        let attributes = attributes.iter().map(|(key, value)| KeyValue::new(*key, value.to_string())).collect();
+        with(|trace| trace.add(Step { attributes, ..Step::new(name, now, now) }));
+    }
+}
+
 /// A request that has just been answered, or has not. It never records a body.
 pub fn request(server: &'static str, method: &http::Method, topic: &str, took: Duration, failure: Option<String>) {
     if is_on() {

@@ -1,4 +1,5 @@
-//! How templates and bindings are held: whole for this replica's shards, and in outline for the others.
+//! How templates and bindings are cached: whole for this replica's shards, and in outline for the others.
+//! Also the index terms by which cached objects find each other.
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,15 +14,15 @@ use crate::{
     },
     decide::{claim, dependency, edges::Edges, schedule::UNSCHEDULABLE, selector::terms},
     runtime::{
-        client::Client,
         error::{Error, Result},
         packed::Packed,
+        server::Server,
         shard::{Shards, shard_of_template},
         store::Store,
     },
 };
 
-/// Prefix of the index terms for the kinds that policies and bindings name.
+/// Prefix of the index terms for the kinds that policies, bindings and Works name.
 pub const KIND: &str = "kind ";
 
 /// Prefix of the index terms for the priorities of the bindings that wait for room.
@@ -32,6 +33,10 @@ const LARGEST_UNCLAIMED: usize = 4096;
 
 pub fn kind_term(api_version: &str, kind: &str) -> String {
     format!("{KIND}{api_version} {kind}")
+}
+
+pub fn selector_term(group: &str, kind: &str, term: &str) -> String {
+    format!("selects {kind}.{group} {term}")
 }
 
 pub fn claim_term(policy: &Name) -> String {
@@ -100,9 +105,9 @@ impl Cached {
     }
 
     pub fn template(object: &Value, whole: Shards) -> Self {
-        let mut held = Self::new(object, ObjectKey::of(object), type_of(object).0, whole);
-        held.body.take_if(|body| body.packed_size() > LARGEST_UNCLAIMED && claim::holder_of(&held.meta).is_none());
-        held
+        let mut cached = Self::new(object, ObjectKey::of(object), type_of(object).0, whole);
+        cached.body.take_if(|body| body.packed_size() > LARGEST_UNCLAIMED && claim::holder_of(&cached.meta).is_none());
+        cached
     }
 
     pub fn binding(object: &Value, whole: Shards) -> Result<Self, String> {
@@ -115,6 +120,15 @@ impl Cached {
     pub fn edges(&self) -> &Edges {
         static NONE: LazyLock<Edges> = LazyLock::new(Edges::default);
         self.edges.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn shared_edges(&self) -> Arc<Edges> {
+        self.edges.clone().unwrap_or_default()
+    }
+
+    /// Of its text, if it is cached whole.
+    pub fn size(&self) -> Option<usize> {
+        self.body.as_ref().map(Packed::size)
     }
 
     pub fn template_terms(&self) -> Vec<String> {
@@ -156,7 +170,7 @@ impl Cached {
     }
 
     /// The whole object at this very version. An outline, as after a handover, is filled in from the hub.
-    pub async fn whole(&self, store: &Store<Self>, hub: &Client) -> Result<Value> {
+    pub async fn whole(&self, store: &Store<Self>, hub: &dyn Server) -> Result<Value> {
         if let Some(body) = &self.body {
             return Ok(body.unpack());
         }

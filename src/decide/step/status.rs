@@ -1,0 +1,145 @@
+//! The stages that write what the members report onto the binding and the template, in as few writes as they can.
+
+use serde_json::json;
+
+use super::{
+    Progress, Stage, Staged,
+    batch::{About, Count, Write},
+    facts::{Facts, Need},
+    wait::Wait,
+};
+use crate::{
+    api::{
+        binding::{BindingStatus, CopyStatus, MOVE_HELD, SCHEDULED},
+        common::{Condition, Health},
+        json::merge_diff,
+        time,
+    },
+    decide::{
+        aggregate::{Aggregate, aggregate},
+        schedule::Scheduling,
+    },
+};
+
+// All in milliseconds.
+/// How long a status is held back for clusters that have not answered yet, and for a rollout's next step.
+const WAIT_FOR_ANSWERS: i64 = 3000;
+const WAIT_FOR_PROGRESS: i64 = 500;
+/// With more copies than this, each one that is not healthy yet adds to those waits.
+const NARROW: usize = 10;
+const WAIT_PER_COPY: i64 = 100;
+const LONGEST_WAIT: i64 = 60_000;
+const REST_PER_COPY: i64 = 10;
+
+pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
+    let Some(binding) = &facts.binding else { return progress.go_to(Stage::Done) };
+    let (now, is_in_touch) = (time::format(facts.now()), |name: &str| facts.is_in_touch(name));
+    let mut summary = aggregate(binding, &progress.scheduling, &facts.works, &progress.blocked, is_in_touch, &now);
+    note_held_move(&mut summary.status.conditions, &progress.waits, &now);
+    let differs = binding.status != summary.status;
+    let Some(patch) = differs.then(|| merge_diff(&json!(binding.status), &json!(summary.status))).flatten() else {
+        progress.timers.status = None;
+        return progress.go_to(Stage::TemplateStatus);
+    };
+    let since = *progress.timers.status.get_or_insert(facts.now_millis);
+    let wait = patience(&binding.status, &summary) - (facts.now_millis - since).max(0);
+    if wait > 0 {
+        // A pass looks at every copy, so one for each answer from a wide fleet would cost the square of its width.
+        let copies = summary.status.aggregated_status.len();
+        progress.ignores_status = copies > NARROW;
+        progress.revisit_after(if copies > NARROW { wait.min(REST_PER_COPY * copies as i64) } else { wait });
+        return progress.go_to(Stage::Done);
+    }
+    progress.timers.status = None;
+    if let Scheduling::Failed { reason, .. } = progress.scheduling {
+        let is_news = Condition::find(&binding.status.conditions, SCHEDULED).is_none_or(|known| known.reason != reason);
+        progress.counts.extend(is_news.then_some(Count::Scheduling(reason)));
+    }
+    if facts.template().is_some() {
+        for (reason, message) in new_failures(&binding.status, &summary.status) {
+            let about = if reason == "SyncFailed" { About::Template } else { About::Both };
+            progress.events.push(about.warning(reason, message));
+        }
+        let applied = summary.status.aggregated_status.iter().filter(|copy| copy.applied.is_some());
+        let event = |copy: &CopyStatus| About::Template.routine("SyncSucceed", format!("{} has it", copy.cluster_name));
+        progress.events.extend(applied.map(event));
+        progress.events.push(About::Both.routine("AggregateStatusSucceed", "its status is up to date"));
+    }
+    // A status takes nothing away, and the next pass corrects it, so nothing is read live for it.
+    progress.reads.clear();
+    progress.write(vec![Write::BindingStatus(json!({"status": patch}))], Stage::TemplateStatus)
+}
+
+fn note_held_move(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
+    let held: Vec<_> = waits.iter().filter(|wait| wait.is_of_a_move()).map(ToString::to_string).collect();
+    if held.is_empty() {
+        conditions.retain(|condition| condition.type_ != MOVE_HELD);
+    } else {
+        Condition::new(MOVE_HELD, true, "WaitingForCluster", &held.join("; ")).record(conditions, now);
+    }
+}
+
+pub fn of_template(facts: &Facts, progress: &mut Progress) -> Staged {
+    let (Some(binding), Some(_)) = (&facts.binding, facts.template()) else { return progress.go_to(Stage::Done) };
+    let template = facts.whole(None)?;
+    let copies = &binding.status.aggregated_status;
+    let patch = match facts.answers.status.as_ref().ok_or_else(|| Need::Status(copies.clone()))? {
+        Ok(status) => status.as_ref().and_then(|status| merge_diff(&template.body["status"], status)),
+        Err(cause) => {
+            progress.events.push(About::Both.warning("AggregateStatusFailed", cause));
+            progress.waits.push(Wait::Failure(cause.clone()));
+            None
+        }
+    };
+    progress.reads.clear();
+    let writes = patch.map(|patch| Write::TemplateStatus(json!({"status": patch}))).into_iter().collect();
+    progress.write_or_warn(writes, vec![About::Both.warning("AggregateStatusFailed", "")], Stage::Done)
+}
+
+fn patience(old: &BindingStatus, new: &Aggregate) -> i64 {
+    let unsettled = new.status.aggregated_status.iter().filter(|copy| copy.health != Some(Health::Healthy)).count();
+    let least = if new.awaits_answers {
+        WAIT_FOR_ANSWERS
+    } else if unsettled == 0 || old.conditions != new.status.conditions {
+        return 0;
+    } else {
+        WAIT_FOR_PROGRESS
+    };
+    (least + WAIT_PER_COPY * unsettled.saturating_sub(NARROW) as i64).min(LONGEST_WAIT)
+}
+
+fn new_failures(old: &BindingStatus, new: &BindingStatus) -> Vec<(&'static str, String)> {
+    let failures = |status: &BindingStatus| -> Vec<_> {
+        let unscheduled = Condition::find(&status.conditions, SCHEDULED).filter(|scheduled| !scheduled.holds());
+        let unscheduled = unscheduled.map(|condition| ("ScheduleBindingFailed", condition.message.clone()));
+        let unapplied = status.aggregated_status.iter().filter_map(|copy| {
+            Some(("SyncFailed", format!("{}: {}", copy.cluster_name, copy.applied_message.as_ref()?)))
+        });
+        unscheduled.into_iter().chain(unapplied).collect()
+    };
+    let known = failures(old);
+    failures(new).into_iter().filter(|failure| !known.contains(failure)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_waits_longer_the_more_copies_have_yet_to_settle() {
+        for (healthy, unsettled, awaits_answers, millis) in [
+            (2, 0, false, 0),
+            (1, 1, false, 500),
+            (0, 2, true, 3000),
+            (499, 1, true, 3000),
+            (0, 110, false, 10_500),
+            (0, 500, true, 52_000),
+            (0, 5000, true, 60_000),
+        ] {
+            let copies = |count, health| vec![CopyStatus { health: Some(health), ..CopyStatus::default() }; count];
+            let aggregated_status = [copies(healthy, Health::Healthy), copies(unsettled, Health::Unknown)].concat();
+            let new = Aggregate { status: BindingStatus { aggregated_status, ..Default::default() }, awaits_answers };
+            assert_eq!(patience(&BindingStatus::default(), &new), millis, "{healthy} {unsettled}");
+        }
+    }
+}

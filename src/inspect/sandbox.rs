@@ -1,0 +1,164 @@
+//! A hub in memory, filled from a view, on which passes run as they would on the real one.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::view::View;
+use crate::{
+    api::{
+        json,
+        marks::RESERVATIONS,
+        names::execution_namespace,
+        object::{Meta, ObjectKey, type_of},
+        resource::*,
+        time::Seconds,
+    },
+    decide::{claim, skip::Skips, step::facts::Lookup},
+    interpreter::Interpreter,
+    pass::{Host, cache::Cache, cached::Cached},
+    runtime::{
+        error::Result,
+        memory::{MemoryServer, WatchEvent},
+        queue::Lane,
+        server::Server,
+        shard::Shards,
+        store::Store,
+        watch::Sink,
+    },
+};
+
+/// The cluster-scoped kinds that any decision may read.
+pub static FLEET_WIDE: [&Resource; 6] =
+    [&POLICIES.cluster, &OVERRIDES.cluster, &CLUSTERS, &PROFILES, &CLUSTER_SCORES, &PRIORITY_CLASSES];
+
+type Serves<'a> = Box<dyn Fn(&str, &str) -> bool + Send + Sync + 'a>;
+
+pub struct Sandbox<'a> {
+    pub server: MemoryServer,
+    pub cache: Cache,
+    /// By kind.
+    sinks: HashMap<String, Vec<(Resource, Arc<dyn Sink>)>>,
+    /// By group and kind. None for a kind that does not propagate.
+    templates: Mutex<BTreeMap<(String, String), Option<Arc<Store<Cached>>>>>,
+    interpreter: Interpreter,
+    serves: Serves<'a>,
+    now: AtomicI64,
+}
+
+impl<'a> Sandbox<'a> {
+    /// It has all of the view but its templates. `serves` says whether the hub serves an apiVersion and a kind.
+    pub fn of(view: &View, skips: Skips, interpreter: Interpreter, serves: Serves<'a>, now: Seconds) -> Self {
+        // Whole objects are read from the server when a pass needs them, so the cache keeps only outlines.
+        let (cache, mut sinks) = (Cache::new(skips, Shards::NONE), HashMap::<_, Vec<_>>::new());
+        let server = MemoryServer::default();
+        for (resource, sink) in cache.sinks() {
+            for (_, object) in view.of_kind(resource.group(), &resource.kind) {
+                server.insert(settled(resource, object.clone()));
+            }
+            sinks.entry(resource.kind.to_string()).or_default().push((resource.clone(), sink));
+        }
+        for (cluster, _) in view.of_kind(CLUSTERS.group(), &CLUSTERS.kind) {
+            let name = execution_namespace(&cluster.name.name);
+            server.insert(json!({"apiVersion": "v1", "kind": NAMESPACES.kind, "metadata": {"name": name}}));
+        }
+        let templates =
+            Mutex::new([((String::new(), NAMESPACES.kind.to_string()), Some(cache.namespaces.clone()))].into());
+        let sandbox = Self { server, cache, sinks, templates, interpreter, serves, now: now.into() };
+        sandbox.deliver();
+        sandbox
+    }
+
+    /// Puts a template on the hub, unless it is there. Any that is not put there counts as deleted.
+    pub fn add_template(&self, template: &Value) {
+        let (key, (api_version, kind)) = (ObjectKey::of(template), type_of(template));
+        let resource = Resource {
+            api_version: api_version.to_owned().into(),
+            kind: kind.to_owned().into(),
+            plural: Default::default(),
+            namespaced: key.name.is_namespaced(),
+        };
+        let make = || self.serves(api_version, kind).then(|| self.cache.templates(&resource));
+        let store = self.templates.lock().entry((key.group.clone(), key.kind.clone())).or_insert_with(make).clone();
+        if let Some(store) = store.filter(|store| store.get(&key.name).is_none()) {
+            let stored = self.server.object(&key).unwrap_or_else(|| self.server.insert(template.clone()));
+            store.put(Value::clone(&stored), Lane::Live);
+        }
+    }
+
+    pub fn set_time(&self, now: Seconds) {
+        self.now.store(now, Ordering::Relaxed);
+    }
+
+    /// Brings the cache up to date, as its watches would, and returns the changes.
+    pub fn deliver(&self) -> Vec<WatchEvent> {
+        let events = self.server.take_events();
+        for event in &events {
+            let of_kind = self.sinks.get(&event.key.kind).into_iter().flatten();
+            of_kind
+                .filter(|(resource, _)| resource.group() == event.key.group)
+                .for_each(|(_, sink)| event.deliver_to(&**sink));
+        }
+        events
+    }
+}
+
+/// An object as it is once the work that Fairlead has yet to do on it, apart from passes, is done.
+fn settled(resource: &Resource, mut object: Value) -> Value {
+    if POLICIES.both().contains(&resource) {
+        let meta = Meta::of(&object);
+        meta.patch_to(&claim::stamped(&meta)).into_iter().for_each(|patch| json_patch::merge(&mut object, &patch));
+    } else if *resource == QUOTAS {
+        json::remove(&mut object, &["metadata", "annotations", RESERVATIONS]);
+    }
+    object
+}
+
+#[async_trait]
+impl Host for Sandbox<'_> {
+    fn hub(&self) -> &dyn Server {
+        &self.server
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    fn interpreter(&self) -> &Interpreter {
+        &self.interpreter
+    }
+
+    fn now_millis(&self) -> i64 {
+        self.now.load(Ordering::Relaxed).saturating_mul(1000)
+    }
+
+    fn serves(&self, api_version: &str, kind: &str) -> bool {
+        (self.serves)(api_version, kind) && !self.cache.skips.api(api_version, kind)
+    }
+
+    fn find(&self, template: &ObjectKey, _: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)> {
+        let name = &template.name;
+        match self.templates.lock().get(&(template.group.clone(), template.kind.clone())) {
+            Some(Some(store)) => match (store.fault(name), store.get(name)) {
+                (Some(fault), _) => Lookup::Unknown(fault),
+                (None, Some(cached)) => Lookup::Present((store.clone(), cached)),
+                (None, None) => Lookup::Absent,
+            },
+            Some(None) => Lookup::Unwatched,
+            None => Lookup::Absent,
+        }
+    }
+
+    /// Nothing else writes here.
+    async fn verify_template(&self, _: &ObjectKey, _: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,338 @@
+//! Carries out a batch: checks it against the promises, verifies what it rests on, writes, and folds the replies in.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{Pass, Removed, cache::Assumed};
+use crate::{
+    api::{
+        marks::TAKEN_BACK,
+        names::work_names,
+        object::{Meta, Name, decode},
+        resource::{BINDINGS, LEASES, Resource, Scoped},
+    },
+    decide::{
+        aggregate::WorkSummary,
+        claim, promises,
+        step::{
+            batch::{self, About, Batch, Count, Level, Read, Removal, Write},
+            facts::{Lookup, Template},
+        },
+        validate::Checked,
+    },
+    runtime::{
+        client::Part,
+        error::{Error, Result},
+        events::Event,
+        store::{Store, revision},
+        trace,
+    },
+};
+
+/// How many requests one pass has in flight.
+pub const IN_FLIGHT: usize = 16;
+/// How many clusters the event of a removal names.
+const NAMES_SHOWN: usize = 10;
+
+impl Pass<'_> {
+    pub(super) async fn execute(&mut self, batch: Batch, mut assumed: Option<Assumed<'_>>) -> Result<()> {
+        if !batch.writes.is_empty() {
+            let verdict = promises::check(&self.facts, &batch);
+            self.host.note_verdict(verdict);
+            verdict.map_err(|promise| Error::Invalid(format!("a write would break a promise: {promise}")))?;
+        }
+        let Batch { verify, writes, mut events, if_refused, counts } = batch;
+        let (is_claim, mut refusals) = (writes.iter().any(is_of_the_claim), Vec::new());
+        let result = async {
+            self.verify(verify).await?;
+            self.write_all(writes, &mut refusals).await
+        };
+        let result = result.await;
+        assumed.iter_mut().for_each(|assumed| assumed.is_stored = result.is_ok());
+        drop(assumed);
+
+        refusals.extend(result.clone().err());
+        if !refusals.is_empty() {
+            events.retain(|event| event.level == Level::Warning);
+        }
+        for error in refusals.iter().filter(|error| error.is_lasting()) {
+            let warn =
+                |event: &batch::Event| batch::Event { message: format!("{}{error}", event.message), ..event.clone() };
+            events.extend(if_refused.iter().map(warn));
+        }
+        let has_failed = is_claim && result.as_ref().is_err_and(|error| !error.is_race());
+        let is_preemption = events.iter().any(|event| event.reason == "PreemptPolicyFailed");
+        let failures =
+            [has_failed.then_some(Count::Apply("error")), is_preemption.then_some(Count::Preemption("error"))];
+        let counts = counts.into_iter().filter(|count| result.is_ok() || matches!(count, Count::Match(_)));
+        counts.chain(failures.into_iter().flatten()).for_each(|count| self.host.count(count));
+        for event in events {
+            self.record(event).await;
+        }
+        result
+    }
+
+    async fn verify(&mut self, reads: Vec<Read>) -> Result<()> {
+        let looks: Vec<_> = reads.iter().map(|read| self.verify_one(read)).collect();
+        stream::iter(looks).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+        self.facts.verified.extend(reads);
+        Ok(())
+    }
+
+    async fn verify_one(&self, read: &Read) -> Result<()> {
+        let (cache, hub, facts) = (self.host.cache(), self.host.hub(), &self.facts);
+        let require = |is_same: bool| if is_same { Ok(()) } else { Err(Error::Stale) };
+        match read {
+            Read::Template(seen) => self.host.verify_template(&facts.key, seen.as_deref()).await,
+            Read::Binding(name, seen) => cache.bindings.of(name).confirm(hub, name, seen.as_deref()).await,
+            Read::Policy(name, seen) => cache.policies.of(name).confirm(hub, name, seen.as_deref()).await,
+            Read::Cluster(name, seen) => cache.clusters.confirm(hub, &Name::global(name), seen.as_deref()).await,
+            Read::Quota(name, seen) => cache.quotas.confirm(hub, name, seen.as_deref()).await,
+            Read::Work(work) => cache.works.confirm(hub, &work.meta.key(), Some(&work.meta.resource_version)).await,
+            Read::WorkSpec(work) => {
+                let (seen, live) = (&work.meta, cache.works.fetch(hub, &work.meta.key()).await?.as_ref().map(Meta::of));
+                require(
+                    live.is_some_and(|it| {
+                        (&it.uid, it.generation) == (&seen.uid, seen.generation) && !it.is_deleting()
+                    }),
+                )
+            }
+            Read::NoWork { template, cluster } => {
+                for name in work_names(template, cluster) {
+                    if cache.works.get(&name).is_none_or(|work| work.template == *template && work.is_of_a_template()) {
+                        cache.works.confirm(hub, &name, None).await?;
+                    }
+                }
+                Ok(())
+            }
+            Read::AllPolicies => {
+                self.catch_up(&cache.policies).await?;
+                let template = &facts.template().ok_or(Error::Stale)?.meta;
+                let holder = claim::recorded(template, facts.binding.as_ref());
+                let now = cache.policies_for(&facts.key, &template.labels, holder.as_ref());
+                require(
+                    now.iter().map(|it| &it.object.metadata).eq(facts.policies.iter().map(|it| &it.object.metadata)),
+                )
+            }
+            Read::AllOverrides => {
+                self.catch_up(&cache.overrides).await?;
+                let now = cache.overrides_for(&facts.key);
+                require(
+                    now.iter().map(|it| &it.object.metadata).eq(facts.overrides.iter().map(|it| &it.object.metadata)),
+                )
+            }
+        }
+    }
+
+    async fn catch_up<T: Send + Sync + 'static>(&self, stores: &Scoped<Arc<Store<Checked<T>>>>) -> Result<()> {
+        let (hub, name, now) = (self.host.hub(), &self.facts.key.name, Instant::now());
+        stores.cluster.catch_up(hub, "", now).await?;
+        if name.is_namespaced() {
+            stores.namespaced.catch_up(hub, &name.namespace, now).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes to Works that follow one another go out together. `refusals` gets those that the pass can go on without.
+    async fn write_all(&mut self, writes: Vec<Write>, refusals: &mut Vec<Error>) -> Result<()> {
+        let mut writes = writes.into_iter().peekable();
+        while let Some(first) = writes.next() {
+            if !matches!(first, Write::Quota(_)) {
+                self.quota_lock = None;
+            }
+            if work_of(&first).is_none() {
+                self.write(first).await?;
+                continue;
+            }
+            let kind = std::mem::discriminant(&first);
+            let rest = std::iter::from_fn(|| writes.next_if(|next| std::mem::discriminant(next) == kind));
+            self.write_works(std::iter::once(first).chain(rest).collect(), refusals).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, write: Write) -> Result<()> {
+        let (cache, hub) = (self.host.cache(), self.host.hub());
+        let bindings = cache.bindings.of(&self.facts.key.name);
+        let binding = self.facts.binding.as_ref().map(|binding| &binding.metadata).ok_or(Error::Stale);
+        let reply = match write {
+            Write::CreateBinding(wanted) => bindings.create(hub, self.with_change(json!(wanted))).await?,
+            // Lifting a finalizer is no change that reaches a member.
+            Write::PatchBinding(_, patch) if binding.as_ref().is_ok_and(|it| it.is_deleting()) => {
+                bindings.patch(hub, binding?, Part::Main, patch).await?
+            }
+            Write::PatchBinding(_, patch) => bindings.patch(hub, binding?, Part::Main, self.with_change(patch)).await?,
+            Write::BindingStatus(patch) => bindings.patch(hub, binding?, Part::Status, patch).await?,
+            Write::DeleteBinding => return bindings.delete(hub, binding?).await,
+            Write::PatchTemplate(patch) => return self.patch_template(Part::Main, patch).await,
+            Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
+            Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
+            Write::Lease(both) => return self.write_lease(&both[0], &both[1]).await,
+            Write::Work { .. } | Write::TakeBack(_) | Write::DeleteWork { .. } => return Ok(()),
+        };
+        self.facts.binding = Some(decode(&reply)?);
+        self.facts.is_binding_ahead_of_watch = true;
+        Ok(())
+    }
+
+    /// Notes which change a write is for, on a write that is being made anyway.
+    fn with_change(&self, mut body: Value) -> Value {
+        trace::change(self.host.now_millis()).note_on(&mut body);
+        body
+    }
+
+    async fn patch_template(&mut self, part: Part, patch: Value) -> Result<()> {
+        let (Some(store), Lookup::Present(template)) = (&self.templates, &mut self.facts.template) else {
+            return Err(Error::Stale);
+        };
+        let is_unchanged =
+            |seen: &Meta| store.get(&seen.key()).is_some_and(|it| it.meta.resource_version == seen.resource_version);
+        match store.patch(self.host.hub(), &template.meta, part, patch).await {
+            Ok(body) => *template = Template { resource: template.resource.clone(), meta: Meta::of(&body), body },
+            // The server said that it is not there, and then that it is, unchanged.
+            Err(Error::Stale) if part == Part::Status && is_unchanged(&template.meta) => {
+                return Err(Error::Invalid(format!("{} has no status subresource on the hub", store.resource.kind)));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn write_lease(&self, seen: &Meta, wanted: &Meta) -> Result<()> {
+        let written = match seen.patch_to(wanted) {
+            _ if seen.uid.is_empty() => self.host.hub().create(&LEASES, json!({"metadata": wanted})).await,
+            Some(patch) => self.host.hub().patch(&LEASES, seen, Part::Main, patch).await,
+            None => return Ok(()),
+        };
+        written.map(drop).map_err(|error| if error.says_absent(&seen.name) { Error::Stale } else { error })
+    }
+
+    async fn write_works(&mut self, writes: Vec<Write>, refusals: &mut Vec<Error>) -> Result<()> {
+        let send = async |write: Write| {
+            let (cluster, name) = work_of(&write).unwrap_or_default();
+            let removal = match &write {
+                Write::DeleteWork { work, reason, preserve } => {
+                    Some((work.clone(), *reason, *preserve || work.preserves))
+                }
+                _ => None,
+            };
+            let is_vital = !matches!(write, Write::Work { .. });
+            (self.write_work(write).await, cluster, name, removal, is_vital)
+        };
+        let sends: Vec<_> = writes.into_iter().map(|write| send(write)).collect();
+        let results: Vec<_> = stream::iter(sends).buffer_unordered(IN_FLIGHT).collect().await;
+
+        let mut works: BTreeMap<_, _> = self.facts.works.drain(..).map(|work| (work.meta.key(), work)).collect();
+        let (mut removed, mut fatal) = (BTreeMap::<_, Vec<_>>::new(), None);
+        for (result, cluster, name, removal, is_vital) in results {
+            match result {
+                Ok(()) => {
+                    works.remove(&name);
+                    works.extend(self.host.cache().works.get(&name).map(|work| (name, work)));
+                    if let Some((work, reason, preserve)) = removal {
+                        removed.entry((reason, preserve)).or_default().push(work);
+                        self.removals.push(Removed { cluster, reason, preserve });
+                    }
+                }
+                Err(error) if is_vital => fatal = fatal.or(Some(error)),
+                Err(error) => {
+                    let error = if self.facts.key.is("", "Secret") { error.redacted() } else { error };
+                    let cause = (!error.is_race() && !error.is_outage()).then(|| error.to_string());
+                    self.facts.failed_writes.insert(cluster, cause);
+                    self.failure.get_or_insert(error.clone());
+                    refusals.push(error);
+                }
+            }
+        }
+        self.facts.works = works.into_values().collect();
+        for ((reason, preserve), works) in removed {
+            self.announce_removal(reason, preserve, &works).await;
+        }
+        fatal.map_or(Ok(()), Err)
+    }
+
+    async fn write_work(&self, write: Write) -> Result<()> {
+        let (works, hub) = (&self.host.cache().works, self.host.hub());
+        match write {
+            Write::Work { current: None, body, .. } => works.create(hub, self.with_change(body)).await.map(drop),
+            Write::Work { current: Some(work), body, .. } => {
+                works.patch(hub, &work.meta, Part::Main, self.with_change(body)).await.map(drop)
+            }
+            Write::TakeBack(work) => {
+                let patch = json!({"metadata": {"annotations": {TAKEN_BACK: work.meta.resource_version}}});
+                works.patch(hub, &work.meta, Part::Main, patch).await.map(drop)
+            }
+            Write::DeleteWork { work, preserve: true, .. } => {
+                let patch = json!({"spec": {"preserveResourcesOnDeletion": true}});
+                works.delete(hub, &Meta::of(&works.patch(hub, &work.meta, Part::Main, patch).await?)).await
+            }
+            Write::DeleteWork { work, .. } => works.delete(hub, &work.meta).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// The reason goes to the log, the trace and an event.
+    async fn announce_removal(&self, reason: Removal, preserve: bool, works: &[Arc<WorkSummary>]) {
+        let mut clusters: Vec<_> = works.iter().map(|work| work.cluster()).collect();
+        clusters.sort_unstable();
+        let (name, fate) =
+            (format!("{reason:?}"), if preserve { "left running, unmanaged, in" } else { "removed from" });
+        for cluster in &clusters {
+            tracing::info!(object = %self.facts.key, cluster, reason = name, "a copy is {fate} its cluster: {reason}");
+            trace::note("remove copy", &[("fairlead.cluster", cluster), ("fairlead.reason", &name)]);
+        }
+        let more = Some(clusters.len().saturating_sub(NAMES_SHOWN)).filter(|more| *more > 0);
+        let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+        let message = format!("{fate} {}{more}: {reason}", clusters[..clusters.len().min(NAMES_SHOWN)].join(", "));
+        // A namespace that is being deleted takes no new events.
+        if let Some(work) = works.first().filter(|_| !self.facts.is_in_terminating_namespace) {
+            self.record(template_of(work).normal("CopyRemoved", message)).await;
+        }
+    }
+
+    async fn record(&self, batch::Event { level, about, reason, message }: batch::Event) {
+        if !self.host.wants_events(level) {
+            return;
+        }
+        let binding = self.facts.binding.as_ref().map(|it| (BINDINGS.of(&self.facts.key.name), &it.metadata));
+        let template = self.facts.template().map(|template| (&template.resource, &template.meta));
+        let objects = match &about {
+            About::Template => [template, None],
+            About::Binding => [binding, None],
+            About::Both => [binding, template],
+            About::Other(other) => [Some((&other.0, &other.1)), None],
+        };
+        let make = if level == Level::Warning { Event::warning } else { Event::normal };
+        for (resource, meta) in objects.into_iter().flatten() {
+            self.host.record(level, make(resource, meta, reason, &message)).await;
+        }
+    }
+}
+
+fn is_of_the_claim(write: &Write) -> bool {
+    matches!(write, Write::CreateBinding(_) | Write::PatchBinding(..))
+}
+
+/// The cluster and the name of the Work that a write is to.
+fn work_of(write: &Write) -> Option<(String, Name)> {
+    let named = |work: &WorkSummary| (work.cluster().to_owned(), work.meta.key());
+    match write {
+        Write::Work { cluster, current: None, body, .. } => Some((cluster.clone(), Name::of(body))),
+        Write::Work { current: Some(work), .. } | Write::TakeBack(work) | Write::DeleteWork { work, .. } => {
+            Some(named(work))
+        }
+        _ => None,
+    }
+}
+
+/// Whom to tell of a Work's removal: its template, even if that is gone and only the Work remembers it.
+fn template_of(work: &WorkSummary) -> About {
+    let (api_version, kind) = (work.api_version.clone().into(), work.template.kind.clone().into());
+    let resource = Resource { api_version, kind, plural: "".into(), namespaced: work.template.name.is_namespaced() };
+    // An event is recorded once for each generation, and the same cluster may be left again in the same one.
+    let (uid, generation) = (work.template_uid.clone(), revision(&work.meta.resource_version).cast_signed());
+    About::other(&resource, &Meta { uid, generation, ..Meta::named(work.template.name.clone()) })
+}

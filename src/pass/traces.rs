@@ -1,0 +1,49 @@
+//! Which trace a template's pass belongs to, and the spans of its stages.
+
+use crate::{
+    api::change::{Change, TRACEPARENT},
+    decide::step::{Stage, facts::Facts},
+    runtime::trace,
+};
+
+fn last_change(facts: &Facts) -> Option<Change> {
+    Change::latest(facts.works.iter().map(|work| &work.meta).chain(facts.binding.iter().map(|it| &it.metadata)))
+}
+
+fn has_reached_every_work(facts: &Facts, traceparent: &Option<String>) -> bool {
+    let has_joined = |work: &_| Change::on(work).and_then(|change| change.joined) == *traceparent;
+    !facts.works.is_empty() && facts.works.iter().map(|work| &work.meta).all(has_joined)
+}
+
+/// If the pass changes anything, it is for the pipeline that deployed the template, or for a parent, or a change of its own.
+pub fn begin_change(facts: &Facts) {
+    let Some(template) = facts.template().filter(|_| trace::is_on()) else { return };
+    let (last, now) = (last_change(facts).unwrap_or_default(), facts.now_millis);
+    // The annotation stays on the template, and must not draw in every change from then on.
+    let offered = template.meta.annotation(TRACEPARENT).filter(|offered| offered.len() < 100).map(String::from);
+    let is_underway = last.is_recent(now)
+        && offered.as_ref().zip(last.trace_id()).is_some_and(|(text, id)| text.contains(id))
+        && !has_reached_every_work(facts, &offered);
+    let pipeline = offered.clone().filter(|_| offered != last.joined || is_underway);
+    let parents = facts.living_parents().filter_map(|parent| Some(&parent.binding.as_ref()?.meta));
+    let parent = Change::latest(parents).filter(|change| change.is_recent(now) && change.at > last.at);
+    trace::belongs_to("propagate", pipeline.or(parent.and_then(|change| change.parent)), offered);
+}
+
+/// The span of a stage that has one. It ends when it is dropped.
+pub fn begin_stage(facts: &Facts, stage: Stage) -> Option<trace::Stage> {
+    if !trace::is_on() {
+        return None;
+    }
+    // A pass that has changed nothing so far is bringing back the status of the last change.
+    if matches!(stage, Stage::BindingStatus | Stage::TemplateStatus) {
+        let last = last_change(facts).filter(|change| change.is_recent(facts.now_millis));
+        trace::belongs_to("status back", last.and_then(|change| change.parent), None);
+    }
+    Some(trace::stage(match stage {
+        Stage::Claim => "claim",
+        Stage::Place => "schedule",
+        Stage::Render => "render",
+        _ => return None,
+    }))
+}
