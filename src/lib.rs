@@ -16,6 +16,8 @@ mod operator;
 mod pass;
 mod runtime;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod takeover;
 
 #[doc(hidden)]

@@ -137,7 +137,8 @@ fn violations(layer: &str, depth: usize, source: &str) -> Vec<String> {
 }
 
 fn is_only_for_tests(file: &Path) -> bool {
-    let parent = fs::read_to_string(file.with_file_name("mod.rs")).unwrap_or_default().replace("pub mod", "mod");
+    let read = |name| fs::read_to_string(file.with_file_name(name));
+    let parent = read("mod.rs").or_else(|_| read("lib.rs")).unwrap_or_default().replace("pub mod", "mod");
     parent.contains(&format!("#[cfg(test)]\nmod {};", file.file_stem().unwrap().display()))
 }
 
@@ -157,7 +158,7 @@ fn check(dir: &Path, layer: &str, depth: usize, found: &mut Vec<String>) {
 fn the_source_keeps_to_its_layers() {
     let (mut found, mut layers) = (Vec::new(), 0);
     for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).unwrap().map(Result::unwrap) {
-        if entry.path().is_dir() {
+        if entry.path().is_dir() && !is_only_for_tests(&entry.path()) {
             check(&entry.path(), &entry.file_name().to_string_lossy(), 1, &mut found);
             layers += 1;
         }

@@ -199,3 +199,109 @@ pub fn check_removal(facts: &removal::Facts, step: &removal::Step) -> Verdict {
     require(is_meant, "a copy is deleted only on its own Work's deletion, or a live read of that Work's absence")?;
     require(!is_preserved, "a copy that is to be preserved is not deleted")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    use crate::{
+        api::{object::Name, resource::NAMESPACES},
+        decide::{
+            copy::Origin,
+            dependency::{Parent, ParentBinding},
+            edges::Edges,
+            fixtures::{deployment, divided, typed, work},
+            step::facts::Template,
+        },
+    };
+
+    /// A move of four replicas from a to b, where they are ready, and the deletion that ends it.
+    fn finished_move() -> (Facts, Batch) {
+        let (body, mut binding) = (deployment(json!({})), divided(&[("b", 4)]));
+        binding.metadata.annotations.insert(marks::MOVE.into(), r#"{"from":{"a":null},"to":["b"]}"#.into());
+        let works = [work("a", 4, 4), work("b", 4, 4)].map(Arc::new).to_vec();
+        let writes = vec![Write::DeleteWork { work: works[0].clone(), reason: Removal::Unplaced, preserve: false }];
+        let batch =
+            Batch { verify: vec![Read::Binding(Name::default(), Some("1".into()))], writes, ..Batch::default() };
+        let (key, template) =
+            (ObjectKey::of(&body), Template { resource: NAMESPACES.clone(), meta: Meta::of(&body), body });
+        (Facts { key, template: Lookup::Present(template), binding: Some(binding), works, ..Facts::default() }, batch)
+    }
+
+    fn give_reason(batch: &mut Batch, given: Removal) {
+        if let Write::DeleteWork { reason, .. } = &mut batch.writes[0] {
+            *reason = given;
+        }
+    }
+
+    fn scale_down(facts: &Facts, batch: &mut Batch) {
+        let current = Some(facts.works[0].clone());
+        batch.writes = vec![Write::Work { cluster: "a".into(), current, share: Some(1), body: json!({}) }];
+    }
+
+    fn add_parent(facts: &mut Facts) {
+        let needed = typed(json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}));
+        let edges = Arc::new(Edges { dependencies: vec![needed], ..Edges::default() });
+        let binding = Some(ParentBinding { meta: Meta::default(), template: ObjectKey::default(), edges });
+        facts.parents.push(Parent { binding, works: vec![Arc::new(work("a", 1, 1))], ..Parent::default() });
+    }
+
+    #[test]
+    fn each_promise_stops_the_write_that_would_break_it() {
+        type Change = fn(&mut Facts, &mut Batch);
+        let cases: [(Change, Option<&str>); 14] = [
+            (|_, _| {}, None),
+            (|facts, _| facts.works[1] = Arc::new(work("b", 4, 3)), Some("gives up nothing")),
+            (|facts, _| drop(facts.works.pop()), Some("gives up nothing")),
+            (|facts, batch| scale_down(facts, batch), None),
+            (|facts, batch| (facts.works.pop(), scale_down(facts, batch)).1, Some("gives up nothing")),
+            (
+                |facts, batch| (facts.template = Lookup::Unknown("deep".into()), scale_down(facts, batch)).1,
+                Some("freezes"),
+            ),
+            (|facts, _| facts.binding = Some(divided(&[("a", 2), ("b", 2)])), Some("does not hold")),
+            (|_, batch| batch.verify.clear(), Some("does not hold")),
+            (|_, batch| give_reason(batch, Removal::TemplateDeleted), Some("does not hold")),
+            (|_, batch| give_reason(batch, Removal::TemplateReplaced), Some("does not hold")),
+            (|_, batch| give_reason(batch, Removal::ClusterLeft), Some("does not hold")),
+            (
+                |facts, _| facts.binding.as_mut().unwrap().spec.preserve_resources_on_deletion = Some(true),
+                Some("preserved"),
+            ),
+            (
+                |facts, _| facts.binding.as_mut().unwrap().spec.suspension = typed(json!({"dispatching": true})),
+                Some("suspended"),
+            ),
+            (|facts, _| add_parent(facts), Some("a dependency stays")),
+        ];
+        for (index, (change, expected)) in cases.into_iter().enumerate() {
+            let (mut facts, mut batch) = finished_move();
+            change(&mut facts, &mut batch);
+            let broken = check(&facts, &batch).err();
+            assert_eq!(
+                broken.map(|it| expected.is_some_and(|words| it.contains(words))),
+                expected.map(|_| true),
+                "{index}: {broken:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_applier_deletes_only_its_own_works_copy_and_none_that_is_preserved() {
+        let origin = Origin { hub: "hub".into(), cluster: "c1".into() };
+        let delete = removal::Step::Delete { reason: removal::Reason::WorkDeleted, after_pods: false };
+        for (marked_for, is_deleting, preserves, is_allowed) in [
+            ("w", true, false, true),
+            ("other", true, false, false),
+            ("w", false, false, false),
+            ("w", true, true, false),
+        ] {
+            let metadata = json!({"name": "w", "uid": "w1", "deletionTimestamp": is_deleting.then_some("now")});
+            let work = typed(json!({"metadata": metadata, "spec": {"preserveResourcesOnDeletion": preserves}}));
+            let copy = deployment(json!({"metadata": {"annotations": {marks::WORK_NAME: marked_for}}}));
+            let facts = removal::Facts { work: Some(&work), origin: &origin, copy: &copy, answers: Default::default() };
+            assert_eq!(check_removal(&facts, &delete).is_ok(), is_allowed, "{marked_for} {is_deleting} {preserves}");
+        }
+    }
+}

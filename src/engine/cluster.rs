@@ -36,13 +36,18 @@ const RECHECK_DEPARTURE: Duration = Duration::from_millis(500);
 /// How a leaving cluster is getting on.
 #[derive(Default)]
 pub struct Departure {
+    /// The Cluster's. One that joins under the same name and leaves again starts afresh.
+    uid: String,
     /// How many Works it had left, and since when.
     progress: Option<(usize, Instant)>,
     is_abandoned: bool,
 }
 
 impl Departure {
-    fn has_stalled(&mut self, remaining: usize, grace: Duration) -> bool {
+    fn has_stalled(&mut self, uid: &str, remaining: usize, grace: Duration) -> bool {
+        if self.uid != uid {
+            *self = Self { uid: uid.into(), ..Self::default() };
+        }
         let (_, since) = *self
             .progress
             .insert(self.progress.filter(|(then, _)| *then == remaining).unwrap_or((remaining, Instant::now())));
@@ -151,7 +156,11 @@ impl Engine {
         let (hub, meta) = (&host.hub, &cluster.metadata);
         let space = Name::global(execution_namespace(&meta.name));
         let has_stalled = |remaining| {
-            self.departures.entry(meta.name.clone()).or_default().has_stalled(remaining, self.settings.unjoin_grace)
+            self.departures.entry(meta.name.clone()).or_default().has_stalled(
+                &meta.uid,
+                remaining,
+                self.settings.unjoin_grace,
+            )
         };
         if unjoin::remove_works(host, cluster, has_stalled).await? > 0 {
             return Ok(Some(RECHECK_DEPARTURE));
@@ -179,11 +188,16 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_member_is_abandoned_only_after_a_whole_grace_period_without_progress() {
         let mut departure = Departure::default();
-        for (seconds_later, remaining, expected) in
-            [(0, 9, false), (600, 8, false), (59, 8, false), (1, 8, true), (0, 3, true)]
-        {
+        for (seconds_later, uid, remaining, expected) in [
+            (0, "first", 9, false),
+            (600, "first", 8, false),
+            (59, "first", 8, false),
+            (1, "first", 8, true),
+            (0, "first", 3, true),
+            (600, "second", 3, false),
+        ] {
             tokio::time::advance(Duration::from_secs(seconds_later)).await;
-            assert_eq!(departure.has_stalled(remaining, Duration::from_secs(60)), expected);
+            assert_eq!(departure.has_stalled(uid, remaining, Duration::from_secs(60)), expected);
         }
     }
 }

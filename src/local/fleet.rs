@@ -44,6 +44,7 @@ pub struct Fleet {
     pub processes: Processes,
     /// The hub comes first.
     servers: Vec<Server>,
+    etcd: String,
 }
 
 /// Picked below the range that outgoing connections use, so that none of those takes it before its server does.
@@ -89,11 +90,16 @@ impl Fleet {
                 node_tasks.spawn(node::run(client));
             }
         }
-        Ok(Self { _nodes: node_tasks, processes, servers })
+        Ok(Self { _nodes: node_tasks, processes, servers, etcd })
     }
 
     pub fn hub(&self) -> &Server {
         &self.servers[0]
+    }
+
+    /// The address of the one etcd that all the servers share.
+    pub fn etcd(&self) -> &str {
+        &self.etcd
     }
 
     pub fn members(&self) -> &[Server] {

@@ -3,6 +3,7 @@
 //! `CHAOS_ROUNDS=200 CHAOS_SEED=7 cargo test --test e2e whatever_goes_wrong` is a long run. The seed fixes the choices, not the timing.
 
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicI64, Ordering},
@@ -18,6 +19,7 @@ use crate::harness::{
     eventually,
     objects::*,
     proxy::{Fault, Proxy, Seen},
+    timeline::{self, Timeline},
     world::{Space, World},
 };
 
@@ -62,47 +64,203 @@ fn change_something(space: &Space, checker: &Checker, random: &mut fastrand::Rng
     }
 }
 
-#[test]
-fn members_end_up_matching_the_hub_whatever_goes_wrong() {
-    let (rounds, seed) = (setting("CHAOS_ROUNDS", 10), setting("CHAOS_SEED", 1));
-    let (world, mut random) = (World::joined(2), fastrand::Rng::with_seed(seed));
-    let members = [1, 2].map(|number| Proxy::before_member(&world, number));
-    let hubs = REPLICAS.map(|_| Proxy::before_hub(&world));
-    let launch = |at: usize| world.launch(REPLICAS[at], &[&FLAGS[..], &[&hubs[at].1]].concat());
-    (0..3).for_each(launch);
-    let space = world.space();
-    checker::policies().into_iter().for_each(|policy| drop(space.create(policy)));
-    let checker = Checker::watching(&space);
-    let proxies = || members.iter().chain(hubs.iter().map(|(proxy, _)| proxy));
+/// Three replicas, each of which reaches the hub and the members through networks that can fail.
+struct Storm<'a> {
+    world: &'a World,
+    members: Vec<Proxy>,
+    hubs: [(Proxy, String); 3],
+    seed: u64,
+}
 
-    for round in 0..rounds {
-        proxies().for_each(|proxy| proxy.inject(flaky(random.u64(..))));
-        let (at, fault) = (random.usize(..3), (round + seed) % 7);
-        match fault {
-            0 => world.kill(REPLICAS[at]),
-            1 => world.stop(REPLICAS[at]),
-            2 => world.signal(REPLICAS[at], Signal::STOP),
-            3 => hubs[at].0.black_out(),
-            4 => hubs[at].0.stall_watches(["deployments", "resourcebindings", "works"][random.usize(..3)]),
-            5 => members[at % 2].black_out(),
-            _ => proxies().for_each(Proxy::sever_watches),
+impl<'a> Storm<'a> {
+    fn over(world: &'a World) -> Self {
+        let members = (1..=world.members.len()).map(|number| Proxy::before_member(world, number)).collect();
+        let hubs = REPLICAS.map(|_| Proxy::before_hub(world));
+        let storm = Self { world, members, hubs, seed: setting("CHAOS_SEED", 1) };
+        (0..3).for_each(|at| storm.launch(at));
+        storm
+    }
+
+    fn launch(&self, at: usize) {
+        self.world.launch(REPLICAS[at], &[&FLAGS[..], &[&self.hubs[at].1]].concat());
+    }
+
+    fn proxies(&self) -> impl Iterator<Item = &Proxy> {
+        self.members.iter().chain(self.hubs.iter().map(|(proxy, _)| proxy))
+    }
+
+    /// Each round has one fault of its own, beside the flaky networks. `findings` must come to be empty now and then.
+    fn rage(&self, rounds: u64, mut change: impl FnMut(&mut fastrand::Rng), findings: impl Fn() -> Vec<String>) {
+        let (world, seed, mut random) = (self.world, self.seed, fastrand::Rng::with_seed(self.seed));
+        for round in 0..rounds {
+            self.proxies().for_each(|proxy| proxy.inject(flaky(random.u64(..))));
+            let (at, fault) = (random.usize(..3), (round + seed) % 7);
+            match fault {
+                0 => world.kill(REPLICAS[at]),
+                1 => world.stop(REPLICAS[at]),
+                2 => world.signal(REPLICAS[at], Signal::STOP),
+                3 => self.hubs[at].0.black_out(),
+                4 => self.hubs[at].0.stall_watches(["deployments", "resourcebindings", "works"][random.usize(..3)]),
+                5 => self.members[at % 2].black_out(),
+                _ => self.proxies().for_each(Proxy::sever_watches),
+            }
+            for _ in 0..CHANGES_PER_ROUND {
+                change(&mut random);
+                std::thread::sleep(PACE);
+            }
+            match fault {
+                0 | 1 => self.launch(at),
+                2 => world.signal(REPLICAS[at], Signal::CONT),
+                _ => {}
+            }
+            self.proxies().for_each(|proxy| (proxy.heal(), drop(proxy.take_log())).0);
+            if round % 10 == 9 || round + 1 == rounds {
+                eventually("late requests", false, || self.proxies().any(Proxy::has_late_requests));
+                eventually(&format!("seed {seed}, round {round}: the checker's findings"), [""; 0], &findings);
+            }
         }
-        for _ in 0..CHANGES_PER_ROUND {
-            change_something(&space, &checker, &mut random);
-            std::thread::sleep(PACE);
-        }
-        match fault {
-            0 | 1 => launch(at),
-            2 => world.signal(REPLICAS[at], Signal::CONT),
-            _ => {}
-        }
-        proxies().for_each(|proxy| (proxy.heal(), drop(proxy.take_log())).0);
-        if round % 10 == 9 || round + 1 == rounds {
-            eventually("late requests", false, || proxies().any(Proxy::has_late_requests));
-            eventually(&format!("seed {seed}, round {round}: the checker's findings"), [""; 0], || checker.findings());
+        for series in [&["passes_total", "panic"][..], &["writes_withheld"]] {
+            assert_eq!(REPLICAS.map(|name| world.metric(name, series)), [0; 3], "{series:?}");
         }
     }
-    assert_eq!(REPLICAS.map(|name| world.metric(name, &["passes_total", "panic"])), [0; 3]);
+}
+
+#[test]
+fn members_end_up_matching_the_hub_whatever_goes_wrong() {
+    let world = World::joined(2);
+    let (storm, space) = (Storm::over(&world), world.space());
+    checker::policies().into_iter().for_each(|policy| drop(space.create(policy)));
+    let checker = Checker::watching(&space);
+    storm.rage(setting("CHAOS_ROUNDS", 10), |random| change_something(&space, &checker, random), || checker.findings());
+}
+
+const APPS: u8 = 8;
+
+fn mounting(config_map: &str) -> Value {
+    spec(json!({"template": {"spec": {"volumes": [{"name": "settings", "configMap": {"name": config_map}}]}}}))
+}
+
+/// Divided among one member or both.
+fn any_division(random: &mut fastrand::Rng) -> Value {
+    let members = [&[1][..], &[2], &[1, 2], &[1, 2]][random.usize(..4)];
+    placed_on(members).with(weighted(&members.iter().map(|member| (*member, random.u32(1..4))).collect::<Vec<_>>()))
+}
+
+/// A workload is scaled at most once, since a scale-down may rightly take the ready replicas of one that is growing.
+fn move_something(space: &Space, scaled: &mut BTreeSet<String>, random: &mut fastrand::Rng) {
+    let name = format!("app-{}", random.u8(..APPS));
+    let (template, binding) = (format!("Deployment/{name}"), format!("ResourceBinding/{name}-deployment"));
+    match random.u8(..30) {
+        0..4 => drop(space.patch(&format!("PropagationPolicy/{name}"), any_division(random))),
+        4..6 => drop(space.patch(&template, mounting(&format!("settings-{}", random.u8(..APPS))))),
+        6 if scaled.insert(name.clone()) => drop(space.patch(&template, spec(json!({"replicas": random.u8(1..6)})))),
+        7 => {
+            let tag = json!([{"component": "Tag", "operator": "replace", "value": random.u8(..).to_string()}]);
+            let rule = json!({"targetCluster": {"clusterNames": ["member2"]}, "overriders": {"imageOverrider": tag}});
+            space.patch(&format!("OverridePolicy/{name}"), spec(json!({"overrideRules": [rule]})));
+        }
+        8 => {
+            drop(space.try_patch(&binding, spec(json!({"rescheduleTriggeredAt": jiff::Timestamp::now().to_string()}))))
+        }
+        9 => drop(space.call("DELETE", &space.path(&binding), &Value::Null)),
+        _ => {}
+    }
+}
+
+/// What differs between the members and the hub's templates, policies and overrides.
+fn differences(space: &Space) -> Vec<String> {
+    let (mut found, mut mounted) = (Vec::new(), [BTreeSet::new(), BTreeSet::new()]);
+    for template in space.list("Deployment") {
+        let (name, pods) = (template["metadata"]["name"].as_str().unwrap(), &template["spec"]["template"]["spec"]);
+        let allowed = space.read(&format!("PropagationPolicy/{name}"), "/spec/placement/clusterAffinity/clusterNames");
+        let tag =
+            space.read(&format!("OverridePolicy/{name}"), "/spec/overrideRules/0/overriders/imageOverrider/0/value");
+        let mut total = 0;
+        for (at, member) in space.members.iter().enumerate() {
+            let Some(copy) = Some(member.read(&format!("Deployment/{name}"), "")).filter(Value::is_object) else {
+                continue;
+            };
+            let mut wanted = pods.clone();
+            wanted["containers"][0]["image"] =
+                format!("registry.example/app:{}", tag.as_str().filter(|_| at == 1).unwrap_or("1")).into();
+            let is_ready = ["replicas", "updatedReplicas", "readyReplicas"]
+                .iter()
+                .all(|it| copy["status"][it] == copy["spec"]["replicas"]);
+            let is_allowed = allowed.as_array().unwrap().contains(&json!(member.name));
+            if copy["spec"]["template"]["spec"] != wanted || !is_ready || !is_allowed {
+                found.push(format!("{name} in {}", member.name));
+            }
+            total += copy["spec"]["replicas"].as_i64().unwrap();
+            mounted[at].insert(pods["volumes"][0]["configMap"]["name"].to_string());
+        }
+        found.extend((template["spec"]["replicas"] != total).then(|| format!("{name} has {total} replicas")));
+    }
+    for (member, mounted) in space.members.iter().zip(mounted) {
+        let names = member.list("ConfigMap").into_iter().map(|config_map| config_map["metadata"]["name"].to_string());
+        let present: BTreeSet<_> = names.filter(|name| name.contains("settings")).collect();
+        found.extend(present.symmetric_difference(&mounted).map(|name| format!("ConfigMap {name} in {}", member.name)));
+    }
+    found
+}
+
+#[test]
+fn nothing_that_serves_is_taken_away_early_whatever_goes_wrong() {
+    let world = World::with_pods(2);
+    let (storm, space) = (Storm::over(&world), world.space());
+    let (timeline, mut random) = (Timeline::recording(&space), fastrand::Rng::with_seed(storm.seed));
+    for index in 0..APPS {
+        let (name, settings) = (format!("app-{index}"), format!("settings-{index}"));
+        let template = format!("Deployment/{name}");
+        space.create(config_map(&settings, "hub"));
+        space.create(object("OverridePolicy", &name).with(selecting(&[selector(&template)])));
+        space.create(
+            policy(&name, &template, &[]).with(any_division(&mut random)).with(spec(json!({"propagateDeps": true}))),
+        );
+        // So that any dip is Fairlead's doing, and not a rollout's.
+        let surging = spec(json!({"strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"}}}));
+        space.create(deployment(&name, 3).with(mounting(&settings)).with(surging));
+    }
+    eventually("the first rollout", [""; 0], || differences(&space));
+    let mut scaled = BTreeSet::new();
+    storm.rage(
+        setting("CHAOS_ROUNDS", 7),
+        |random| move_something(&space, &mut scaled, random),
+        || differences(&space),
+    );
+
+    let changes = timeline.changes();
+    let removals =
+        |kind: &str| changes.iter().filter(|(_, it)| it["type"] == "DELETED" && it["object"]["kind"] == kind).count();
+    println!(
+        "{} changes; {} copies and {} ConfigMaps removed",
+        changes.len(),
+        removals("Deployment"),
+        removals("ConfigMap")
+    );
+    assert_eq!(timeline::harm(&changes), [""; 0], "seed {}", storm.seed);
+    assert!(removals("Deployment") > 0 && removals("ConfigMap") > 0, "nothing moved");
+}
+
+#[test]
+fn the_timeline_notices_a_dip_and_an_early_removal() {
+    let ready = |count: u32| {
+        deployment("web", count).with(mounting("settings")).with(json!({"status": {"readyReplicas": count}}))
+    };
+    let pod = object("Pod", "web-1").with(labelled("app", "web")).with(mounting("old")["spec"]["template"].clone());
+    let (put, delete) = (
+        |at, it| (at, json!({"type": "MODIFIED", "object": it})),
+        |at, it| (at, json!({"type": "DELETED", "object": it})),
+    );
+    for (then, expected) in [
+        (vec![put(2, ready(2)), delete(1, ready(2)), delete(1, config_map("settings", ""))], vec![]),
+        (vec![put(0, ready(1)), put(1, ready(1))], vec![]),
+        (vec![put(1, ready(1)), put(2, ready(1))], vec!["dip: web had 1 of 2"]),
+        (vec![put(2, deployment("web", 2)), delete(1, ready(2))], vec!["dip: web had 0 of 2"]),
+        (vec![delete(1, config_map("settings", ""))], vec!["early removal: settings from member1"]),
+        (vec![put(1, pod), delete(1, config_map("old", ""))], vec!["early removal: old from member1"]),
+    ] {
+        assert_eq!(timeline::harm(&[vec![put(0, ready(2)), put(1, ready(2))], then].concat()), expected);
+    }
 }
 
 #[test]

@@ -121,9 +121,10 @@ fn members_status_is_summed_onto_the_template() {
     }
 
     space.patch("PropagationPolicy/p", placed_on(&[1]));
-    space.expect_replicas("web", json!([6, null, null]));
+    space.expect_replicas("web", json!([6, 4, null]));
     space.expect("Deployment/web", "/status/readyReplicas", 2);
     assert_eq!(space.read("Deployment/web", "/status/observedGeneration"), Value::Null);
     report(1, 6, 6);
+    space.expect_replicas("web", json!([6, null, null]));
     space.expect("Deployment/web", "/status/observedGeneration", generation);
 }

@@ -326,3 +326,19 @@ fn workloads_that_balance_moves_come_to_rest() {
         assert!(moves[0] > 0 && moves[2..] == [0; 4], "seed {seed}: {moves:?}");
     }
 }
+
+#[test]
+fn old_pods_that_serve_are_not_given_up_for_a_copy_that_is_just_as_unhealthy() {
+    let stalled = json!({"replicas": 7, "updatedReplicas": 1, "readyReplicas": 6});
+    for (purge_mode, expected) in [("Gracefully", "b (6), leaving a"), ("Directly", "a (6)")] {
+        let application =
+            json!({"decisionConditions": {"tolerationSeconds": 10}, "purgeMode": purge_mode, "gracePeriodSeconds": 10});
+        let mut story =
+            Story::begin(json!({"placement": groups(&["a", "b"]), "failover": {"application": application}}));
+        (story.manifest, story.status) = (json!({"apiVersion": "apps/v1", "kind": "Deployment"}), stalled.clone());
+        story.report("a", Health::Unhealthy);
+        assert_eq!(story.at(10), expected);
+        story.report("b", Health::Unhealthy);
+        assert_eq!(story.at(1_000_000), expected);
+    }
+}

@@ -190,7 +190,10 @@ impl Table {
             let evicted = binding.spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.as_str());
             evicted.filter(is_purged).find_map(|cluster| facts.work_in(cluster)).map(|work| work.cluster())
         };
-        let gainers: Vec<_> = moving.to.iter().filter(|name| Some(name.as_str()) != loser).collect();
+        // A purge's move is over once the old Work is being deleted, and its task lasts until that is gone.
+        let is_purge = loser.is_some() && !breaks_before_making(binding);
+        let gainers = binding.spec.clusters.iter().map(|target| &target.name);
+        let gainers = gainers.filter(|name| (is_purge || moving.to.contains(*name)) && Some(name.as_str()) != loser);
         for gainer in gainers {
             let Some(row @ &mut CopyIntent::Run { share }) = self.rows.get_mut(gainer) else { continue };
             if facts.work_in(gainer).is_some_and(|work| work.replicas.unwrap_or(0) >= share.unwrap_or(0)) {

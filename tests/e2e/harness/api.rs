@@ -7,9 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use fairlead::local::Server;
+use fairlead::local::{Fleet, Server};
 use serde_json::{Value, json};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::eventually;
 
@@ -96,12 +96,24 @@ impl Api {
         Self::new(&server.name, &format!("https://127.0.0.1:{}", server.port), &server.token, dir)
     }
 
+    /// The JSON gateway of the fleet's etcd.
+    pub fn of_etcd(fleet: &Fleet) -> Self {
+        let read = |name| std::fs::read(fleet.processes.dir().join(name)).unwrap();
+        let (chain, key) = ([Certificate::from_pem(&read("tls.crt")).unwrap()], PrivateKey::from_pem(&read("tls.key")));
+        let identity = ClientCert::new_with_certs(&chain, key.unwrap());
+        Self::with_identity("etcd", fleet.etcd(), "", fleet.processes.dir(), Some(identity))
+    }
+
     pub fn new(name: &str, url: &str, token: &str, dir: &Path) -> Self {
+        Self::with_identity(name, url, token, dir, None)
+    }
+
+    fn with_identity(name: &str, url: &str, token: &str, dir: &Path, identity: Option<ClientCert>) -> Self {
         let authority = Certificate::from_pem(&std::fs::read(dir.join("ca.crt")).unwrap()).unwrap();
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&[authority]));
-        let tls = tls.unversioned_rustls_crypto_provider(provider).build();
+        let tls = tls.client_cert(identity).unversioned_rustls_crypto_provider(provider).build();
         let config = ureq::Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
         let agent = config.max_idle_connections_per_host(10).build().into();
         Self { agent, name: name.into(), url: url.into(), token: token.into(), namespace: String::new() }

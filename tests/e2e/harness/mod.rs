@@ -4,6 +4,7 @@ pub mod collector;
 pub mod objects;
 pub mod prometheus;
 pub mod proxy;
+pub mod timeline;
 pub mod webhook;
 pub mod world;
 

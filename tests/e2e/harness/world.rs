@@ -69,9 +69,12 @@ pub fn shared() -> &'static World {
 impl World {
     /// Only the servers.
     pub fn bare(members: usize) -> Self {
+        Self::of(members, Nodes::None)
+    }
+
+    fn of(members: usize, nodes: Nodes) -> Self {
         let room = room_for_a_fleet();
-        let fleet =
-            RUNTIME.block_on(async { Fleet::start(&Binaries::find().await?, members, Nodes::None).await }).unwrap();
+        let fleet = RUNTIME.block_on(async { Fleet::start(&Binaries::find().await?, members, nodes).await }).unwrap();
         let hub = Api::of(fleet.hub(), fleet.processes.dir());
         let members = fleet.members().iter().map(|server| Api::of(server, fleet.processes.dir())).collect();
         Self { fleet, hub, members, replicas: Mutex::default(), _room: room }
@@ -79,12 +82,20 @@ impl World {
 
     /// Installed and joined, with no replica running.
     pub fn joined(members: usize) -> Self {
-        let world = Self::bare(members);
-        world.succeed(&["install"]);
-        for member in world.fleet.members() {
-            world.succeed(&["join", &member.name, "--cluster-kubeconfig", member.kubeconfig.to_str().unwrap()]);
+        Self::bare(members).join_all()
+    }
+
+    /// The same, with members that run Kubernetes' workload controllers and report every pod ready.
+    pub fn with_pods(members: usize) -> Self {
+        Self::of(members, Nodes::Simulated).join_all()
+    }
+
+    fn join_all(self) -> Self {
+        self.succeed(&["install"]);
+        for member in self.fleet.members() {
+            self.succeed(&["join", &member.name, "--cluster-kubeconfig", member.kubeconfig.to_str().unwrap()]);
         }
-        world
+        self
     }
 
     pub fn running(members: usize, replicas: &[&str], flags: &[&str]) -> Self {

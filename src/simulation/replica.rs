@@ -1,0 +1,263 @@
+//! A replica of Fairlead: the real passes and the real writer of copies, on caches that lag as far as they are let.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+use async_trait::async_trait;
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{network::Link, objects::KINDS};
+use crate::{
+    api::{
+        common::AnyObject,
+        json::merge_diff,
+        marks::WORK_FINALIZER,
+        names::execution_namespace,
+        object::{Name, ObjectKey, decode, type_of},
+        resource::{Resource, WORKS},
+        time,
+        work::{ManifestStatus, Work},
+    },
+    applier::writer::{CopyWriter, StoredCopy, StoredWork},
+    decide::{
+        apply::{Settled, report},
+        copy::Origin,
+        promises::Verdict,
+        skip::SkipFlags,
+        step::facts::Lookup,
+    },
+    interpreter::Interpreter,
+    pass::{Host, cache::Cache, cached::Cached},
+    runtime::{
+        client::Part,
+        error::{Error, Result},
+        memory::WatchEvent,
+        metrics::Metrics,
+        packed::Packed,
+        server::Server,
+        shard::Shards,
+        store::{Store, no_terms},
+        watch::Sink,
+    },
+};
+
+/// What all replicas have alike.
+pub struct Shared {
+    pub now_millis: AtomicI64,
+    /// The promise that a write would have broken.
+    pub broken: Mutex<Option<&'static str>>,
+    interpreter: Interpreter,
+    metrics: Metrics,
+}
+
+impl Shared {
+    pub fn new(now_millis: i64) -> Arc<Self> {
+        let (interpreter, metrics) = (Interpreter::of(vec![], vec![], None), Metrics::default());
+        Arc::new(Self { now_millis: now_millis.into(), broken: Mutex::default(), interpreter, metrics })
+    }
+
+    pub fn now_millis(&self) -> i64 {
+        self.now_millis.load(Ordering::Relaxed)
+    }
+}
+
+/// A store's place in a server's log of changes.
+pub struct Watch {
+    pub kind: String,
+    namespace: Option<String>,
+    sink: Arc<dyn Sink>,
+    position: Mutex<usize>,
+}
+
+impl Watch {
+    fn new(resource: &Resource, namespace: Option<String>, sink: Arc<dyn Sink>) -> Self {
+        Self { kind: resource.kind.to_string(), namespace, sink, position: Mutex::default() }
+    }
+
+    /// Brings at most this many changes, and says whether there were any.
+    pub fn advance(&self, log: &[WatchEvent], most: usize) -> bool {
+        let (mut position, mut brought) = (self.position.lock(), 0);
+        while let Some(event) = log.get(*position).filter(|_| brought < most) {
+            *position += 1;
+            if event.key.kind == self.kind && self.namespace.as_ref().is_none_or(|it| *it == event.key.name.namespace) {
+                event.deliver_to(&*self.sink);
+                brought += 1;
+            }
+        }
+        brought > 0
+    }
+}
+
+pub struct Engine {
+    shared: Arc<Shared>,
+    hub: Link,
+    cache: Cache,
+    templates: [Arc<Store<Cached>>; 2],
+    pub watches: Vec<Watch>,
+}
+
+fn index_of(kind: &str) -> usize {
+    usize::from(kind != KINDS[0].kind)
+}
+
+impl Engine {
+    pub fn new(shared: &Arc<Shared>, hub: &Link) -> Arc<Self> {
+        let cache = Cache::new(SkipFlags::default().parsed().unwrap(), Shards::ALL);
+        let templates = KINDS.each_ref().map(|resource| cache.templates(resource));
+        let of_templates = templates.iter().map(|store| (&store.resource, store.clone() as Arc<dyn Sink>));
+        let watches =
+            cache.sinks().into_iter().chain(of_templates).map(|(kind, sink)| Watch::new(kind, None, sink)).collect();
+        Arc::new(Self { shared: shared.clone(), hub: hub.clone(), cache, templates, watches })
+    }
+}
+
+#[async_trait]
+impl Host for Engine {
+    fn hub(&self) -> &dyn Server {
+        &self.hub
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    fn interpreter(&self) -> &Interpreter {
+        &self.shared.interpreter
+    }
+
+    fn now_millis(&self) -> i64 {
+        self.shared.now_millis()
+    }
+
+    fn serves(&self, _: &str, _: &str) -> bool {
+        true
+    }
+
+    fn find(&self, template: &ObjectKey, _: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)> {
+        let store = &self.templates[index_of(&template.kind)];
+        store.get(&template.name).map_or(Lookup::Absent, |cached| Lookup::Present((store.clone(), cached)))
+    }
+
+    async fn verify_template(&self, template: &ObjectKey, version: Option<&str>) -> Result<()> {
+        self.templates[index_of(&template.kind)].confirm(&self.hub, &template.name, version).await
+    }
+
+    fn note_verdict(&self, verdict: Verdict) {
+        verdict.unwrap_or_else(|promise| *self.shared.broken.lock() = Some(promise));
+    }
+}
+
+/// The applier for one member.
+pub struct Applier {
+    shared: Arc<Shared>,
+    cluster: &'static str,
+    origin: Origin,
+    hub: Link,
+    member: Link,
+    works: Arc<Store<StoredWork>>,
+    copies: [Arc<Store<StoredCopy>>; 2],
+    settled: DashMap<ObjectKey, Settled>,
+    finished: DashMap<ObjectKey, Packed>,
+    pub watch_of_works: Watch,
+    pub watches_of_copies: [Watch; 2],
+}
+
+impl Applier {
+    pub fn new(shared: &Arc<Shared>, cluster: &'static str, uid: &str, hub: &Link, member: &Link) -> Arc<Self> {
+        let works = Store::silent(&WORKS, StoredWork::of, no_terms);
+        let copies = KINDS.each_ref().map(|resource| {
+            let space = execution_namespace(cluster);
+            Store::silent(resource, move |copy: &Value| Ok(StoredCopy::of(copy, &space)), no_terms)
+        });
+        Arc::new(Self {
+            watch_of_works: Watch::new(&WORKS, Some(execution_namespace(cluster)), works.clone()),
+            watches_of_copies: copies.each_ref().map(|store| Watch::new(&store.resource, None, store.clone())),
+            origin: Origin { hub: "hub".into(), cluster: uid.into() },
+            shared: shared.clone(),
+            hub: hub.clone(),
+            member: member.clone(),
+            settled: DashMap::new(),
+            finished: DashMap::new(),
+            cluster,
+            works,
+            copies,
+        })
+    }
+
+    fn writer(&self, kind: &str) -> CopyWriter<'_> {
+        CopyWriter {
+            cluster: self.cluster,
+            origin: &self.origin,
+            hub: &self.hub,
+            member: &self.member,
+            works: &self.works,
+            copies: &self.copies[index_of(kind)],
+            interpreter: &self.shared.interpreter,
+            settled: &self.settled,
+            finished: &self.finished,
+            metrics: &self.shared.metrics,
+            now_millis: self.shared.now_millis(),
+        }
+    }
+
+    /// Whether it has a Work or a copy to look at.
+    pub fn knows(&self, template: &ObjectKey, work: &Name) -> bool {
+        self.works.get(work).is_some() || self.copies[index_of(&template.kind)].get(&template.name).is_some()
+    }
+
+    /// A Work's pass, without its queue, discovery, events and traces.
+    pub async fn reconcile(&self, template: &ObjectKey, name: &Name) -> Result<()> {
+        let writer = self.writer(&template.kind);
+        let Some(stored) = self.works.get(name) else {
+            let Some(stray) = writer.copies.get(&template.name).filter(|copy| copy.work.is_some()) else {
+                return Ok(());
+            };
+            return writer.remove_stray(&stray.body.unpack(), name).await;
+        };
+        let mut work: Work = stored.body.decode()?;
+        let meta = &work.metadata;
+        if meta.is_deleting() {
+            if !writer.remove(&work, &template.name).await? {
+                return Err(Error::Stale);
+            }
+            return self
+                .works
+                .set_metadata(&self.hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER))
+                .await
+                .map(drop);
+        }
+        if let Some(reply) =
+            self.works.set_metadata(&self.hub, meta, &meta.clone().with_finalizer(WORK_FINALIZER)).await?
+        {
+            work = decode(&reply)?;
+        }
+        let manifest = work.spec.manifests().next().ok_or(Error::Stale)?;
+        let (statuses, failure) = match writer.apply(&work, manifest).await {
+            Ok(Some(copy)) => (vec![self.status_of(&copy).await?], None),
+            Ok(None) => (Vec::new(), None),
+            Err(error) if error.is_race() || error.is_outage() => return Err(error),
+            Err(error) => (work.status.manifest_statuses.clone(), Some(error)),
+        };
+        let message = failure.as_ref().map(Error::to_string);
+        if message.as_ref().is_some_and(|message| message.contains("promise")) {
+            *self.shared.broken.lock() = Some("one of the applier's");
+        }
+        let status = report::status(&work, statuses, message.as_deref(), &time::format(writer.now_millis / 1000));
+        if let Some(patch) = merge_diff(&json!(work.status), &json!(status)) {
+            self.works.patch(&self.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn status_of(&self, copy: &Value) -> Result<ManifestStatus> {
+        Ok(ManifestStatus {
+            identifier: report::identify(0, &KINDS[index_of(type_of(copy).1)], Name::of(copy)),
+            status: self.shared.interpreter.reflect_status(copy).await?.map(AnyObject),
+            health: Some(self.shared.interpreter.health(copy).await?),
+        })
+    }
+}
