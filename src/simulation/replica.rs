@@ -1,7 +1,7 @@
 //! A replica of Fairlead: the real passes and the real writer of copies, on caches that lag as far as they are let.
 
 use std::sync::{
-    Arc,
+    Arc, LazyLock,
     atomic::{AtomicI64, Ordering},
 };
 
@@ -27,7 +27,7 @@ use crate::{
         apply::{Settled, report},
         copy::Origin,
         promises::Verdict,
-        skip::SkipFlags,
+        skip::{SkipFlags, Skips},
         step::facts::Lookup,
     },
     interpreter::Interpreter,
@@ -106,7 +106,8 @@ fn index_of(kind: &str) -> usize {
 
 impl Engine {
     pub fn new(shared: &Arc<Shared>, hub: &Link) -> Arc<Self> {
-        let cache = Cache::new(SkipFlags::default().parsed().unwrap(), Shards::ALL);
+        static SKIPS: LazyLock<Skips> = LazyLock::new(|| SkipFlags::default().parsed().unwrap());
+        let cache = Cache::new(SKIPS.clone(), Shards::ALL);
         let templates = KINDS.each_ref().map(|resource| cache.templates(resource));
         let of_templates = templates.iter().map(|store| (&store.resource, store.clone() as Arc<dyn Sink>));
         let watches =

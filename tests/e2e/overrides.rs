@@ -73,3 +73,23 @@ fn an_override_whose_selector_breaks_is_frozen_and_not_taken_off() {
     space.catch_up();
     assert_eq!(space.member(1).read("Deployment/web", IMAGE), "registry.example/app:2");
 }
+
+#[test]
+fn thousands_of_edits_to_one_document_are_applied_and_past_the_limit_refused() {
+    let space = shared().space();
+    let document = json!({"count": 0, "padding": "x".repeat(389_000)}).to_string();
+    let edit = |count: u32| json!({"fieldPath": "/data/key", "json": [{"subPath": "/count", "operator": "replace", "value": count}]});
+    let rule = |counts: std::ops::Range<u32>| json!({"overriders": {"fieldOverrider": counts.map(edit).collect::<Vec<_>>()}});
+    space.create(object("OverridePolicy", "o").with(selecting(&[selector("ConfigMap/large")])).with(spec(json!({"overrideRules": [rule(0..3000)]}))));
+    space.create(policy("p", "ConfigMap/large", &[1]).with(spec(json!({"dependentOverrides": ["o"]}))));
+    space.create(config_map("large", &document));
+    let count = || Some(space.member(1).read("ConfigMap/large", "/data/key").as_str()?.parse::<Value>().ok()?["count"].clone());
+    eventually("the count", Some(json!(2999)), count);
+
+    // Each rule reads the document again.
+    let rules: Vec<_> = (0..100).map(|count| rule(count..count + 1)).collect();
+    space.patch("OverridePolicy/o", spec(json!({"overrideRules": rules})));
+    space.expect_event("ConfigMap/large", "ApplyOverridePolicyFailed");
+    assert!(space.events("ConfigMap/large").iter().any(|event| event.contains("read more than 8000000 bytes")));
+    assert_eq!(count(), Some(json!(2999)));
+}

@@ -75,8 +75,19 @@ fn a_change_is_one_trace_and_costs_nothing_more() {
     exemplars_name_traces_that_were_sent(&world, &collector);
     a_pipeline_gets_the_change_that_it_made_and_no_later_one(&world, &space, &collector);
     a_refused_secret_is_a_failed_span_without_its_content(&space, &collector);
+    a_removal_has_its_reason(&space, &collector);
     stop(&world);
     a_broken_collector_holds_nothing_up(&world, &space);
+}
+
+fn a_removal_has_its_reason(space: &Space, collector: &Collector) {
+    space.create(config_map("brief", "hub"));
+    space.expect_data("brief", json!(["hub"]));
+    space.delete("ConfigMap/brief");
+    for (name, reason) in [("remove copy", "TemplateDeleted"), ("delete copy", "WorkDeleted")] {
+        let says_why = |span: &Span| span.name == name && span.attribute("fairlead.reason") == reason;
+        eventually(&format!("the span {name}"), true, || collector.spans().iter().any(says_why));
+    }
 }
 
 fn await_settings(world: &World, space: &Space, value: &str) {

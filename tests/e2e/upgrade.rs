@@ -29,11 +29,11 @@ fn restore(world: &World, fixture: &str) {
 fn an_upgrade_from_format_1_changes_no_copy_and_restarts_no_pod() {
     let world = World::with_pods(2);
     restore(&world, include_str!("upgrade/format-1.jsonl"));
-    let space = world.existing_space("shop");
+    let space = world.existing_space("store");
     let running = |member: &Api| member.list("Pod").iter().filter(|pod| pod["status"]["phase"] == "Running").count();
     eventually("the running pods", [5, 5], || [1, 2].map(|member| running(space.member(member))));
     let copies = || -> Vec<_> {
-        let role = |member: &Api| member.read("ClusterRole/shop-reader", "");
+        let role = |member: &Api| member.read("ClusterRole/store-reader", "");
         let all = space.members.iter().flat_map(|it| COPIES.iter().flat_map(|kind| it.list(kind)).chain([role(it)]));
         all.map(|copy| copy.with(json!({"status": null, "metadata": {"resourceVersion": null, "managedFields": null}})))
             .collect()

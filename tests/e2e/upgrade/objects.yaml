@@ -1,11 +1,11 @@
 # One of each way in which a copy comes about. Each member ends up with five running pods.
 apiVersion: v1
 kind: Namespace
-metadata: {name: shop}
+metadata: {name: store}
 ---
 apiVersion: policy.karmada.io/v1alpha1
 kind: PropagationPolicy
-metadata: {name: web, namespace: shop}
+metadata: {name: web, namespace: store}
 spec:
   resourceSelectors:
     - {apiVersion: apps/v1, kind: Deployment, name: web}
@@ -17,7 +17,7 @@ spec:
 ---
 apiVersion: policy.karmada.io/v1alpha1
 kind: PropagationPolicy
-metadata: {name: kept, namespace: shop}
+metadata: {name: kept, namespace: store}
 spec:
   resourceSelectors:
     - {apiVersion: apps/v1, kind: StatefulSet}
@@ -29,12 +29,12 @@ apiVersion: policy.karmada.io/v1alpha1
 kind: ClusterPropagationPolicy
 metadata: {name: roles}
 spec:
-  resourceSelectors: [{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, name: shop-reader}]
+  resourceSelectors: [{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, name: store-reader}]
   placement: {}
 ---
 apiVersion: policy.karmada.io/v1alpha1
 kind: OverridePolicy
-metadata: {name: mirror, namespace: shop}
+metadata: {name: mirror, namespace: store}
 spec:
   resourceSelectors: [{apiVersion: apps/v1, kind: Deployment, name: web}]
   overrideRules:
@@ -44,17 +44,17 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: settings, namespace: shop}
+metadata: {name: settings, namespace: store}
 data: {key: old}
 ---
 apiVersion: v1
 kind: Secret
-metadata: {name: greeting, namespace: shop}
+metadata: {name: greeting, namespace: store}
 stringData: {text: hello}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: web, namespace: shop}
+metadata: {name: web, namespace: store}
 spec:
   replicas: 6
   selector: {matchLabels: {app: web}}
@@ -69,7 +69,7 @@ spec:
 # Its policy stops selecting it before the objects are saved, so it runs with no owner.
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: orphan, namespace: shop}
+metadata: {name: orphan, namespace: store}
 spec:
   selector: {matchLabels: {app: orphan}}
   template:
@@ -79,7 +79,7 @@ spec:
 ---
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {name: db, namespace: shop}
+metadata: {name: db, namespace: store}
 spec:
   selector: {matchLabels: {app: db}}
   template:
@@ -89,7 +89,7 @@ spec:
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {name: import, namespace: shop}
+metadata: {name: import, namespace: store}
 spec:
   completions: 2
   parallelism: 2
@@ -100,12 +100,12 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: web, namespace: shop}
+metadata: {name: web, namespace: store}
 spec:
   selector: {app: web}
   ports: [{port: 80}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: shop-reader}
+metadata: {name: store-reader}
 rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]
