@@ -101,7 +101,8 @@ impl WorkSummary {
 
     /// How many replicas were ready at the last report, of whatever revision.
     pub fn ready(&self) -> i64 {
-        let healthy = self.replicas.filter(|_| self.health == Health::Healthy).unwrap_or(0);
+        // Health that was reported for an earlier generation may be that of a smaller share.
+        let healthy = self.replicas.filter(|_| self.health == Health::Healthy && self.is_applied()).unwrap_or(0);
         self.status.as_ref().map_or(0, |status| interpret::ready_count(&status.0)).max(healthy.into())
     }
 

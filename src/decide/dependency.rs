@@ -13,7 +13,7 @@ use crate::api::{
     interpreter::Dependency,
     limits,
     marks::DEPENDENCIES,
-    object::{Labels, Meta, ObjectKey},
+    object::{Labels, Meta, Name, ObjectKey},
     policy::{ConflictResolution, ResourceSelector},
 };
 
@@ -93,6 +93,11 @@ pub fn record(binding: &mut Binding, found: Vec<Dependency>, kept: Vec<Dependenc
         binding.metadata.annotations.insert(DEPENDENCIES.into(), list.to_string());
     }
     Ok(foreign)
+}
+
+/// None for one that is picked by its labels.
+pub fn key(dependency: &Dependency, namespace: &str) -> Option<ObjectKey> {
+    Some(ObjectKey::new(&dependency.api_version, &dependency.kind, Name::new(namespace, dependency.name.as_ref()?)))
 }
 
 pub fn selector(dependency: &Dependency) -> ResourceSelector {

@@ -6,7 +6,7 @@ use crate::api::{
     cluster::Cluster,
     common::{LabelSelector, Requirement},
     object::{Labels, Name, ObjectKey, split_api_version},
-    placement::ClusterAffinity,
+    placement::{ClusterAffinity, Placement},
     policy::ResourceSelector,
 };
 
@@ -51,6 +51,12 @@ fn passes(test: &Requirement, actual: &[&String]) -> bool {
 pub fn cluster_matches(affinity: &ClusterAffinity, cluster: &Cluster) -> bool {
     let (name, names) = (&cluster.metadata.name, &affinity.cluster_names);
     !affinity.exclude.contains(name) && (names.is_empty() || names.contains(name)) && has_traits(affinity, cluster)
+}
+
+/// Whether any of a placement's affinities has the cluster. One without affinities has them all.
+pub fn allows(placement: Option<&Placement>, cluster: &Cluster) -> bool {
+    let affinities = placement.map(Placement::affinities).unwrap_or_default();
+    affinities.is_empty() || affinities.iter().any(|affinity| cluster_matches(affinity, cluster))
 }
 
 /// The same test, for putting to many clusters however many names it lists.

@@ -173,7 +173,9 @@ impl Pass<'_> {
             Write::Lease(both) => return self.write_lease(&both[0], &both[1]).await,
             Write::Work { .. } | Write::TakeBack(_) | Write::DeleteWork { .. } => return Ok(()),
         };
-        self.facts.binding = Some(decode(&reply)?);
+        let stored = &self.facts.binding.insert(decode(&reply)?).metadata;
+        // The reply to a write is as good as a live read.
+        self.facts.verified.push(Read::Binding(stored.key(), batch::version(Some(stored))));
         self.facts.is_binding_ahead_of_watch = true;
         Ok(())
     }

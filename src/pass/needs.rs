@@ -27,6 +27,7 @@ use crate::{
     decide::{
         aggregate::WorkSummary,
         dependency,
+        moves::living,
         reservation::Reservations,
         schedule::fleet::Peers,
         step::facts::{Destination, Facts, Lookup, Need, Template},
@@ -66,7 +67,13 @@ impl Pass<'_> {
             }
             Need::Followers(parent) => {
                 let followers = bindings.find_within(&parent_term(&parent.name), namespace);
-                answers.followers = Some(followers.iter().map(|binding| as_dependency(binding)).collect());
+                // One that has lost its binding as well still has its Works.
+                let has_only_works =
+                    |key: ObjectKey| cache.binding_of(&key).is_none() && living(&cache.works_of(&key)).next().is_some();
+                let mut found = answer(interpreter.dependencies(body).await)?.ok().flatten().unwrap_or_default();
+                found.retain(|needed| dependency::key(needed, namespace).is_some_and(has_only_works));
+                found.extend(followers.iter().map(|binding| as_dependency(binding)));
+                answers.followers = Some(found);
             }
             Need::Profile(name) => {
                 answers.profile = Some(cache.profiles.get(&Name::global(name)));

@@ -7,12 +7,16 @@ use super::{
     objects::*,
     world::{Job, Outcome, World},
 };
-use crate::api::{
-    json::{items, number},
-    marks::{BREAK_BEFORE_MAKE, MOVE, MOVE_ORDER},
-    names::execution_namespace,
-    resource::{OVERRIDES, WORKS},
-    time,
+use crate::{
+    api::{
+        json::{items, number},
+        marks::{BREAK_BEFORE_MAKE, MOVE, MOVE_ORDER},
+        names::execution_namespace,
+        object::Meta,
+        resource::{OVERRIDES, WORKS},
+        time,
+    },
+    decide::claim,
 };
 
 pub struct User {
@@ -92,6 +96,9 @@ impl User {
     pub fn act(&mut self, world: &mut World) {
         let at = self.random.usize(..MEMBERS.len());
         let (member, choice) = (MEMBERS[at], self.random.u8(..26));
+        // Without a policy, deleting the binding or unjoining a cluster asks for its copies to go.
+        let has_policy = world.get(&policy_key()).is_some_and(|policy| !Meta::of(&policy).is_deleting());
+        let is_owned = has_policy && claim::holder_of(&Meta::of(&world.get(&web()).unwrap())).is_some();
         match choice {
             0..7 => {
                 self.policy["placement"] = self.placement();
@@ -120,12 +127,12 @@ impl User {
                 let spec = json!({"resourceSelectors": self.policy["resourceSelectors"], "overrideRules": [rule]});
                 world.hub.server.insert(object(&OVERRIDES.namespaced, &override_key().name, json!({"spec": spec})));
             }
-            19 if self.leaving.is_none() && self.allowed().iter().any(|name| name != member) => {
+            19 if has_policy && self.leaving.is_none() && self.allowed().iter().any(|name| name != member) => {
                 self.leaving = Some(member);
                 world.delete(&cluster_key(member));
             }
-            20 => world.delete(&binding_key(["web-deployment", "blue-configmap"][self.random.usize(..2)])),
-            21 => {
+            20 if is_owned => world.delete(&binding_key(["web-deployment", "blue-configmap"][self.random.usize(..2)])),
+            21 if is_owned && self.leaving.is_none() => {
                 if self.random.bool() {
                     world.delete(&binding_key("web-deployment"));
                 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{objects::*, world::shared};
+use crate::harness::{eventually, objects::*, world::shared};
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
@@ -79,11 +79,17 @@ fn thousands_of_edits_to_one_document_are_applied_and_past_the_limit_refused() {
     let space = shared().space();
     let document = json!({"count": 0, "padding": "x".repeat(389_000)}).to_string();
     let edit = |count: u32| json!({"fieldPath": "/data/key", "json": [{"subPath": "/count", "operator": "replace", "value": count}]});
-    let rule = |counts: std::ops::Range<u32>| json!({"overriders": {"fieldOverrider": counts.map(edit).collect::<Vec<_>>()}});
-    space.create(object("OverridePolicy", "o").with(selecting(&[selector("ConfigMap/large")])).with(spec(json!({"overrideRules": [rule(0..3000)]}))));
+    let rule =
+        |counts: std::ops::Range<u32>| json!({"overriders": {"fieldOverrider": counts.map(edit).collect::<Vec<_>>()}});
+    space.create(
+        object("OverridePolicy", "o")
+            .with(selecting(&[selector("ConfigMap/large")]))
+            .with(spec(json!({"overrideRules": [rule(0..3000)]}))),
+    );
     space.create(policy("p", "ConfigMap/large", &[1]).with(spec(json!({"dependentOverrides": ["o"]}))));
     space.create(config_map("large", &document));
-    let count = || Some(space.member(1).read("ConfigMap/large", "/data/key").as_str()?.parse::<Value>().ok()?["count"].clone());
+    let count =
+        || Some(space.member(1).read("ConfigMap/large", "/data/key").as_str()?.parse::<Value>().ok()?["count"].clone());
     eventually("the count", Some(json!(2999)), count);
 
     // Each rule reads the document again.

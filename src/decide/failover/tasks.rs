@@ -10,6 +10,7 @@ use crate::{
     },
     decide::{
         schedule::{candidate::Alarm, excess, fleet::Snapshot},
+        selector::allows,
         taints::eviction_time,
     },
 };
@@ -53,16 +54,22 @@ pub fn review(binding: &mut Binding, copies: &Copies, now: Seconds) {
     }
     let spec = &mut binding.spec;
     let tolerations = spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
+    // The policy may have changed since the eviction began.
+    let is_allowed = |task: &EvictionTask| {
+        copies.members.get(task.from_cluster.as_str()).is_some_and(|member| allows(spec.placement.as_ref(), member))
+    };
     let has_recovered = |task: &mut EvictionTask| {
         let member = copies.members.get(task.from_cluster.as_str());
         [TAINT, UNHEALTHY].contains(&task.reason.as_str())
             && task.suppress_deletion.is_none()
+            && is_allowed(task)
             && member.is_some_and(|member| eviction_time(member, tolerations, now).is_none_or(|time| now < time))
             && copies.health(&task.from_cluster) == Health::Healthy
     };
     let mut cancelled: Vec<_> = spec.graceful_eviction_tasks.extract_if(.., has_recovered).collect();
     let has_no_cause = |task: &mut EvictionTask| {
         task.reason == DISPLACED
+            && is_allowed(task)
             && cancelled.iter().any(|cause| cause.clusters_before_failover.contains(&task.from_cluster))
     };
     let displaced: Vec<_> = spec.graceful_eviction_tasks.extract_if(.., has_no_cause).collect();

@@ -342,3 +342,12 @@ fn old_pods_that_serve_are_not_given_up_for_a_copy_that_is_just_as_unhealthy() {
         assert_eq!(story.at(1_000_000), expected);
     }
 }
+
+#[test]
+fn an_eviction_is_not_taken_back_to_a_cluster_that_the_policy_has_since_ruled_out() {
+    let mut story = Story::begin(json!({"placement": groups(&["a", "b"])}));
+    assert_eq!(story.change("a", tainted("NoExecute")), "b (6), leaving a");
+    story.web.spec.placement = Some(typed(groups(&["b"])));
+    story.step();
+    assert_eq!(story.change("a", json!({"spec": {"taints": null}})), "b (6), leaving a");
+}

@@ -74,6 +74,11 @@ impl Move {
                 _ => None,
             };
         }
+        // A copy that is being deleted still runs, even if the binding that dropped it was lost since.
+        let is_stopping = |work: &&Arc<WorkSummary>| work.meta.is_deleting() && !destinations.contains(work.cluster());
+        if breaks_before_making(after) {
+            losing.extend(works.iter().filter(is_stopping).map(|work| (work.cluster(), None)));
+        }
         let recorded = Self::on(&before.metadata);
         let (is_unreadable, mut next) = (recorded.is_none(), recorded.unwrap_or_default());
         let is_shrinking = |work: &Arc<WorkSummary>| match next.from.get(work.cluster()) {

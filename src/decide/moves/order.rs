@@ -122,9 +122,12 @@ fn hold_shares(
     let shares = shares_of(binding);
     let share_of = |work: &WorkSummary| i64::from(shares.get(work.cluster()).copied().unwrap_or(0));
     let has = |work: &WorkSummary| i64::from(work.replicas.unwrap_or(0));
-    let ready = |work: &WorkSummary| if copies.is_in_touch(work.cluster()) { work.ready().min(has(work)) } else { 0 };
+    let reported = |work: &WorkSummary| work.ready().min(has(work));
+    // One whose report may be out of date is kept like any other, but nothing is given up on the strength of it.
+    let is_known = |work: &WorkSummary| copies.is_in_touch(work.cluster()) && (work.is_applied() || work.is_suspended);
+    let ready = |work: &WorkSummary| if is_known(work) { reported(work) } else { 0 };
     let mut kept: Vec<_> = losers.iter().map(|work| (*work, share_of(work))).collect();
-    kept.sort_by_key(|(work, share)| (Reverse(ready(work) - share), work.cluster()));
+    kept.sort_by_key(|(work, share)| (is_known(work), Reverse(ready(work) - share), work.cluster()));
 
     let unapplied = pending.iter().filter(|awaited| awaited.shortfall != Shortfall::Unready);
     let unapplied: i64 = unapplied.map(|awaited| i64::from(awaited.share)).sum();
@@ -134,11 +137,15 @@ fn hold_shares(
         for (work, keeps) in &mut kept {
             // A cluster that is itself waited for cannot stand in for its own share, and only with ready replicas.
             let own = awaited.get(work.cluster()).copied();
-            let most = if only_ready || own.is_some() { ready(work) } else { has(work) };
+            let most = match own {
+                _ if only_ready => ready(work),
+                Some(_) => reported(work),
+                None => has(work),
+            };
             let needed = if work.serves() { unready } else { unapplied } - i64::from(own.unwrap_or(0));
             let more = (most - *keeps).min(needed - covered).max(0);
             *keeps += more;
-            covered += more;
+            covered += if is_known(work) { more } else { 0 };
         }
     }
     let hold = |(work, keeps): (&WorkSummary, i64)| {

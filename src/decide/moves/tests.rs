@@ -70,6 +70,15 @@ fn a_loser_keeps_its_replicas_until_the_gainer_has_applied_its_share_and_has_it_
 }
 
 #[test]
+fn replicas_that_were_sent_and_have_yet_to_be_reported_stand_in_for_none() {
+    let mut growing = work("a", 1, 1);
+    (growing.replicas, growing.outcome) = (Some(5), None);
+    let works = [growing, work("c", 2, 2)].map(Arc::new);
+    let binding = moved(&divided(&[("a", 5)]), &[("b", 5)], &works);
+    assert_eq!(kept(&binding, &works), [("a".into(), 3), ("c".into(), 2)].into());
+}
+
+#[test]
 fn a_move_that_cannot_be_read_waits_for_every_cluster() {
     let (mut binding, works) = (divided(&[("b", 4)]), [work("a", 4, 4), work("b", 4, 0)].map(Arc::new));
     binding.metadata.annotations.insert(MOVE.into(), "{".into());

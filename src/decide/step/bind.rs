@@ -83,7 +83,7 @@ pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
     progress.go_to(Stage::Place)
 }
 
-/// What the binding listed before it was lost, by what the dependencies' own bindings say.
+/// What the binding listed before it was lost, by what the dependencies' own bindings and Works say.
 fn followers<'a>(facts: &'a Facts, binding: &Binding) -> Result<&'a [Dependency], Need> {
     facts.answers.followers.as_deref().ok_or_else(|| Need::Followers(binding.metadata.key()))
 }

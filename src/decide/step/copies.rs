@@ -16,7 +16,7 @@ use crate::{
         interpret,
         moves::{Move, breaks_before_making, living, order},
         schedule::shares_of,
-        selector::cluster_matches,
+        selector::allows,
     },
 };
 
@@ -101,11 +101,10 @@ fn is_needed_in(facts: &Facts, cluster: &str) -> bool {
 fn may_yet_be_placed(facts: &Facts, progress: &Progress, cluster: &str) -> bool {
     let Some(binding) = &facts.binding else { return progress.claim.is_some() };
     let is_unknown = facts.template().is_none() && progress.waits.iter().any(|wait| matches!(wait, Wait::Unknown(_)));
-    let reach = binding.spec.placement.as_ref().map(|placement| placement.affinities()).unwrap_or_default();
     let mut staying = facts.members.iter().filter(|member| !member.metadata.is_deleting());
     (progress.claim.is_some() || is_unknown)
         && !Copies::new(&facts.works, &[]).has_finished(binding, cluster)
-        && staying.any(|member| reach.is_empty() || reach.iter().any(|affinity| cluster_matches(affinity, member)))
+        && staying.any(|member| allows(binding.spec.placement.as_ref(), member))
 }
 
 /// An empty list of clusters may only mean that no decision was made.
@@ -163,6 +162,8 @@ impl Table {
                 (_, None) => Some(CopyIntent::Remove(reason(cluster))),
             };
             self.rows.extend(intent.map(|intent| (cluster.to_owned(), intent)));
+            // What one loser keeps may be why another can go.
+            self.grounds.extend(hold.as_ref().map(|_| facts.read_of_work_in(cluster)));
             self.waits.extend(hold.map(|hold| Wait::Make { cluster: cluster.into(), hold }));
         }
         let is_ready = |target: &&_| order::awaited(binding, &copies, target).is_none();

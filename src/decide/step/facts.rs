@@ -94,7 +94,7 @@ pub enum Need {
     /// The template's body, in this apiVersion if one is given.
     Template(Option<String>),
     BindingName,
-    /// The dependencies whose bindings say that they follow the binding of this name.
+    /// The dependencies that followed the lost binding of this name.
     Followers(Name),
     Profile(String),
     Peers(AffinityGroups),

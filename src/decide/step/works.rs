@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     api::{
-        interpreter::Dependency,
         json,
         marks::SHARE,
         object::{Meta, Name, ObjectKey},
@@ -25,7 +24,7 @@ use crate::{
     },
     decide::{
         aggregate::WorkSummary,
-        interpret,
+        dependency, interpret,
         moves::breaks_before_making,
         render::{
             Renderer, Unrenderable,
@@ -174,10 +173,7 @@ fn departing<'a>(
     changing: impl Iterator<Item = &'a Target<'a>>,
 ) -> Result<Vec<(&'a str, &'a ObjectKey)>, Need> {
     let Some(Ok(Some(needed))) = &facts.answers.dependencies else { return Ok(Vec::new()) };
-    let key = |one: &Dependency| {
-        Some(ObjectKey::new(&one.api_version, &one.kind, Name::new(&facts.key.name.namespace, one.name.as_ref()?)))
-    };
-    let named: Vec<_> = needed.iter().filter_map(key).collect();
+    let named: Vec<_> = needed.iter().filter_map(|one| dependency::key(one, &facts.key.name.namespace)).collect();
     let clusters: Vec<_> = changing.filter(|it| it.is_due).map(|target| target.cluster.to_owned()).collect();
     if named.is_empty() || clusters.is_empty() || progress.polled_for(facts) > LONGEST_WAIT_FOR_DEPENDENCY {
         return Ok(Vec::new());
