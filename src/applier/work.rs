@@ -29,6 +29,7 @@ use crate::{
 /// A namespace's Work races with the Works for what is in it, and nearly always wins within these tries.
 const TRIES_FOR_NAMESPACE: u32 = 7;
 const RECHECK_SYNC: Duration = Duration::from_secs(1);
+const RECHECK_DELETION: Duration = Duration::from_secs(15);
 
 pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit> {
     let Some(stored) = member.works.get(&job.key.work) else {
@@ -45,7 +46,7 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
             for manifest in work.spec.manifests() {
                 // The copy's watch wakes the Work when it has gone, unless that watch has yet to begin.
                 if !member.remove(&work, manifest).await? {
-                    return Ok(Some(RECHECK_SYNC));
+                    return Ok(Some(RECHECK_DELETION));
                 }
             }
             member.works.set_metadata(hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;

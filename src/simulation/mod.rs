@@ -36,7 +36,11 @@ fn simulate(world: &mut World, seed: u64) -> Outcome {
     for _ in 0..user.random().usize(2..7) {
         user.act(world);
         world.check(None)?;
-        for _ in 0..[0, 10, 40, 100][user.random().usize(..4)] {
+        // Rounds take a change far, and single steps take it through orders that rounds never would.
+        for _ in 0..[0, 0, 0, 1, 2, 4][user.random().usize(..6)] {
+            world.round()?;
+        }
+        for _ in 0..[0, 10, 30, 80][user.random().usize(..4)] {
             user.let_anything_happen(world)?;
         }
     }

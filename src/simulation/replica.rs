@@ -1,8 +1,11 @@
 //! A replica of Fairlead: the real passes and the real writer of copies, on caches that lag as far as they are let.
 
-use std::sync::{
-    Arc, LazyLock,
-    atomic::{AtomicI64, Ordering},
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicI64, Ordering},
+    },
 };
 
 use async_trait::async_trait;
@@ -78,12 +81,24 @@ impl Watch {
         Self { kind: resource.kind.to_string(), namespace, sink, position: Mutex::default() }
     }
 
+    fn is_for(&self, event: &WatchEvent) -> bool {
+        event.key.kind == self.kind && self.namespace.as_ref().is_none_or(|it| *it == event.key.name.namespace)
+    }
+
+    /// For a store that is empty: brings the last version of each object.
+    pub fn list(&self, log: &[WatchEvent]) {
+        let mut seen = BTreeSet::new();
+        let last: Vec<_> = log.iter().rev().filter(|event| self.is_for(event) && seen.insert(&event.key)).collect();
+        last.iter().rev().for_each(|event| event.deliver_to(&*self.sink));
+        *self.position.lock() = log.len();
+    }
+
     /// Brings at most this many changes, and says whether there were any.
     pub fn advance(&self, log: &[WatchEvent], most: usize) -> bool {
         let (mut position, mut brought) = (self.position.lock(), 0);
         while let Some(event) = log.get(*position).filter(|_| brought < most) {
             *position += 1;
-            if event.key.kind == self.kind && self.namespace.as_ref().is_none_or(|it| *it == event.key.name.namespace) {
+            if self.is_for(event) {
                 event.deliver_to(&*self.sink);
                 brought += 1;
             }

@@ -256,9 +256,9 @@ impl World {
     pub fn list(&self, replica: usize) {
         let Replica { engine, appliers } = &self.replicas[replica];
         let of_hub = engine.watches.iter().chain(appliers.iter().map(|applier| &applier.watch_of_works));
-        of_hub.for_each(|watch| _ = watch.advance(&self.log, usize::MAX));
+        of_hub.for_each(|watch| watch.list(&self.log));
         for (applier, member) in appliers.iter().zip(&self.members) {
-            applier.watches_of_copies.iter().for_each(|watch| _ = watch.advance(&member.log, usize::MAX));
+            applier.watches_of_copies.iter().for_each(|watch| watch.list(&member.log));
         }
     }
 
@@ -321,27 +321,32 @@ impl World {
         }
     }
 
-    /// Runs everything, with prompt watches, until nothing changes. Timers that are further off than a second wait.
+    /// Gives everything one turn, with prompt watches. Says whether anything changed or is left to do.
+    pub fn round(&mut self) -> Result<bool, String> {
+        let (before, mut has_changed) = (self.writes(), self.network.lock().land_a_late_write());
+        self.pass_time(1);
+        self.release_policy();
+        self.check(None)?;
+        for job in self.jobs() {
+            if job == job.shard() {
+                self.watch(job, |_| usize::MAX);
+            }
+            if self.running.contains_key(&job) || !self.resting.contains(&job) {
+                has_changed |= self.running.contains_key(&job);
+                self.run(job, usize::MAX)?;
+            }
+        }
+        for member in 0..self.members.len() {
+            has_changed |= !self.members[member].is_slow && self.members[member].tick();
+            self.check(None)?;
+        }
+        Ok(has_changed || self.writes() > before || !self.awake().is_empty())
+    }
+
+    /// Runs rounds until nothing changes. A pass that asked for another, or failed, gets one in each.
     pub fn settle(&mut self) -> Outcome {
         for _ in 0..100 {
-            let (before, mut has_changed) = (self.writes(), self.network.lock().land_a_late_write());
-            self.pass_time(1);
-            self.release_policy();
-            self.check(None)?;
-            for job in self.jobs() {
-                if job == job.shard() {
-                    self.watch(job, |_| usize::MAX);
-                }
-                if self.running.contains_key(&job) || !self.resting.contains(&job) {
-                    has_changed |= self.running.contains_key(&job);
-                    self.run(job, usize::MAX)?;
-                }
-            }
-            for member in 0..self.members.len() {
-                has_changed |= !self.members[member].is_slow && self.members[member].tick();
-                self.check(None)?;
-            }
-            if !has_changed && self.writes() == before && self.awake().is_empty() {
+            if !self.round()? {
                 return Ok(());
             }
         }

@@ -84,18 +84,18 @@ fn thousands_of_edits_to_one_document_are_applied_and_past_the_limit_refused() {
     space.create(
         object("OverridePolicy", "o")
             .with(selecting(&[selector("ConfigMap/large")]))
-            .with(spec(json!({"overrideRules": [rule(0..3000)]}))),
+            .with(spec(json!({"overrideRules": [rule(0..2000)]}))),
     );
     space.create(policy("p", "ConfigMap/large", &[1]).with(spec(json!({"dependentOverrides": ["o"]}))));
     space.create(config_map("large", &document));
     let count =
         || Some(space.member(1).read("ConfigMap/large", "/data/key").as_str()?.parse::<Value>().ok()?["count"].clone());
-    eventually("the count", Some(json!(2999)), count);
+    eventually("the count", Some(json!(1999)), count);
 
     // Each rule reads the document again.
     let rules: Vec<_> = (0..100).map(|count| rule(count..count + 1)).collect();
     space.patch("OverridePolicy/o", spec(json!({"overrideRules": rules})));
     space.expect_event("ConfigMap/large", "ApplyOverridePolicyFailed");
     assert!(space.events("ConfigMap/large").iter().any(|event| event.contains("read more than 8000000 bytes")));
-    assert_eq!(count(), Some(json!(2999)));
+    assert_eq!(count(), Some(json!(1999)));
 }

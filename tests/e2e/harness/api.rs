@@ -138,8 +138,10 @@ impl Api {
     fn open(&self, method: &str, path: &str, body: &Value) -> Result<http::Response<ureq::Body>, ureq::Error> {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request = http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request =
-            request.header("Authorization", format!("Bearer {}", self.token)).header("Content-Type", content_type);
+        let mut request = request.header("Content-Type", content_type);
+        if !self.token.is_empty() {
+            request = request.header("Authorization", format!("Bearer {}", self.token));
+        }
         self.agent.run(request.body(if body.is_null() { String::new() } else { body.to_string() }).unwrap())
     }
 
