@@ -1,7 +1,7 @@
 //! What a released version stored opens whole, and an upgrade changes no copy and restarts no pod.
 //!
 //! `upgrade/format-1.jsonl` is what 20a67ab stored for `upgrade/objects.yaml` on a fleet with two members: one object
-//! a line with its key in etcd, owners first, without resourceVersions and managedFields. It goes straight into etcd,
+//! a line with its key in etcd, owners first, without resourceVersions. It goes straight into etcd,
 //! since the marks hold uids and an API server would assign new ones.
 
 use base64::{Engine, prelude::BASE64_STANDARD};

@@ -49,7 +49,11 @@ pub fn review(binding: &mut Binding, copies: &Copies, now: Seconds) {
     for task in &mut binding.spec.graceful_eviction_tasks {
         task.creation_timestamp.get_or_insert_with(|| time::format(now));
     }
-    if copies.all_placed(binding, |health| health == Health::Healthy) {
+    // If every new place is leaving the fleet, the old one is the best there is, healthy or not.
+    let is_leaving =
+        |target: &TargetCluster| copies.members.get(&*target.name).is_some_and(|it| it.metadata.is_deleting());
+    let is_stranded = !binding.spec.clusters.is_empty() && binding.spec.clusters.iter().all(is_leaving);
+    if !is_stranded && copies.all_placed(binding, |health| health == Health::Healthy) {
         return;
     }
     let spec = &mut binding.spec;
@@ -60,11 +64,12 @@ pub fn review(binding: &mut Binding, copies: &Copies, now: Seconds) {
     };
     let has_recovered = |task: &mut EvictionTask| {
         let member = copies.members.get(task.from_cluster.as_str());
-        [TAINT, UNHEALTHY].contains(&task.reason.as_str())
+        let works_again =
+            [TAINT, UNHEALTHY].contains(&task.reason.as_str()) && copies.health(&task.from_cluster) == Health::Healthy;
+        (works_again || is_stranded)
             && task.suppress_deletion.is_none()
             && is_allowed(task)
             && member.is_some_and(|member| eviction_time(member, tolerations, now).is_none_or(|time| now < time))
-            && copies.health(&task.from_cluster) == Health::Healthy
     };
     let mut cancelled: Vec<_> = spec.graceful_eviction_tasks.extract_if(.., has_recovered).collect();
     let has_no_cause = |task: &mut EvictionTask| {

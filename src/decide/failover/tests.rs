@@ -351,3 +351,12 @@ fn an_eviction_is_not_taken_back_to_a_cluster_that_the_policy_has_since_ruled_ou
     story.step();
     assert_eq!(story.change("a", json!({"spec": {"taints": null}})), "b (6), leaving a");
 }
+
+#[test]
+fn an_eviction_is_taken_back_if_the_only_new_place_leaves_the_fleet() {
+    let application = json!({"decisionConditions": {"tolerationSeconds": 10}, "purgeMode": "Gracefully"});
+    let mut story = Story::begin(json!({"placement": groups(&["a", "b"]), "failover": {"application": application}}));
+    story.report("a", Health::Unhealthy);
+    assert_eq!(story.at(10), "b (6), leaving a");
+    assert_eq!(story.change("b", json!({"metadata": {"deletionTimestamp": time::format(10)}})), "a (6)");
+}

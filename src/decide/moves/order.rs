@@ -59,6 +59,7 @@ pub struct Hold {
 /// None if the cluster has its share, and it is ready.
 pub fn awaited(binding: &Binding, copies: &Copies, target: &TargetCluster) -> Option<Awaited> {
     let (name, share) = (target.name.as_str(), target.replicas.unwrap_or(0));
+    let counts_replicas = |work: &WorkSummary| binding.spec.is_divided() || work.reported("replicas") > 0;
     let shortfall = match copies.works.get(name) {
         _ if copies.has_finished(binding, name) => return None,
         _ if copies.members.get(name).is_some_and(|member| member.metadata.is_deleting()) => Shortfall::Leaving,
@@ -67,7 +68,7 @@ pub fn awaited(binding: &Binding, copies: &Copies, target: &TargetCluster) -> Op
         Some(work) if work.replicas.unwrap_or(0) < share => Shortfall::Unsent,
         // A suspended Work follows the binding, so only the member's report says what is there.
         Some(work) if work.is_suspended => match work.has_copy {
-            true if binding.spec.is_divided() && work.reported("replicas") < share.into() => Shortfall::Suspended,
+            true if counts_replicas(work) && work.reported("replicas") < share.into() => Shortfall::Suspended,
             true if work.health == Health::Healthy => return None,
             true => Shortfall::Unready,
             false => Shortfall::Suspended,
