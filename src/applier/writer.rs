@@ -71,6 +71,7 @@ impl CopyWriter<'_> {
     /// Returns the copy, or nothing if the Work is suspended and has none.
     pub async fn apply(&self, work: &Work, manifest: &Value) -> Result<Option<Value>> {
         let (key, resource) = (ObjectKey::of(manifest), &self.copies.resource);
+        self.catch_up(work, &key).await?;
         let mut facts = apply::Facts {
             work,
             origin: self.origin,
@@ -109,6 +110,18 @@ impl CopyWriter<'_> {
         };
         self.settled.insert(key, facts.settled_as(&reply, repairs));
         self.copies.record(&reply).map(|_| Some(reply))
+    }
+
+    /// After a handover our watch may be behind the last owner's. So a copy is read live before its report first changes.
+    async fn catch_up(&self, work: &Work, key: &ObjectKey) -> Result<()> {
+        let reports = &work.status.manifest_statuses;
+        let is_first_look = !reports.is_empty() && !self.settled.contains_key(key);
+        let Some(cached) = self.copies.get(&key.name).filter(|_| is_first_look) else { return Ok(()) };
+        let status = self.interpreter.reflect_status(&cached.body.unpack()).await.unwrap_or_default();
+        if reports.iter().all(|report| report.status.as_ref().map(|status| &status.0) != status.as_ref()) {
+            self.copies.fetch(self.member, &key.name).await?;
+        }
+        Ok(())
     }
 
     async fn meet(&self, need: Need, facts: &mut apply::Facts<'_>) -> Result<()> {

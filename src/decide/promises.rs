@@ -125,7 +125,9 @@ fn makes_before_breaking(
     let mut lacking = BTreeMap::new();
     for (name, share) in json::items(&moving["to"]).iter().filter_map(|name| shares.get_key_value(name.as_str()?)) {
         let work = works.get(name).filter(|work| work.replicas.unwrap_or(0) >= *share);
-        let work = work.filter(|work| work.outcome == Some(Ok(())) || (work.is_suspended && work.has_copy));
+        let runs_share =
+            |work: &WorkSummary| work.has_copy && !(1..i64::from(*share)).contains(&work.reported("replicas"));
+        let work = work.filter(|work| work.outcome == Some(Ok(())) || (work.is_suspended && runs_share(work)));
         if work.is_none_or(|work| work.health != Health::Healthy) && !may_finish {
             lacking.insert(*name, (i64::from(*share), work.is_some()));
         }

@@ -40,15 +40,18 @@ use crate::{
 pub static FLEET_WIDE: [&Resource; 6] =
     [&POLICIES.cluster, &OVERRIDES.cluster, &CLUSTERS, &PROFILES, &CLUSTER_SCORES, &PRIORITY_CLASSES];
 
+/// A store, and the resource whose changes it takes.
+type Fed = (Resource, Arc<dyn Sink>);
+type Templates = Arc<Store<Cached>>;
 type Serves<'a> = Box<dyn Fn(&str, &str) -> bool + Send + Sync + 'a>;
 
 pub struct Sandbox<'a> {
     pub server: MemoryServer,
     pub cache: Cache,
     /// By kind.
-    sinks: HashMap<String, Vec<(Resource, Arc<dyn Sink>)>>,
+    sinks: HashMap<String, Vec<Fed>>,
     /// By group and kind. None for a kind that does not propagate.
-    templates: Mutex<BTreeMap<(String, String), Option<Arc<Store<Cached>>>>>,
+    templates: Mutex<BTreeMap<(String, String), Option<Templates>>>,
     interpreter: Interpreter,
     serves: Serves<'a>,
     now: AtomicI64,

@@ -224,7 +224,7 @@ impl Pass<'_> {
             let is_vital = !matches!(write, Write::Work { .. });
             (self.write_work(write).await, cluster, name, removal, is_vital)
         };
-        let sends: Vec<_> = writes.into_iter().map(|write| send(write)).collect();
+        let sends: Vec<_> = writes.into_iter().map(send).collect();
         let results: Vec<_> = stream::iter(sends).buffer_unordered(IN_FLIGHT).collect().await;
 
         let mut works: BTreeMap<_, _> = self.facts.works.drain(..).map(|work| (work.meta.key(), work)).collect();

@@ -211,8 +211,7 @@ impl Pass<'_> {
             };
             Ok::<_, Error>(hub.read(&cache.works.resource, &name).await?.map(|_| (cluster.clone(), dependency.clone())))
         };
-        let looks: Vec<_> =
-            clusters.iter().filter(|cluster| !kept.contains(cluster.as_str())).map(|it| has_work(it)).collect();
+        let looks: Vec<_> = clusters.iter().filter(|cluster| !kept.contains(cluster.as_str())).map(has_work).collect();
         let found: Vec<_> = stream::iter(looks).buffered(IN_FLIGHT).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }

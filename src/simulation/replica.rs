@@ -220,6 +220,11 @@ impl Applier {
         }
     }
 
+    /// A real applier keeps nothing about a member's copies from one tenure to the next, apart from its watches.
+    pub fn begin_tenure(&self) {
+        self.settled.clear();
+    }
+
     /// Whether it has a Work or a copy to look at.
     pub fn knows(&self, template: &ObjectKey, work: &Name) -> bool {
         self.works.get(work).is_some() || self.copies[index_of(&template.kind)].get(&template.name).is_some()

@@ -238,6 +238,9 @@ impl World {
         if !self.handed_over.remove(&job.shard()) {
             self.handed_over.insert(job.shard());
         }
+        if let Job::Work { member, .. } = job {
+            self.replicas[self.owner_of(job)].appliers[member].begin_tenure();
+        }
         self.running.retain(|other, _| other.shard() != job.shard());
         self.wake(|other| other.shard() == job.shard());
     }
