@@ -12,7 +12,12 @@ use crate::harness::{api::Api, eventually, objects::*, world::World};
 const COPIES: [&str; 7] = ["Deployment", "StatefulSet", "Job", "ConfigMap", "Secret", "Service", "Pod"];
 
 fn restore(world: &World, fixture: &str) {
-    let etcd = Api::of_etcd(&world.fleet);
+    let (etcd, credentials) = (Api::of_etcd(&world.fleet), world.hub.within("karmada-cluster"));
+    // The Clusters get their old uids, and the garbage collector would take the Secrets of the ones that they replace.
+    for secret in credentials.list("Secret") {
+        let name = secret["metadata"]["name"].as_str().unwrap();
+        credentials.patch(&format!("Secret/{name}"), json!({"metadata": {"ownerReferences": null}}));
+    }
     for line in fixture.lines() {
         let Ok((key, mut object)) = serde_json::from_str::<(String, Value)>(line) else { panic!("{line}") };
         if object["kind"] == "Cluster" {
