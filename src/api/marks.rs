@@ -55,6 +55,24 @@ pub const SKIP_NAMESPACE_SYNC: &str = "namespace.karmada.io/skip-auto-propagatio
 
 /// On a copy: which hub, Cluster and Work wrote it.
 pub const STAMP: &str = "fairlead.dev/stamp";
+/// On a copy: the manifest that was applied last, in short.
+pub const APPLIED_FIELDS: &str = "fairlead.dev/applied-fields";
+/// On a copy that was left running when its Work went: a label, and an annotation that says by which hub and why.
+pub const RELEASED: &str = "fairlead.dev/released";
+/// On a Work that is about to be deleted because its template was: its copy may go even if it holds data.
+pub const TEMPLATE_DELETED: &str = "fairlead.dev/template-deleted";
+/// On a policy or a template, and from there on its copies: Repair, Report or Strict, and what does not count as drift.
+pub const DRIFT: &str = "fairlead.dev/drift";
+pub const IGNORED_PATHS: &str = "fairlead.dev/drift-ignore-paths";
+pub const IGNORED_MANAGERS: &str = "fairlead.dev/drift-ignore-managers";
+/// On a Work or a Cluster: a time.
+pub const REPAIR_PAUSED_UNTIL: &str = "fairlead.dev/repair-paused-until";
+/// On a Lease: the deletion brake's ledger.
+pub const BRAKE: &str = "fairlead.dev/brake";
+/// On a Work whose removal the deletion brake holds: the cause.
+pub const HELD: &str = "fairlead.dev/removal-held";
+/// On a Cluster: its unjoin does not wait for the deletion brake.
+pub const UNJOIN_FORCED: &str = "fairlead.dev/unjoin-forced";
 /// On a template of a Lazy policy: a digest of its content when the policy last took effect on it.
 pub const ACTIVATED: &str = "fairlead.dev/activated-for";
 /// On a Work: its cluster's share of the replicas, where the manifest does not plainly show it.

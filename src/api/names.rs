@@ -11,6 +11,11 @@ pub const PULL: &str = "Pull";
 /// The roles that have shards.
 pub const ROLES: [&str; 2] = [ENGINE, APPLIER];
 
+/// The name under which a server records Fairlead's writes. It takes that from the User-Agent.
+pub const FIELD_MANAGER: &str = "fairlead";
+/// The field managers whose writes are claims and copies, and not edits.
+pub const CONTROL_PLANES: [&str; 3] = [FIELD_MANAGER, "karmada-controller-manager", "controller-manager"];
+
 pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 /// The namespace whose uid identifies a Kubernetes cluster.

@@ -107,6 +107,20 @@ pub struct Meta {
 
 /// Where `Meta::edited_at` is in an object that was read.
 pub const EDITED_AT: [&str; 2] = ["metadata", "fairleadEditedAt"];
+/// Set in an object that was read if someone other than Fairlead or Karmada manages any of it but its status.
+pub const HAS_OTHER_WRITERS: [&str; 2] = ["metadata", "fairleadHasOtherWriters"];
+
+/// The fields of a spec that a server's own admission fills in from its default class, if the author leaves them out.
+pub const FILLED_BY_ADMISSION: [&str; 3] = ["priorityClassName", "storageClassName", "ingressClassName"];
+
+pub fn has_other_writers(object: &Value) -> bool {
+    *super::json::get(object, &HAS_OTHER_WRITERS) == true
+}
+
+/// Takes out what was worked out on reading, which is for nobody else to see.
+pub fn remove_derived(object: &mut Value) {
+    [EDITED_AT, HAS_OTHER_WRITERS].iter().for_each(|path| drop(super::json::remove(object, path)));
+}
 
 impl Meta {
     pub fn named(name: Name) -> Self {

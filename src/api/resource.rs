@@ -95,6 +95,7 @@ pub static PRIORITY_CLASSES: Resource = Resource::global("scheduling.k8s.io/v1",
 pub static NAMESPACES: Resource = Resource::global("v1", "Namespace", "namespaces");
 pub static NODES: Resource = Resource::global("v1", "Node", "nodes");
 pub static PODS: Resource = Resource::namespaced("v1", "Pod", "pods");
+pub static CLAIMS: Resource = Resource::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub static SECRETS: Resource = Resource::namespaced("v1", "Secret", "secrets");
 pub static EVENTS: Resource = Resource::namespaced("v1", "Event", "events");
 pub static SERVICE_ACCOUNTS: Resource = Resource::namespaced("v1", "ServiceAccount", "serviceaccounts");

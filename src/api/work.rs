@@ -8,6 +8,7 @@ use super::{
 pub type Work = Object<WorkSpec, WorkStatus>;
 
 pub const APPLIED: &str = "Applied";
+pub const DRIFTED: &str = "Drifted";
 pub const DISPATCHING: &str = "Dispatching";
 
 objects! {
@@ -26,7 +27,7 @@ objects! {
     }
 
     pub struct WorkStatus {
-        /// Applied, and Dispatching once the Work has been suspended.
+        /// Applied, Dispatching once the Work has been suspended, and Drifted once a copy was changed in its member.
         pub conditions: Vec<Condition>,
         /// The state of each manifest's copy.
         pub manifest_statuses: Vec<ManifestStatus>,

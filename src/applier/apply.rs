@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::{
     member::Member,
-    writer::{CopyWriter, StoredCopy},
+    remover::Fate,
+    writer::{Applied, CopyWriter, StoredCopy},
 };
 use crate::{
     api::{
@@ -12,16 +13,17 @@ use crate::{
         resource::Resource,
         work::Work,
     },
+    decide::brake::Brake,
     runtime::{
         client::Client,
+        discovery::Catalog,
         error::{Error, Result},
         store::Store,
     },
 };
 
 impl Member {
-    /// Returns the copy, or nothing if the Work is suspended and has none.
-    pub async fn apply(&self, work: &Work, manifest: &Value) -> Result<Option<(Resource, Value)>> {
+    pub async fn apply(&self, work: &Work, manifest: &Value) -> Result<(Resource, Applied)> {
         let (client, catalog) = self.reach().await?;
         let (api_version, kind) = type_of(manifest);
         let unserved = || Error::Invalid(format!("the member does not serve {kind} in {api_version}"));
@@ -31,8 +33,8 @@ impl Member {
             let needs = if resource.namespaced { "a name and a namespace" } else { "a name and no namespace" };
             return Err(Error::Invalid(format!("its metadata needs {needs} in this member")));
         }
-        let copy = self.writer(client, &self.copies_of(client, resource)).apply(work, manifest).await?;
-        Ok(copy.map(|copy| (resource.clone(), copy)))
+        let applied = self.writer(client, &catalog, &self.copies_of(client, resource)).apply(work, manifest).await?;
+        Ok((resource.clone(), applied))
     }
 
     /// For a Work that is being deleted. Says whether it is done with the copy.
@@ -41,7 +43,12 @@ impl Member {
         let (key, (api_version, kind)) = (ObjectKey::of(manifest), type_of(manifest));
         match catalog.find(api_version, kind).or(catalog.find_any_version(&key.group, kind)) {
             Some(served) if !key.name.name.is_empty() && served.resource.namespaced == key.name.is_namespaced() => {
-                self.writer(client, &self.copies_of(client, &served.resource)).remove(work, &key.name).await
+                let copies = self.copies_of(client, &served.resource);
+                let fate = self.writer(client, &catalog, &copies).remove(work, &key.name).await?;
+                if fate == Fate::Released {
+                    self.watch_released(client, &served.resource);
+                }
+                Ok(fate != Fate::Pending)
             }
             None if catalog.has_failed_in(&key.group) => {
                 Err(Error::Invalid(format!("the member's {} API cannot be reached", key.group)))
@@ -50,7 +57,12 @@ impl Member {
         }
     }
 
-    pub fn writer<'a>(&'a self, client: &'a Client, copies: &'a Store<StoredCopy>) -> CopyWriter<'a> {
+    pub fn writer<'a>(
+        &'a self,
+        client: &'a Client,
+        catalog: &'a Catalog,
+        copies: &'a Store<StoredCopy>,
+    ) -> CopyWriter<'a> {
         CopyWriter {
             cluster: &self.name,
             origin: &self.origin,
@@ -59,7 +71,10 @@ impl Member {
             works: &self.works,
             copies,
             interpreter: &self.context.interpreter,
-            settled: &self.settled,
+            catalog,
+            // An agent has no right to the brake's Lease, and removes only the strays of Works that it saw deleted.
+            brake: if self.context.settings.agent.is_some() { Brake::OFF } else { self.context.settings.brake },
+            memories: &self.memories,
             finished: &self.finished,
             metrics: &self.actors.metrics,
             now_millis: self.context.hub.now_millis(),

@@ -196,6 +196,7 @@ impl Monitor {
             }
         };
         complete.record(&mut status.conditions, now);
+        self.member.released.report(&mut status.conditions, now);
 
         let sums = [self.nodes.sum(|_| true), self.nodes.sum(|node| node.is_active)];
         let pod_sums = [self.pods.sum(|pod| pod.is_active), self.pods.sum(|pod| !pod.is_active)];

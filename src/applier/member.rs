@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -10,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Context, health,
     key::WorkKey,
+    released::Released,
     stray, work,
     writer::{StoredCopy, StoredWork},
 };
@@ -22,7 +24,7 @@ use crate::{
         object::{Meta, ObjectKey, type_of},
         resource::{Resource, WORKS},
     },
-    decide::{apply::Settled, copy::Origin, interpret},
+    decide::{apply::Memory, copy::Origin, interpret},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -58,7 +60,9 @@ pub struct Member {
     pub queue: Workers<WorkKey>,
     pub works: Arc<Store<StoredWork>>,
     pub copies: DashMap<Resource, Arc<Store<StoredCopy>>>,
-    pub settled: DashMap<ObjectKey, Settled>,
+    pub memories: DashMap<ObjectKey, Memory>,
+    pub released: Released,
+    pub held_strays: Mutex<stray::Held>,
     /// Copies that finished and were deleted, perhaps before their Work could say so.
     pub finished: Arc<DashMap<ObjectKey, Packed>>,
 }
@@ -82,7 +86,9 @@ impl Member {
             contact: watch::Sender::new(Contact::NotTried),
             look_again: Arc::default(),
             copies: DashMap::new(),
-            settled: DashMap::new(),
+            memories: DashMap::new(),
+            released: Released::default(),
+            held_strays: Mutex::default(),
             finished: Arc::default(),
             name,
             context,

@@ -7,6 +7,8 @@ mod debounce;
 mod health;
 mod key;
 mod member;
+mod released;
+pub mod remover;
 mod stray;
 mod tally;
 mod work;
@@ -22,6 +24,7 @@ pub use self::{
     agent::Agent,
     connect::{identity_of, member_config},
     debounce::Thresholds,
+    released::list_released,
 };
 use crate::{
     api::{
@@ -31,6 +34,7 @@ use crate::{
         object::{Name, decode},
         resource::CLUSTERS,
     },
+    decide::brake::Brake,
     interpreter::Interpreter,
     runtime::{
         actors::Actors,
@@ -54,6 +58,7 @@ pub struct Settings {
     pub status_period: Duration,
     pub thresholds: Thresholds,
     pub tells_all: bool,
+    pub brake: Brake,
     /// Set inside a member, where the applier serves that cluster and no other.
     pub agent: Option<Arc<Agent>>,
 }

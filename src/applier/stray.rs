@@ -1,10 +1,14 @@
 //! Copies without a Work. A stalled replica's create can land after the Work, and its copy, were removed.
+//! And a hub that is restored from a backup has lost the Works that were made since.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::member::{Member, managed};
+use super::{
+    member::{Member, managed},
+    remover::Fate,
+};
 use crate::{
     api::object::Name,
     decide::copy,
@@ -15,8 +19,27 @@ const FIRST_SEARCH: Duration = Duration::from_secs(20);
 const SEARCH_PERIOD: Duration = Duration::from_secs(600);
 const RECHECK_SYNC: Duration = Duration::from_secs(1);
 
+const RECHECK_BRAKE: Duration = Duration::from_secs(6);
+
+/// The copies without a Work whose removal the deletion brake holds.
+#[derive(Default)]
+pub struct Held {
+    /// The Works that they name.
+    pub works: HashSet<Name>,
+    /// When the brake last said no. One answer serves for them all.
+    refused_at: Option<Instant>,
+}
+
 /// Removes the copies that this Cluster's applier wrote for a Work which, by a live read, no longer exists.
 pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
+    let others_held = {
+        let mut held = member.held_strays.lock();
+        if held.works.contains(work) && held.refused_at.is_some_and(|at| at.elapsed() < RECHECK_BRAKE / 2) {
+            return Ok(Some(RECHECK_BRAKE));
+        }
+        held.works.remove(work);
+        held.works.len()
+    };
     let stores: Vec<_> = member.copies.iter().map(|entry| entry.value().clone()).collect();
     for store in stores {
         for copy in store.find(&work.name) {
@@ -26,8 +49,17 @@ pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
             let copy = copy.body.unpack();
             let agent = member.context.settings.agent.as_ref();
             if copy::is_from(&copy, &member.origin) && agent.is_none_or(|agent| agent.has_removed_work_of(&copy)) {
-                let (client, _) = member.reach().await?;
-                member.writer(client, &store).remove_stray(&copy, work).await?;
+                let (client, catalog) = member.reach().await?;
+                match member.writer(client, &catalog, &store).remove_stray(&copy, work, others_held).await? {
+                    Fate::Done => {}
+                    Fate::Released => member.watch_released(client, &store.resource),
+                    Fate::Pending => {
+                        let mut held = member.held_strays.lock();
+                        held.works.insert(work.clone());
+                        held.refused_at = Some(Instant::now());
+                        return Ok(Some(RECHECK_BRAKE));
+                    }
+                }
             }
         }
     }
@@ -39,6 +71,7 @@ pub async fn search(member: Arc<Member>) {
     sleep(FIRST_SEARCH.mul_f64(0.5 + fastrand::f64())).await;
     loop {
         if let Ok((client, catalog)) = member.reach().await {
+            member.search_released(client, &catalog).await;
             for served in catalog.versions.values().flatten().filter(|served| served.watchable) {
                 let resource = &served.resource;
                 let is_watched =

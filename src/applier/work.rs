@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Context, key::WorkKey, member::Member, stray};
+use super::{Context, key::WorkKey, member::Member, stray, writer::Applied};
 use crate::{
     api::{
         change::Change,
@@ -15,7 +15,7 @@ use crate::{
         resource::WORKS,
         work::{DISPATCHING, ManifestStatus, Work, WorkStatus},
     },
-    decide::{apply::report, copy::work_of, interpret::has_finished},
+    decide::{apply::report, copy::work_of, drift::Drift, interpret::has_finished},
     runtime::{
         client::Part,
         error::{Error, Result},
@@ -36,6 +36,7 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
         member.finished.retain(|_, copy| work_of(&copy.unpack()).as_ref() != Some(&job.key.work));
         return stray::remove(&member, &job.key.work).await;
     };
+    member.held_strays.lock().works.remove(&job.key.work);
     let mut work: Work = stored.body.decode()?;
     let (hub, meta) = (&member.context.hub, &work.metadata);
     if meta.is_deleting() {
@@ -72,9 +73,16 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
     }
     member.context.interpreter.synced().await;
     let (mut statuses, mut failure, mut unread) = (Vec::new(), None, None);
+    let (mut drift, mut recheck_at, mut shortfall) = (Vec::new(), None, None);
     for (ordinal, manifest) in (0..).zip(work.spec.manifests()) {
         let last_known = work.status.manifest_statuses.iter().find(|status| status.identifier.ordinal == ordinal);
-        match member.apply(&work, manifest).await {
+        let applied = member.apply(&work, manifest).await.map(|(resource, Applied { copy, findings })| {
+            drift.extend(findings.drift);
+            recheck_at = findings.recheck_at.into_iter().chain(recheck_at).min();
+            shortfall = shortfall.take().or(findings.failure.map(|why| (ObjectKey::of(manifest), Error::Invalid(why))));
+            copy.map(|copy| (resource, copy))
+        });
+        match applied {
             Ok(Some((resource, copy))) => {
                 let mut status = ManifestStatus {
                     identifier: report::identify(ordinal, &resource, Name::of(&copy)),
@@ -107,11 +115,16 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
     });
     if is_worth_telling {
         let answered = hub.now_millis();
-        member.report(&work, statuses, failure.as_ref()).await?;
+        let drift = Some(drift).filter(|_| failure.is_none());
+        let is_compared = drift.is_some() && work.spec.suspend_dispatching != Some(true);
+        member.report(&work, statuses, failure.as_ref().or(shortfall.as_ref()), drift).await?;
+        for key in work.spec.manifests().map(ObjectKey::of).filter(|_| is_compared) {
+            member.memories.get_mut(&key).iter_mut().for_each(|memory| memory.unreported.clear());
+        }
         if let Some(change) = change.filter(|_| is_new && work.spec.suspend_dispatching != Some(true)) {
             let took = Duration::from_millis(answered.saturating_sub(change.at).max(0).unsigned_abs());
             member.actors.metrics.propagation.observe(
-                [if failure.is_none() { "applied" } else { "failed" }],
+                [if failure.is_none() && shortfall.is_none() { "applied" } else { "failed" }],
                 took,
                 trace::id(),
             );
@@ -121,7 +134,10 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
         // All its Works are woken when the member is back.
         Some((_, Error::Unreachable(_))) if member.reach().await.is_err() => Ok(None),
         Some((_, error)) => Err(error),
-        None => unread.map_or(Ok(None), Err),
+        None => {
+            let wait = |at: i64| Duration::from_millis(at.saturating_sub(hub.now_millis()).max(1).unsigned_abs());
+            unread.map_or(Ok(recheck_at.map(wait)), Err)
+        }
     }
 }
 
@@ -152,9 +168,10 @@ impl Member {
         work: &Work,
         manifest_statuses: Vec<ManifestStatus>,
         failure: Option<&(ObjectKey, Error)>,
+        drift: Option<Vec<Drift>>,
     ) -> Result<()> {
         let message = failure.map(|(object, error)| format!("cannot apply {object}: {error}"));
-        let status = report::status(work, manifest_statuses, message.as_deref(), &timestamp());
+        let status = report::status(work, manifest_statuses, message.as_deref(), drift, &timestamp());
         let Some(patch) = merge_diff(&json!(work.status), &json!(status)) else { return Ok(()) };
         self.works.patch(&self.context.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
         let dispatching =

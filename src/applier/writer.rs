@@ -1,31 +1,41 @@
-//! Runs the applier's steps for one copy: step, find what it needs, step again, and make the one write that it decides.
+//! Runs the applier's steps for one copy: step, find what it needs, step again, and make the write that it decides.
 
 use dashmap::DashMap;
 use serde_json::Value;
 
 use crate::{
     api::{
-        names::{APPLIER, execution_namespace},
+        json,
+        names::APPLIER,
         object::{Meta, Name, ObjectKey},
-        resource::{CLUSTERS, NAMESPACES},
+        resource::CLUSTERS,
         work::Work,
     },
     decide::{
-        apply::{self, Need, Settled, Step, removal},
+        apply::{self, Findings, Memory, Need, Step},
+        brake::Brake,
         copy::{self, Origin},
         promises::{self, Verdict},
     },
     interpreter::Interpreter,
     runtime::{
-        client::Part,
+        discovery::Catalog,
         error::{Error, Result},
         metrics::Metrics,
         packed::Packed,
-        server::{Propagation, Server},
+        server::Server,
         store::Store,
-        trace,
     },
 };
+
+/// In one pass: a create or an edit, a repair of what admission took out, and one to spare.
+const MOST_WRITES: u32 = 3;
+
+pub struct Applied {
+    /// None if the Work is suspended and has none, or if it was deleted and is not to be made again.
+    pub copy: Option<Value>,
+    pub findings: Findings,
+}
 
 pub struct StoredWork {
     /// The namespace of what it holds.
@@ -61,16 +71,17 @@ pub struct CopyWriter<'a> {
     pub works: &'a Store<StoredWork>,
     pub copies: &'a Store<StoredCopy>,
     pub interpreter: &'a Interpreter,
-    pub settled: &'a DashMap<ObjectKey, Settled>,
+    pub catalog: &'a Catalog,
+    pub brake: Brake,
+    pub memories: &'a DashMap<ObjectKey, Memory>,
     pub finished: &'a DashMap<ObjectKey, Packed>,
     pub metrics: &'a Metrics,
     pub now_millis: i64,
 }
 
 impl CopyWriter<'_> {
-    /// Returns the copy, or nothing if the Work is suspended and has none.
-    pub async fn apply(&self, work: &Work, manifest: &Value) -> Result<Option<Value>> {
-        let (key, resource) = (ObjectKey::of(manifest), &self.copies.resource);
+    pub async fn apply(&self, work: &Work, manifest: &Value) -> Result<Applied> {
+        let key = ObjectKey::of(manifest);
         self.catch_up(work, &key).await?;
         let mut facts = apply::Facts {
             work,
@@ -78,44 +89,78 @@ impl CopyWriter<'_> {
             desired: copy::desired(manifest, work, self.origin),
             now_millis: self.now_millis,
             copy: self.copies.get(&key.name).map(|copy| copy.body.unpack()),
-            settled: self.settled.get(&key).map(|settled| *settled),
+            memory: self.memories.get(&key).map_or_else(|| Memory::of(work), |memory| memory.clone()),
             finished: self.finished.get(&key).map(|copy| copy.unpack()),
             answers: Default::default(),
         };
-        let (reply, repairs) = loop {
-            let step = apply::step(&facts);
-            self.obey(promises::check_apply(&facts, &step))?;
-            match step {
-                Step::Need(need) => self.meet(need, &mut facts).await?,
-                Step::Create => match self.member.create(resource, facts.desired.clone()).await {
-                    Err(error) if error.code() == Some(409) => {
-                        facts.copy = Some(self.member.get(resource, &key.name).await?.ok_or(Error::Stale)?);
-                        // The Work counts as verified only if that was done after the copy was read.
-                        facts.answers = apply::Answers { is_copy_live: true, ..Default::default() };
-                    }
-                    created => break (created?, 0),
-                },
-                Step::Update { repairs } => {
-                    let (seen, update) = facts.copy.as_ref().zip(facts.answers.update.take()).ok_or(Error::Stale)?;
-                    break (self.member.replace(resource, &Meta::of(seen), update).await?, repairs);
+        let settled = self.settle(&mut facts).await;
+        let repaired = facts.memory.unreported.clone();
+        // Until it has one, the next pass is still a first look.
+        if facts.answers.is_copy_live || self.memories.contains_key(&key) || facts.memory.is_settled() {
+            self.memories.insert(key, facts.memory);
+        }
+        let mut findings = settled?;
+        findings.drift.extend(repaired);
+        Ok(Applied { copy: facts.copy, findings })
+    }
+
+    /// A write's reply is compared like any other copy, so that nothing about it is left for a restart to discover.
+    async fn settle(&self, facts: &mut apply::Facts<'_>) -> Result<Findings> {
+        let (resource, mut writes) = (&self.copies.resource, 0);
+        loop {
+            let step = apply::step(facts);
+            self.obey(promises::check_apply(facts, &step))?;
+            let (reply, write) = match step {
+                Step::Need(need) => {
+                    self.meet(need, facts).await?;
+                    continue;
                 }
-                Step::Rest => return Ok(facts.copy),
-                Step::Settle(settled) => {
-                    self.settled.insert(key, settled);
-                    return Ok(facts.copy);
+                // Admission takes off the marks that say that the copy is up to date. Writing again would not help.
+                Step::Update(write) if writes > 0 && !write.is_repair() && !facts.has_stamp() => {
+                    return Ok(Findings::default());
                 }
-                Step::Finished(copy) => return Ok(Some(copy)),
+                Step::Create(_) | Step::Update(_) if writes == MOST_WRITES => return Err(Error::Stale),
+                Step::Create(mut write) => (self.member.create(resource, write.object.take()).await, write),
+                Step::Update(mut write) => {
+                    let seen = facts.copy.as_ref().map(Meta::of).ok_or(Error::Stale)?;
+                    (self.member.replace(resource, &seen, write.object.take()).await, write)
+                }
+                Step::Rest => return Ok(Findings::default()),
+                Step::Settle(findings) => {
+                    facts.note_settled(&findings);
+                    return Ok(findings);
+                }
+                Step::Finished(copy) => {
+                    facts.copy = Some(copy);
+                    return Ok(Findings::default());
+                }
                 Step::Refuse(reason) => return Err(Error::Invalid(reason)),
+            };
+            match reply {
+                Ok(reply) => {
+                    writes += 1;
+                    self.metrics.drift_repairs.inc_by(write.undoes_drift().into());
+                    let recorded = self.copies.record(&reply);
+                    facts.note_written(write, reply);
+                    recorded?;
+                }
+                Err(error) if error.code() == Some(409) && facts.copy.is_none() => {
+                    let name = Name::of(&facts.desired);
+                    // The Work counts as verified only if that was done after the copy was read.
+                    facts.see(Some(self.member.get(resource, &name).await?.ok_or(Error::Stale)?));
+                }
+                Err(error) if error.is_rejection() && facts.copy.is_some() => {
+                    facts.answers.dry_runs.insert(write.attempt, Err(error.to_string()));
+                }
+                Err(error) => return Err(error),
             }
-        };
-        self.settled.insert(key, facts.settled_as(&reply, repairs));
-        self.copies.record(&reply).map(|_| Some(reply))
+        }
     }
 
     /// After a handover our watch may be behind the last owner's. So a copy is read live before its report first changes.
     async fn catch_up(&self, work: &Work, key: &ObjectKey) -> Result<()> {
         let reports = &work.status.manifest_statuses;
-        let is_first_look = !reports.is_empty() && !self.settled.contains_key(key);
+        let is_first_look = !reports.is_empty() && !self.memories.contains_key(key);
         let Some(cached) = self.copies.get(&key.name).filter(|_| is_first_look) else { return Ok(()) };
         let status = self.interpreter.reflect_status(&cached.body.unpack()).await.unwrap_or_default();
         if reports.iter().all(|report| report.status.as_ref().map(|status| &status.0) != status.as_ref()) {
@@ -128,9 +173,10 @@ impl CopyWriter<'_> {
         let (resource, answers) = (&self.copies.resource, &mut facts.answers);
         let copy = facts.copy.as_ref().ok_or(Error::Stale);
         match need {
-            Need::Copy => {
-                facts.copy = self.member.get(resource, &Name::of(&facts.desired)).await?;
-                answers.is_copy_live = true;
+            Need::Copy => facts.see(self.member.get(resource, &Name::of(&facts.desired)).await?),
+            Need::Managers => {
+                let live = self.member.get_with_managers(resource, &Name::of(&facts.desired)).await?;
+                facts.see_managers(live);
             }
             Need::VerifiedWork => {
                 self.verify(&facts.work.metadata).await?;
@@ -139,10 +185,26 @@ impl CopyWriter<'_> {
             Need::OtherWork(name) => {
                 answers.other_work_exists = Some(self.works.fetch(self.hub, &name).await?.is_some())
             }
-            Need::Update => answers.update = Some(self.interpreter.retain(&facts.desired, copy?).await?),
-            Need::DryRun => {
-                let update = answers.update.clone().ok_or(Error::Stale)?;
-                answers.dry_run = Some(self.member.dry_run_replace(resource, &Meta::of(copy?), update).await?);
+            Need::Cluster => {
+                let live = self.hub.get(&CLUSTERS, &Name::global(self.cluster)).await?;
+                answers.cluster = Some(live.as_ref().map(Meta::of).unwrap_or_default());
+            }
+            Need::Retained => answers.retained = Some(self.interpreter.retain(&facts.desired, copy?).await?),
+            Need::DryRun(update) => {
+                let attempt = json::fingerprint(&update);
+                let stored = match self.member.dry_run_replace(resource, &Meta::of(copy?), update).await {
+                    Err(error) if error.is_rejection() => Err(error.to_string()),
+                    reply => Ok(reply?),
+                };
+                answers.dry_runs.insert(attempt, stored);
+            }
+            Need::DryRunCreate => {
+                answers.would_create = Some(match self.member.try_create(resource, facts.desired.clone()).await {
+                    // The server checks the object first, and only then finds that its name is taken.
+                    Err(error) if error.code() == Some(409) => true,
+                    Err(error) if error.is_rejection() => false,
+                    other => other.map(|()| true)?,
+                });
             }
         }
         Ok(())
@@ -152,75 +214,8 @@ impl CopyWriter<'_> {
         self.works.confirm(self.hub, &work.key(), Some(&work.resource_version)).await
     }
 
-    fn obey(&self, verdict: Verdict) -> Result<()> {
+    pub(super) fn obey(&self, verdict: Verdict) -> Result<()> {
         self.metrics.note_verdict(APPLIER, verdict);
         verdict.map_err(|promise| Error::Invalid(format!("a write would break a promise: {promise}")))
-    }
-
-    /// For a Work that is being deleted. Says whether it is done with the copy of this name.
-    pub async fn remove(&self, work: &Work, name: &Name) -> Result<bool> {
-        self.settled.remove(&self.copies.resource.key(name.clone()));
-        match self.member.get(&self.copies.resource, name).await? {
-            Some(copy) => self.dispose_of(&copy, Some(work), &work.metadata.key()).await,
-            None => Ok(true),
-        }
-    }
-
-    /// For a copy whose Work is not in the cache.
-    pub async fn remove_stray(&self, cached: &Value, work: &Name) -> Result<()> {
-        // Read first: its deletion then fails if a new Work has adopted the copy meanwhile.
-        match self.member.get(&self.copies.resource, &Name::of(cached)).await?.filter(|live| live == cached) {
-            Some(copy) => self.dispose_of(&copy, None, work).await.map(drop),
-            None => Ok(()),
-        }
-    }
-
-    async fn dispose_of(&self, copy: &Value, work: Option<&Work>, work_name: &Name) -> Result<bool> {
-        let (resource, meta) = (&self.copies.resource, Meta::of(copy));
-        let mut facts = removal::Facts { work, origin: self.origin, copy, answers: Default::default() };
-        let wanted = loop {
-            let step = removal::step(&facts);
-            self.obey(promises::check_removal(&facts, &step))?;
-            match step {
-                removal::Step::Need(need) => self.meet_for_removal(need, &mut facts, work_name).await?,
-                removal::Step::Leave => return Ok(true),
-                removal::Step::SetAside => break copy::set_aside(&meta),
-                removal::Step::Release => break copy::released(&meta),
-                removal::Step::Delete { after_pods, .. } if meta.is_deleting() => return Ok(!after_pods),
-                removal::Step::Delete { reason, after_pods } => {
-                    let order = if after_pods { Propagation::Foreground } else { Propagation::Background };
-                    let lingers = self.member.delete(resource, &meta, order).await?.is_some();
-                    let (object, name) = (resource.key(meta.key()), format!("{reason:?}"));
-                    tracing::info!(cluster = self.cluster, %object, reason = name, "deleted a copy: {reason}");
-                    trace::note("delete copy", &[("fairlead.cluster", self.cluster), ("fairlead.reason", &name)]);
-                    return Ok(!(after_pods && lingers));
-                }
-            }
-        };
-        if let Some(patch) = meta.patch_to(&wanted) {
-            self.member.patch(resource, &meta, Part::Main, patch).await?;
-        }
-        Ok(true)
-    }
-
-    async fn meet_for_removal(&self, need: removal::Need, facts: &mut removal::Facts<'_>, work: &Name) -> Result<()> {
-        let answers = &mut facts.answers;
-        match need {
-            removal::Need::VerifiedWork => {
-                let seen = facts.work.map(|work| work.metadata.resource_version.as_str());
-                self.works.confirm(self.hub, work, seen).await?;
-                answers.is_work_verified = true;
-            }
-            removal::Need::ExecutionNamespace => {
-                let live = self.hub.get(&NAMESPACES, &Name::global(execution_namespace(self.cluster))).await?;
-                answers.has_execution_namespace = Some(live.is_some_and(|live| !Meta::of(&live).is_deleting()));
-            }
-            removal::Need::Cluster => {
-                let live = self.hub.get(&CLUSTERS, &Name::global(self.cluster)).await?.map(|live| Meta::of(&live));
-                answers.is_cluster_leaving =
-                    Some(live.is_none_or(|it| it.is_deleting() || it.uid != self.origin.cluster));
-            }
-        }
-        Ok(())
     }
 }

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
 use super::{
     kubeconfig::Hub,
     output::{Output, table},
+    target::Target,
 };
-use crate::{
-    api::object::Name,
-    inspect::explain::{ClusterReport, Explanation, explain},
-};
+use crate::inspect::explain::{ClusterReport, Explanation, explain};
 
 /// More clusters than this are summed up.
 const ROWS: usize = 20;
@@ -37,17 +35,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (kind, name) = match (args.object.split_once('/'), &args.name) {
-        (Some((kind, name)), None) if !name.is_empty() => (kind, name),
-        (None, Some(name)) if !name.is_empty() => (args.object.as_str(), name.as_str()),
-        _ => bail!("name one object, as in deployment/web"),
-    };
+    let target = Target::named(&args.object, args.name.as_deref())?;
     let (hub, catalog) = args.hub.connect().await?;
     super::kubeconfig::require_installed(&catalog)?;
-    let resource =
-        catalog.spelt(kind).with_context(|| format!("the hub has no kind {kind}; see `kubectl api-resources`"))?;
-    let namespace = if resource.namespaced { args.hub.namespace(args.namespace).await } else { String::new() };
-    let explanation = explain(&hub, &catalog, resource, &Name::new(namespace, name)).await?;
+    let (resource, name) = target.find(&catalog, "the hub", args.hub.namespace(args.namespace).await)?;
+    let explanation = explain(&hub, &catalog, resource, &name).await?;
     args.output.print(&explanation, |it| to_text(it, if args.all_clusters { usize::MAX } else { ROWS }))
 }
 
@@ -84,6 +76,7 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
                 .collect(),
         ),
         clusters(&it.clusters, most_rows),
+        list("Drift", it.drift.iter().map(|it| format!("in {}, {}", it.cluster, it.drift)).collect()),
         list("Dependencies", it.dependencies.iter().map(ToString::to_string).collect()),
         list("Recent warnings", it.warnings.clone()),
     ];

@@ -1,16 +1,21 @@
 //! The command line, one file a command.
 
+mod approve;
+mod drift;
 mod explain;
 mod install;
 mod join;
 mod kubeconfig;
 mod operator;
 mod output;
+mod pause;
 mod plan;
+mod released;
 mod run;
 mod skips;
 mod status;
 mod switch;
+mod target;
 mod unjoin;
 mod up;
 
@@ -52,6 +57,24 @@ enum Command {
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
+    /// List what was changed in the members' copies, by whom and when
+    #[command(after_help = examples(&["drift", "drift -n shop --cluster member1 -o json"]))]
+    Drift(drift::Args),
+    /// Stop repairing drift in one copy or one cluster, for a while
+    #[command(after_help = examples(&["pause-repair member1 --for 2h", "pause-repair member1 deployment/web -n shop"]))]
+    PauseRepair(pause::PauseArgs),
+    /// End a pause of repair early
+    #[command(after_help = examples(&["resume-repair member1", "resume-repair member1 deployment/web -n shop"]))]
+    ResumeRepair(pause::Args),
+    /// Let the removals that the deletion brake holds go ahead
+    #[command(after_help = examples(&["approve-removals 3fa1c09e"]))]
+    ApproveRemovals(approve::Args),
+    /// List the copies that were left running in a member when their Works went
+    #[command(after_help = examples(&["released member1", "released member1 --cluster-kubeconfig member1.kubeconfig"]))]
+    Released(released::ListArgs),
+    /// Delete released copies from a member, with their data
+    #[command(after_help = examples(&["purge member1 pvc/data -n shop", "purge member1 --all --dry-run"]))]
+    Purge(released::PurgeArgs),
     /// Take a live hub over from Karmada, moving and restarting nothing
     #[command(after_help = examples(&["takeover --dry-run", "takeover --accept 0123456789abcdef"]))]
     Takeover(switch::TakeoverArgs),
@@ -119,6 +142,12 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Unjoin(args) => unjoin::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,
+            Command::Drift(args) => drift::run(args).await,
+            Command::PauseRepair(args) => pause::pause(args).await,
+            Command::ResumeRepair(args) => pause::resume(args).await,
+            Command::ApproveRemovals(args) => approve::run(args).await,
+            Command::Released(args) => released::list(args).await,
+            Command::Purge(args) => released::purge(args).await,
             Command::Operator(args) => operator::run(args).await,
             Command::Plan(args) => return plan::run(args).await,
             Command::Takeover(args) => return switch::take_over(args).await,
@@ -183,6 +212,8 @@ mod tests {
             "--skipped-propagating-namespaces=(",
             "--skipped-propagating-apis=apps/Deployment",
             "--roles=scheduler",
+            "--deletion-brake=500ms",
+            "--deletion-brake=never",
             "--trace-url=javascript:{}",
         ] {
             let error = command_line().try_get_matches_from(["fairlead", "run", bad]).unwrap_err().to_string();

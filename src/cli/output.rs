@@ -26,7 +26,7 @@ impl Output {
 }
 
 /// Names and members' error messages must not be able to drive the terminal.
-fn printable(text: impl AsRef<str>) -> String {
+pub fn printable(text: impl AsRef<str>) -> String {
     text.as_ref().replace(char::is_control, " ")
 }
 

@@ -83,13 +83,14 @@ fn describe(it: &ObjectPlan) -> String {
     }
     lines.extend(it.notes.iter().map(|note| format!("  note: {note}")));
     let mut alike = BTreeMap::<_, Vec<&str>>::new();
-    for CopyPlan { cluster, action, replicas, diff } in &it.copies {
-        alike.entry((*action, replicas.from, replicas.to, diff)).or_default().push(cluster);
+    for CopyPlan { cluster, action, replicas, diff, braked } in &it.copies {
+        alike.entry((*action, replicas.from, replicas.to, diff, *braked)).or_default().push(cluster);
     }
-    for ((action, from, to, diff), clusters) in alike {
+    for ((action, from, to, diff, braked), clusters) in alike {
         let verb = match action {
             Action::Create => "create in",
             Action::Update => "update in",
+            Action::Delete if braked => "DELETE, after the deletion brake, from",
             Action::Delete => "DELETE from",
             Action::Evict => "DELETE, once replaced, from",
             Action::Release => "leave running in",

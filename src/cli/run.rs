@@ -26,8 +26,9 @@ use crate::{
         resource::Scoped,
     },
     applier,
-    decide::skip::Skips,
+    decide::{brake::Brake, skip::Skips},
     engine,
+    inspect::replicas::Settings,
     interpreter::Interpreter,
     runtime::{
         actors::Actors,
@@ -106,6 +107,12 @@ pub struct Args {
     /// Evictions a second, across all replicas
     #[arg(long, value_name = "RATE", default_value = "0.5", value_parser = rate)]
     resource_eviction_rate: f64,
+    /// How long the deletion brake holds a mass removal: a duration, until-approved or off
+    #[arg(long, value_name = "WAIT", default_value = "10m", value_parser = brake)]
+    deletion_brake: Brake,
+    /// Make the deletion brake hold the copies of deleted templates too
+    #[arg(long)]
+    deletion_brake_covers_templates: bool,
     /// Which events to record: "all" adds one for each routine stage
     #[arg(long, default_value = "notable")]
     events: Events,
@@ -166,6 +173,17 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     (value.as_secs() >= 2 && value.subsec_nanos() == 0).then_some(value).ok_or("use whole seconds, at least 2s".into())
 }
 
+fn brake(text: &str) -> Result<Brake, String> {
+    match text {
+        "off" => Ok(Brake::OFF),
+        "until-approved" => Ok(Brake::waiting(None)),
+        _ => match duration(text).map(|wait| wait.as_secs().cast_signed()) {
+            Ok(seconds @ 1..) => Ok(Brake::waiting(Some(seconds))),
+            _ => Err("use a duration from 1s to 24h, until-approved or off".into()),
+        },
+    }
+}
+
 fn trace_url(text: &str) -> Result<String, String> {
     let is_web = text.starts_with("http://") || text.starts_with("https://");
     (is_web && text.contains("{}")).then(|| text.into()).ok_or("use an http or https URL with {} for the id".into())
@@ -183,6 +201,10 @@ impl Args {
         }
     }
 
+    fn brake(&self) -> Brake {
+        Brake { covers_deleted_templates: self.deletion_brake_covers_templates, ..self.deletion_brake }
+    }
+
     fn engine_settings(&self, skips: Skips) -> engine::Settings {
         engine::Settings {
             policy_syncs: Scoped {
@@ -192,6 +214,7 @@ impl Args {
             template_syncs: self.concurrent_resource_template_syncs.get().into(),
             retries: self.retries(),
             skips,
+            brake: self.brake(),
             eviction_rate: self.resource_eviction_rate,
             unjoin_grace: self.unjoin_grace_period,
             agent_grace: self.cluster_monitor_grace_period,
@@ -212,6 +235,7 @@ impl Args {
     fn applier_settings(&self, agent: Option<Arc<applier::Agent>>) -> applier::Settings {
         applier::Settings {
             agent,
+            brake: self.brake(),
             work_syncs: self.concurrent_work_syncs.get().into(),
             retries: self.retries(),
             member_rate: Rate { per_second: self.cluster_api_qps, burst: self.cluster_api_burst },
@@ -253,7 +277,10 @@ pub async fn run(args: Args) -> Result<()> {
         Some(name) => {
             membership.contend(&actors, config, &hub, args.lease_duration, Name::new(CLUSTER_NAMESPACE, name))
         }
-        None => membership.start(&actors, config, &hub, args.lease_duration, serde_json::to_string(&skip_flags)?),
+        None => {
+            let settings = serde_json::to_string(&Settings { skips: skip_flags, deletion_brake: args.brake() })?;
+            membership.start(&actors, config, &hub, args.lease_duration, settings)
+        }
     }
     let interpreter = LazyCell::new(|| Interpreter::watching(&actors, &hub));
     if let Some(ownership) = engine_shards {

@@ -12,11 +12,16 @@ use super::{
 use crate::{
     api::{
         binding::Binding,
-        cluster::{Cluster, READY},
+        cluster::{COPIES_RELEASED, Cluster, READY},
         common::Condition,
-        names::{APPLIER, CLUSTER_NAMESPACE, PULL, ROLES},
-        object::{Meta, Name, decode},
+        names::{APPLIER, CLUSTER_NAMESPACE, PULL, ROLES, cluster_of},
+        object::{Meta, Name, ObjectKey, decode},
         resource::{BINDINGS, CLUSTERS, LEASES, POLICIES, Resource, WORKS},
+        time,
+    },
+    decide::{
+        brake::{self, Ledger},
+        drift::paused_until,
     },
     inspect::{obstacle, replicas::Replicas},
     runtime::{
@@ -44,6 +49,27 @@ struct Status {
     control: Replicas,
     clusters: Vec<Member>,
     stuck: Vec<Stuck>,
+    /// The deletion brake's holds. Each is under `stuck` too.
+    holds: Vec<Held>,
+    pauses: Vec<Pause>,
+}
+
+#[derive(Serialize)]
+struct Held {
+    id: String,
+    cause: String,
+    copies: usize,
+    /// None if it waits until it is approved.
+    until: Option<String>,
+}
+
+/// A pause of repair.
+#[derive(Serialize)]
+struct Pause {
+    cluster: String,
+    /// None if it is for the whole cluster.
+    object: Option<String>,
+    until: String,
 }
 
 #[derive(Serialize)]
@@ -52,6 +78,9 @@ struct Member {
     ready: bool,
     version: Option<String>,
     applier: Option<String>,
+    /// The copies that were left running there, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    released: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -65,6 +94,7 @@ pub async fn run(args: Args) -> Result<()> {
     let hub = args.hub.connect_installed().await?;
     let mut status = Status::default();
     status.add_replicas(Replicas::of(read_leases(&hub).await?));
+    status.add_holds(&hub).await?;
     status.add_clusters(&hub).await?;
     status.add_objects(&hub).await?;
     args.output.print(&status, Status::to_text)?;
@@ -111,6 +141,18 @@ impl Status {
         }
     }
 
+    async fn add_holds(&mut self, hub: &Client) -> Result<()> {
+        // Listed, since that is the right that the replicas' Leases take.
+        for lease in hub.list(&Selection::all(&LEASES).only(&brake::lease_name())).await? {
+            for (cause, hold) in Ledger::on(&Meta::of(&lease)).in_force(hub.now()).filter(|(_, it)| it.copies() > 0) {
+                let (id, until) = (brake::id_of(cause), hold.until.map(time::format));
+                self.flag("Removals", &id, hold.describe(cause));
+                self.holds.push(Held { id, cause: cause.into(), copies: hold.copies(), until });
+            }
+        }
+        Ok(())
+    }
+
     async fn add_clusters(&mut self, hub: &Client) -> Result<()> {
         let clusters = hub.list(&Selection::all(&CLUSTERS)).await?;
         let has_agents = clusters.iter().any(|cluster| cluster["spec"]["syncMode"] == PULL);
@@ -132,7 +174,10 @@ impl Status {
             } else {
                 self.control.owner(APPLIER, Shard::of(&name)).map(Into::into)
             };
-            self.clusters.push(Member { name, ready, version: cluster.status.kubernetes_version, applier });
+            let pause = paused_until(&cluster.metadata, hub.now()).map(time::format);
+            self.pauses.extend(pause.map(|until| Pause { cluster: name.clone(), object: None, until }));
+            let released = Condition::find(&cluster.status.conditions, COPIES_RELEASED).map(|it| it.message.clone());
+            self.clusters.push(Member { name, ready, version: cluster.status.kubernetes_version, applier, released });
         }
         Ok(())
     }
@@ -149,7 +194,14 @@ impl Status {
         }
         for resource in POLICIES.both().into_iter().chain([&WORKS]) {
             for object in hub.list(&Selection::all(resource).metadata_only()).await? {
-                self.add_if_undeleted(resource, &Meta::of(&object));
+                let meta = Meta::of(&object);
+                self.add_if_undeleted(resource, &meta);
+                if let Some(until) = paused_until(&meta, hub.now()).filter(|_| *resource == WORKS) {
+                    let work = hub.get(&WORKS, &meta.key()).await?.unwrap_or_default();
+                    let object = Some(ObjectKey::of(&work["spec"]["workload"]["manifests"][0]).to_string());
+                    let cluster = cluster_of(&meta.namespace).unwrap_or_default().into();
+                    self.pauses.push(Pause { cluster, object, until: time::format(until) });
+                }
             }
         }
         Ok(())
@@ -195,6 +247,15 @@ impl Status {
             }
         };
         let replicas = table(["REPLICA", "STATE", "ENGINE SHARDS", "APPLIER SHARDS", "RENEWED"], replicas);
-        [replicas, table(["CLUSTER", "READY", "VERSION", "APPLIER"], clusters), stuck].join("\n\n")
+        let mut sections = vec![replicas, table(["CLUSTER", "READY", "VERSION", "APPLIER"], clusters)];
+        let pause =
+            |it: &Pause| [it.cluster.clone(), it.object.clone().unwrap_or("every copy".into()), it.until.clone()];
+        let pauses = table(["REPAIR IS PAUSED IN", "FOR", "UNTIL"], self.pauses.iter().map(pause));
+        sections.extend((!self.pauses.is_empty()).then_some(pauses));
+        let released: Vec<_> =
+            self.clusters.iter().filter_map(|it| Some([it.name.clone(), it.released.clone()?])).collect();
+        sections.extend((!released.is_empty()).then(|| table(["RELEASED IN", "COPIES"], released)));
+        sections.push(stuck);
+        sections.join("\n\n")
     }
 }

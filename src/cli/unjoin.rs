@@ -1,8 +1,12 @@
 //! `fairlead unjoin`
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::json;
 
 use super::{
     join::{pull, role_name},
@@ -13,13 +17,21 @@ use super::{
 use crate::{
     api::{
         cluster::Cluster,
+        marks::UNJOIN_FORCED,
         names::PULL,
         object::{Meta, Name, decode},
         resource::{CLUSTER_ROLES, CLUSTERS, SECRETS},
     },
     applier::{identity_of, member_config},
-    runtime::{client::Client, poll},
+    decide::brake::{Ledger, cause},
+    pass::brake,
+    runtime::{
+        client::{Client, Part},
+        despite_races, error, poll,
+    },
 };
+
+const LOOK_AT_BRAKE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,9 +45,12 @@ pub struct Args {
     /// The context in it [default: its current context]
     #[arg(long, value_name = "NAME", requires = "cluster_kubeconfig")]
     cluster_context: Option<String>,
-    /// How long to wait for the member to be cleared
+    /// How long to wait for the member to be cleared, apart from a wait of the deletion brake that has an end
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     wait: Duration,
+    /// Remove the copies without waiting for the deletion brake
+    #[arg(long)]
+    force: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -51,6 +66,10 @@ pub async fn run(args: Args) -> Result<()> {
     };
 
     say(format_args!("removing Fairlead's copies from {name}"));
+    let cause = cause::unjoin(&args.name);
+    if args.force {
+        despite_races(async || force(&hub, &name, &cause).await).await?;
+    }
     let is_gone = async || {
         let live = hub.get(&CLUSTERS, &name).await?.map(|live| Meta::of(&live));
         let Some(live) = live.filter(|live| live.uid == cluster.metadata.uid) else { return Ok(()) };
@@ -66,7 +85,17 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let unrevoked =
         || format!("run this again before it has left, or else delete ClusterRole {role} in the member afterwards");
-    poll(args.wait, is_gone).await.map_err(|error| anyhow!("{error:#}. {ours} is not revoked: {}", unrevoked()))?;
+    let (mut deadline, mut has_told) = (Instant::now() + args.wait, false);
+    while let Err(error) = poll(LOOK_AT_BRAKE.min(args.wait), &is_gone).await {
+        let ledger = Ledger::on(&brake::read_lease(&hub).await.unwrap_or_default());
+        if let Some((_, hold)) = ledger.in_force(hub.now()).find(|(held, hold)| *held == cause && hold.copies() > 0) {
+            if !std::mem::replace(&mut has_told, true) {
+                say(hold.describe(&cause));
+            }
+            deadline = hold.until.map_or(deadline, |_| Instant::now() + args.wait);
+        }
+        ensure!(Instant::now() < deadline, "{error:#}. {ours} is not revoked: {}", unrevoked());
+    }
     if has_agent && let Err(error) = pull::revoke(&hub, &cluster.metadata).await {
         eprintln!("warning: the agent's account is left to the hub's garbage collector: {error:#}");
     }
@@ -80,7 +109,16 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn stored_config(hub: &Client, cluster: &Cluster) -> Result<kube::Config> {
+/// The unjoin may have begun already, and met the brake.
+async fn force(hub: &Client, name: &Name, cause: &str) -> error::Result<()> {
+    if let Some(cluster) = hub.get(&CLUSTERS, name).await? {
+        let patch = json!({"metadata": {"annotations": {UNJOIN_FORCED: "true"}}});
+        hub.patch(&CLUSTERS, &Meta::of(&cluster), Part::Main, patch).await?;
+    }
+    brake::edit(hub, |ledger| ledger.approve(|held| held == cause, hub.now())).await
+}
+
+pub async fn stored_config(hub: &Client, cluster: &Cluster) -> Result<kube::Config> {
     let secret = cluster.spec.secret_ref.as_ref().context("the hub has no credentials for it")?;
     let secret = hub.get(&SECRETS, &Name::new(&secret.namespace, &secret.name)).await?.unwrap_or_default();
     member_config(&cluster.spec, &secret["data"]).await.map_err(anyhow::Error::msg)

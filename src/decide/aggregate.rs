@@ -18,7 +18,7 @@ use crate::api::{
     json, marks,
     names::cluster_of,
     object::{Meta, Name, ObjectKey, type_of},
-    work::{Work, WorkSpec},
+    work::{DRIFTED, Work, WorkSpec},
 };
 
 /// All that the decision engine needs of a Work. It leaves out the manifest, which is most of one.
@@ -41,6 +41,7 @@ pub struct WorkSummary {
     pub is_suspended: bool,
     pub status: Option<AnyObject>,
     pub health: Health,
+    pub drifted: Option<Box<Condition>>,
 }
 
 fn fingerprint(spec: &WorkSpec) -> u64 {
@@ -72,6 +73,7 @@ impl WorkSummary {
             is_suspended: work.spec.suspend_dispatching == Some(true),
             status: copy.and_then(|copy| copy.status.clone()),
             health: copy.and_then(|copy| copy.health).unwrap_or_default(),
+            drifted: Condition::find(&work.status.conditions, DRIFTED).cloned().map(Box::new),
             meta: work.metadata,
         }
     }
@@ -92,6 +94,11 @@ impl WorkSummary {
     pub fn is_bound(&self) -> bool {
         let has = |key| self.meta.annotation(key).is_some();
         (has(marks::BINDING_NAMESPACE) && has(marks::BINDING_NAME.namespaced)) || has(marks::BINDING_NAME.cluster)
+    }
+
+    /// Whether the deletion brake has held its removal, and it has not been wanted since.
+    pub fn is_held(&self) -> bool {
+        !self.meta.is_deleting() && self.meta.annotation(marks::HELD).is_some()
     }
 
     /// A count in the copy's last status.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{claim, interpret};
+use super::{claim, drift, interpret};
 use crate::api::{
     binding::{
         AffinityGroups, Binding, BindingPriority, BindingSpec, BindingSuspension, Component, ReplicaRequirements,
@@ -102,8 +102,10 @@ pub fn describe_workload(spec: &mut BindingSpec, workload: Workload) {
 
 /// Puts what the policy says into effect.
 pub fn follow(Binding { metadata, spec, .. }: &mut Binding, policy: &Policy, priority: Option<i32>) {
-    metadata.annotations.remove(PROFILE);
-    metadata.annotations.extend(policy.metadata.annotation(PROFILE).map(|name| (PROFILE.into(), name.into())));
+    for key in drift::ANNOTATIONS.into_iter().chain([PROFILE]) {
+        metadata.annotations.remove(key);
+        metadata.annotations.extend(policy.metadata.annotation(key).map(|value| (key.into(), value.into())));
+    }
     spec.schedule_priority = priority.map(|priority| BindingPriority { priority });
     spec.placement = Some(policy.spec.placement.clone().unwrap_or_default().defaulted());
     spec.propagate_deps = policy.spec.propagate_deps.filter(|follows| *follows);

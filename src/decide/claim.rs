@@ -4,6 +4,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use super::{
     selector::{Closeness, closeness},
+    skip::is_made_by_each_cluster,
     validate::Checked,
 };
 use crate::api::{
@@ -56,6 +57,7 @@ pub fn choose<'a>(
     if let Some(fault) = living.clone().find(|policy| holds(&policy.object)).and_then(|policy| policy.fault.as_ref()) {
         return Claim::Frozen(fault);
     }
+    let least = if is_made_by_each_cluster(template, labels) { Closeness::Name } else { Closeness::Kind };
     let bids: Vec<_> = living
         .filter(|policy| policy.fault.is_none())
         .filter_map(|checked| {
@@ -63,8 +65,9 @@ pub fn choose<'a>(
             let selectors = policy.spec.resource_selectors.iter();
             let matches =
                 selectors.filter_map(|s| Some((closeness(s, &name, template, labels)?, s.api_version.as_str())));
-            let best: (Closeness, _) =
-                matches.filter(|(_, version)| is_served(version)).min_by_key(|m| Reverse(m.0))?;
+            let best: (Closeness, _) = matches
+                .filter(|(closeness, version)| *closeness >= least && is_served(version))
+                .min_by_key(|m| Reverse(m.0))?;
             Some(((name.is_namespaced(), policy.spec.priority, best.0, Reverse(name)), policy, best.1, checked))
         })
         .collect();

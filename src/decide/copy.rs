@@ -38,6 +38,25 @@ impl Stamp {
     }
 }
 
+/// On a copy that was left running when its Work went. A stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Release {
+    pub hub: String,
+    /// As in a stamp.
+    pub object: String,
+    /// Why it was not deleted.
+    pub reason: String,
+    pub time: String,
+}
+
+impl Release {
+    pub fn on(copy: &Value) -> Option<Self> {
+        let release: Self = serde_json::from_str(json::annotation(copy, marks::RELEASED)?).ok()?;
+        (release.object == ObjectKey::of(copy).to_string()).then_some(release)
+    }
+}
+
 /// The Work that a copy's marks name.
 pub fn work_of(copy: &Value) -> Option<Name> {
     Some(Name::new(json::annotation(copy, marks::WORK_NAMESPACE)?, json::annotation(copy, marks::WORK_NAME)?))
@@ -100,6 +119,8 @@ pub enum Owner {
     Earlier,
     /// A Work of this name, but perhaps a later one than we know. Only a live read of the Work can tell.
     Namesake,
+    /// This hub left it running when its Work went, for the next Work to adopt.
+    Released,
     OtherWork(Name),
     OtherHub,
     Member,
@@ -112,6 +133,7 @@ pub fn owner(copy: &Value, work: &Meta, origin: &Origin) -> Owner {
         (Some(stamp), _) if stamp.hub != origin.hub => Owner::OtherHub,
         (Some(stamp), _) if stamp.work == work.uid && stamp.generation == work.generation => Owner::Current,
         (Some(stamp), _) if stamp.work == work.uid && stamp.generation < work.generation => Owner::Earlier,
+        (None, _) if Release::on(copy).is_some_and(|release| release.hub == origin.hub) => Owner::Released,
         // Karmada's copies have no stamp.
         (None, _) if copy["metadata"]["labels"][marks::MANAGED] != "true" => Owner::Member,
         (_, Some(name)) if name == work.key() => Owner::Namesake,
@@ -142,7 +164,9 @@ pub fn with_members_metadata(desired: &Value, copy: &Value) -> Value {
     for (field, record) in RECORDS {
         let was_ours: Vec<&str> = json::annotation(copy, record).unwrap_or_default().split(',').collect();
         for (key, value) in copy["metadata"][field].as_object().into_iter().flatten() {
-            if desired["metadata"][field][key].is_null() && !was_ours.contains(&key.as_str()) {
+            let is_ours =
+                was_ours.contains(&key.as_str()) || [marks::APPLIED_FIELDS, marks::RELEASED].contains(&key.as_str());
+            if desired["metadata"][field][key].is_null() && !is_ours {
                 json::set(&mut update, &["metadata", field, key], value.clone());
             }
         }
@@ -157,6 +181,44 @@ pub fn with_marks_of(desired: &Value, mut update: Value) -> Value {
     update
 }
 
+pub fn has_marks_of(desired: &Value, copy: &Value) -> bool {
+    let is_same =
+        |field, key| desired["metadata"][field][key].as_str().is_none_or(|mark| copy["metadata"][field][key] == mark);
+    OUR_LABELS.into_iter().all(|key| is_same("labels", key))
+        && OUR_ANNOTATIONS.into_iter().all(|key| is_same("annotations", key))
+}
+
+fn is_mark(key: &str) -> bool {
+    OUR_LABELS.contains(&key) || OUR_ANNOTATIONS.contains(&key)
+}
+
+/// What a manifest can set in an object: all but its identity, its status and our marks.
+/// Of labels and annotations, it has only those that `manifest` has too.
+pub fn fields(object: &Value, manifest: &Value) -> Value {
+    let is_body =
+        |name: &str, field: &Value| !["apiVersion", "kind", "metadata", "status"].contains(&name) && !field.is_null();
+    let body = object.as_object().into_iter().flatten().filter(|(name, field)| is_body(name, field));
+    let mut fields: Value = body.map(|(name, field)| (name.clone(), json::without_nulls(field))).collect();
+    for (field, _) in RECORDS {
+        let keys = manifest["metadata"][field].as_object().into_iter().flat_map(|map| map.keys());
+        let texts =
+            keys.filter(|key| !is_mark(key)).filter_map(|key| Some((key, object["metadata"][field][key].as_str()?)));
+        json::set(&mut fields, &["metadata", field], Value::from_iter(texts));
+    }
+    fields
+}
+
+/// An update for `copy` with these `fields`. Its identity, marks, finalizers and owners are those of `retained`.
+pub fn with_fields(retained: &Value, mut fields: Value, copy: &Value) -> Value {
+    let path = ["metadata", "annotations", marks::APPLIED_FIELDS];
+    json::copy(copy, &mut fields, &path);
+    ["apiVersion", "kind"].iter().for_each(|field| json::copy(retained, &mut fields, &[field]));
+    for field in ["name", "namespace", "finalizers", "ownerReferences"] {
+        json::copy(retained, &mut fields, &["metadata", field]);
+    }
+    with_marks_of(retained, fields)
+}
+
 /// Fingerprints the part of `object` that is ours to set: not its status, nor metadata that `desired` does not name.
 pub fn our_part(object: &Value, desired: &Value) -> u64 {
     let fields = object.as_object().into_iter().flatten();
@@ -168,11 +230,19 @@ pub fn our_part(object: &Value, desired: &Value) -> u64 {
     json::fingerprint(&(body, metadata))
 }
 
-/// A copy's metadata without the marks that make it ours.
-pub fn released(copy: &Meta) -> Meta {
+/// A copy's metadata without the marks that make it ours. With a `release`, it can be listed, adopted again and purged.
+pub fn released(copy: &Meta, release: Option<&Release>) -> Meta {
     let mut meta = super::claim::marked(copy, None);
-    meta.labels.retain(|key, _| !OUR_LABELS.contains(&key.as_str()));
-    meta.annotations.retain(|key, _| !OUR_ANNOTATIONS.contains(&key.as_str()));
+    meta.labels.retain(|key, _| !is_mark(key));
+    meta.annotations.retain(|key, _| !is_mark(key) && (key != marks::APPLIED_FIELDS || release.is_some()));
+    if let Some(release) = release {
+        meta.labels.insert(marks::RELEASED.into(), "true".into());
+        meta.annotations.insert(marks::RELEASED.into(), json!(release).to_string());
+        // The next manifest still has to know which labels and annotations the last one set.
+        for (_, record) in RECORDS {
+            meta.annotations.extend(copy.annotation(record).map(|keys| (record.into(), keys.into())));
+        }
+    }
     meta
 }
 
@@ -259,7 +329,21 @@ mod tests {
 
     #[test]
     fn a_released_copy_has_only_its_own_metadata() {
-        let meta = released(&Meta::of(&written(&work("w", "u", 1))));
+        let meta = released(&Meta::of(&written(&work("w", "u", 1))), None);
         assert!(meta.labels.is_empty() && meta.annotations.is_empty(), "{meta:?}");
+    }
+
+    #[test]
+    fn a_release_is_a_stored_format_and_lets_only_its_own_hub_adopt_only_that_object() {
+        let (mut copy, object) = (written(&work("w", "u", 1)), "Deployment.apps shop/web".into());
+        let release = Release { hub: "h".into(), object, reason: "why".into(), time: "then".into() };
+        copy["metadata"] = json!(released(&Meta::of(&copy), Some(&release)));
+        let text = r#"{"hub":"h","object":"Deployment.apps shop/web","reason":"why","time":"then"}"#;
+        assert_eq!(json::annotation(&copy, "fairlead.dev/released"), Some(text));
+        assert_eq!(copy["metadata"]["labels"], json!({"fairlead.dev/released": "true"}));
+        let (next, clone) = (work("w", "next", 1), merged(copy.clone(), json!({"metadata": {"name": "clone"}})));
+        assert_eq!(owner(&copy, &next, &origin("h")), Owner::Released);
+        assert_eq!(owner(&copy, &next, &origin("other")), Owner::Member);
+        assert_eq!(owner(&clone, &next, &origin("h")), Owner::Member);
     }
 }

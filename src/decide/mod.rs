@@ -4,15 +4,18 @@ pub mod activation;
 pub mod aggregate;
 pub mod apply;
 pub mod bind;
+pub mod brake;
 pub mod capacity;
 pub mod claim;
 pub mod copy;
 pub mod dependency;
+pub mod drift;
 pub mod edges;
 pub mod failover;
 #[cfg(test)]
 pub mod fixtures;
 pub mod interpret;
+pub mod merge;
 pub mod moves;
 pub mod near_miss;
 pub mod promises;

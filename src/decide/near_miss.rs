@@ -73,6 +73,10 @@ pub fn of(checked: &Checked<Policy>, subject: &Subject, winner: Option<&Policy>)
     let Some(own) = subject.closeness(policy) else {
         return policy.spec.resource_selectors.iter().find_map(|selector| subject.slip(selector));
     };
+    if own < Closeness::Name && super::skip::is_made_by_each_cluster(subject.key, subject.labels) {
+        let reason = "each cluster makes its own, so only a selector with its name selects it".into();
+        return Some(Miss { reason, fix: None });
+    }
     if let Some(fault) = &checked.fault {
         return Some(Miss { reason: format!("it is invalid: {fault}"), fix: Some("correct the policy".into()) });
     }

@@ -44,7 +44,9 @@ pub fn check(facts: &Facts, batch: &Batch) -> Verdict {
                     losses.insert(cluster.as_str(), (&**work, *share));
                 }
             }
-            Write::DeleteWork { work, reason, preserve } => {
+            Write::DeleteWork { work, reason, preserve, with_data } => {
+                let is_gone = [Removal::TemplateDeleted, Removal::TemplateReplaced].contains(reason);
+                require(is_gone || !with_data, "data is not deleted as a side effect")?;
                 require(work.template == facts.key, "a pass deletes only its own template's Works")?;
                 let binding = facts.binding.as_ref();
                 let is_asked = binding.is_some_and(|it| it.spec.preserve_resources_on_deletion == Some(true));
@@ -163,21 +165,18 @@ fn is_marked_for(copy: &Value, work: &Work) -> bool {
 /// For the applier's write of a copy.
 pub fn check_apply(facts: &apply::Facts, step: &apply::Step) -> Verdict {
     let sent = match step {
-        apply::Step::Create => Some(&facts.desired),
-        apply::Step::Update { .. } => facts.answers.update.as_ref(),
+        apply::Step::Create(write) | apply::Step::Update(write) => &write.object,
         _ => return Ok(()),
     };
     require(facts.work.spec.suspend_dispatching != Some(true), "a suspended copy is not written")?;
-    require(
-        sent.map(ObjectKey::of) == Some(ObjectKey::of(&facts.desired)),
-        "a write goes to the manifest's own object",
-    )?;
+    require(ObjectKey::of(sent) == ObjectKey::of(&facts.desired), "a write goes to the manifest's own object")?;
     let resolutions = [
         json::annotation(&facts.desired, marks::CONFLICT_RESOLUTION),
         facts.work.metadata.annotation(marks::CONFLICT_RESOLUTION),
     ];
     let may_write = |copy: &Value| {
         is_marked_for(copy, facts.work)
+            || json::annotation(copy, marks::RELEASED).is_some_and(|release| release.contains(&facts.origin.hub))
             || resolutions.contains(&Some("overwrite"))
             || facts.answers.other_work_exists == Some(false)
     };
@@ -199,7 +198,14 @@ pub fn check_removal(facts: &removal::Facts, step: &removal::Step) -> Verdict {
         None => (facts.answers.is_work_verified && stamp["cluster"] == facts.origin.cluster, stamp["preserve"] == true),
     };
     require(is_meant, "a copy is deleted only on its own Work's deletion, or a live read of that Work's absence")?;
-    require(!is_preserved, "a copy that is to be preserved is not deleted")
+    require(!is_preserved, "a copy that is to be preserved is not deleted")?;
+    let is_placed = |work: &Work| marks::BINDING_NAME.both().iter().any(|key| work.metadata.annotation(key).is_some());
+    let is_asked =
+        facts.work.is_some_and(|it| !is_placed(it) || it.metadata.annotation(marks::TEMPLATE_DELETED).is_some());
+    let is_bound = facts.copy["kind"].as_str().is_some_and(|kind| kind.starts_with("PersistentVolume"))
+        && facts.copy["apiVersion"] == "v1"
+        && facts.copy["status"]["phase"] == "Bound";
+    require(is_asked || !is_bound || Meta::of(facts.copy).is_deleting(), "data is not deleted as a side effect")
 }
 
 #[cfg(test)]
@@ -223,7 +229,12 @@ mod tests {
         let (body, mut binding) = (deployment(json!({})), divided(&[("b", 4)]));
         binding.metadata.annotations.insert(marks::MOVE.into(), r#"{"from":{"a":null},"to":["b"]}"#.into());
         let works = [work("a", 4, 4), work("b", 4, 4)].map(Arc::new).to_vec();
-        let writes = vec![Write::DeleteWork { work: works[0].clone(), reason: Removal::Unplaced, preserve: false }];
+        let writes = vec![Write::DeleteWork {
+            work: works[0].clone(),
+            reason: Removal::Unplaced,
+            preserve: false,
+            with_data: false,
+        }];
         let batch =
             Batch { verify: vec![Read::Binding(Name::default(), Some("1".into()))], writes, ..Batch::default() };
         let (key, template) =

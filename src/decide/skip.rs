@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::api::{
     marks,
     names::{is_dns_subdomain, is_reserved_namespace},
-    object::{Meta, ObjectKey, split_api_version},
+    object::{Labels, Meta, ObjectKey, split_api_version},
 };
 
 pub const DEFAULT_NAMESPACES: &str = "kube-.*";
@@ -72,6 +72,33 @@ impl Skips {
 
 const KARMADA_GROUPS: [&str; 8] =
     ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+
+/// Whether every cluster makes its own object of this name. Only a policy that names one can claim it.
+pub fn is_made_by_each_cluster(key: &ObjectKey, labels: &Labels) -> bool {
+    let name = key.name.name.as_str();
+    let is_known = match (key.group.as_str(), key.kind.as_str()) {
+        ("", "ConfigMap") => ["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"].contains(&name),
+        ("", "ServiceAccount") => name == "default",
+        ("", "Service" | "Endpoints") | ("discovery.k8s.io", "EndpointSlice") => {
+            name == "kubernetes" && key.name.namespace == "default"
+        }
+        ("", "Namespace") => name == "default",
+        ("", "Node") | ("storage.k8s.io", "CSINode") | ("networking.k8s.io", "IPAddress") => true,
+        ("networking.k8s.io", "ServiceCIDR") => name == "kubernetes",
+        ("scheduling.k8s.io", "PriorityClass") => name.starts_with("system-"),
+        ("flowcontrol.apiserver.k8s.io", _) => BUILT_IN_FLOWS.split(' ').any(|built_in| built_in == name),
+        _ => false,
+    };
+    is_known || MADE_BY_CLUSTER.iter().any(|label| labels.get(*label).is_some())
+}
+
+/// The labels of the built-in roles and APIServices, and of the hub's own accounts.
+const MADE_BY_CLUSTER: [&str; 3] =
+    ["kubernetes.io/bootstrapping", "kube-aggregator.kubernetes.io/automanaged", marks::SYSTEM];
+/// The API server's own FlowSchemas and priority levels.
+const BUILT_IN_FLOWS: &str = "catch-all endpoint-controller exempt global-default kube-controller-manager kube-scheduler \
+    kube-system-service-accounts leader-election node-high probes service-accounts system system-leader-election \
+    system-node-high system-nodes workload-high workload-leader-election workload-low";
 
 /// A token is signed by the hub, and would give every member a credential for it.
 pub fn is_service_account_token(object: &Value) -> bool {
@@ -182,6 +209,25 @@ mod tests {
         }
         for malformed in ["apps/Deployment", "a/b/C/d", "Secret", "apps/v1/", "v1/secrets"] {
             assert!(malformed.parse::<SkippedApis>().is_err(), "{malformed}");
+        }
+    }
+
+    #[test]
+    fn what_each_cluster_makes_for_itself_is_known_by_its_name_or_its_label() {
+        for (api_version, kind, namespace, name, label, expected) in [
+            ("v1", "ConfigMap", "shop", "kube-root-ca.crt", "a", true),
+            ("v1", "Secret", "shop", "kube-root-ca.crt", "a", false),
+            ("v1", "Service", "default", "kubernetes", "a", true),
+            ("v1", "Service", "shop", "kubernetes", "a", false),
+            ("v1", "ServiceAccount", "shop", "default", "a", true),
+            ("rbac.authorization.k8s.io/v1", "ClusterRole", "", "view", "kubernetes.io/bootstrapping", true),
+            ("rbac.authorization.k8s.io/v1", "ClusterRole", "", "view", "a", false),
+            ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "", "kube-system-service-accounts", "a", true),
+            ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "", "systems-team", "a", false),
+        ] {
+            let key = ObjectKey::new(api_version, kind, crate::api::object::Name::new(namespace, name));
+            let labels = crate::decide::fixtures::typed(serde_json::json!({label: "x"}));
+            assert_eq!(is_made_by_each_cluster(&key, &labels), expected, "{key}");
         }
     }
 }

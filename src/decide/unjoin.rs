@@ -1,5 +1,7 @@
 //! What becomes of the Works of a cluster that is leaving the fleet.
 
+use std::sync::Arc;
+
 use super::aggregate::WorkSummary;
 
 #[derive(Debug, PartialEq)]
@@ -9,6 +11,11 @@ pub enum Departure {
     Delete,
     /// The member does not respond. The Work loses its finalizer, so that its copy is left running.
     Abandon,
+}
+
+/// Whether the unjoin waits for the member, and not for the hub.
+pub fn is_awaited(works: &[Arc<WorkSummary>], is_ready: bool) -> bool {
+    !is_ready || works.iter().any(|work| work.meta.is_deleting())
 }
 
 /// `has_stalled` if no Work of the cluster has gone for the whole grace period.

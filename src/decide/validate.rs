@@ -46,6 +46,7 @@ pub fn salvaged<Spec: Default>(
 
 fn check_policy(Policy { metadata, spec, .. }: &Policy) -> Verdict {
     check_selectors(metadata, &spec.resource_selectors)?;
+    super::drift::Handling::of(|key| metadata.annotation(key))?;
     if let Some(index) = spec.resource_selectors.iter().position(|selector| selector.name().is_none()) {
         let field = format!("spec.resourceSelectors[{index}].name");
         require(spec.preemption != Preemption::Always, &field, "is needed when preemption is Always")?;

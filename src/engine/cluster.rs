@@ -44,10 +44,11 @@ pub struct Departure {
 }
 
 impl Departure {
-    fn has_stalled(&mut self, uid: &str, remaining: usize, grace: Duration) -> bool {
-        if self.uid != uid {
+    fn has_stalled(&mut self, uid: &str, remaining: Option<usize>, grace: Duration) -> bool {
+        if self.uid != uid || remaining.is_none() {
             *self = Self { uid: uid.into(), ..Self::default() };
         }
+        let Some(remaining) = remaining else { return false };
         let (_, since) = *self
             .progress
             .insert(self.progress.filter(|(then, _)| *then == remaining).unwrap_or((remaining, Instant::now())));
@@ -195,9 +196,14 @@ mod tests {
             (1, "first", 8, true),
             (0, "first", 3, true),
             (600, "second", 3, false),
+            (600, "second", 0, false),
+            (600, "second", 3, false),
         ] {
             tokio::time::advance(Duration::from_secs(seconds_later)).await;
-            assert_eq!(departure.has_stalled(uid, remaining, Duration::from_secs(60)), expected);
+            assert_eq!(
+                departure.has_stalled(uid, Some(remaining).filter(|it| *it > 0), Duration::from_secs(60)),
+                expected
+            );
         }
     }
 }

@@ -8,6 +8,7 @@ use super::Engine;
 use crate::{
     api::{names::ENGINE, object::ObjectKey},
     decide::{
+        brake::Brake,
         edges::Edges,
         promises::Verdict,
         step::{
@@ -70,6 +71,10 @@ impl Host for ShardHost<'_> {
     async fn verify_template(&self, template: &ObjectKey, version: Option<&str>) -> Result<()> {
         let store = self.engine.stores_of(template).pop().ok_or(Error::Stale)?;
         store.confirm(&self.hub, &template.name, version).await
+    }
+
+    fn brake(&self) -> Brake {
+        self.engine.settings.brake
     }
 
     fn has_eviction_slot(&self, template: &ObjectKey, priority: i32) -> bool {

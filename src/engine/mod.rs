@@ -1,6 +1,7 @@
 //! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
 
 mod agents;
+mod brake;
 mod checks;
 mod cluster;
 mod eviction;
@@ -25,9 +26,9 @@ use crate::{
         operations::{Rebalancer, TaintPolicy},
         resource::{REBALANCERS, Scoped, TAINT_POLICIES},
     },
-    decide::{quota::owner_of, skip::Skips},
+    decide::{brake::Brake, quota::owner_of, skip::Skips},
     interpreter::Interpreter,
-    pass::cache::Cache,
+    pass::{cache::Cache, cached::DRIFTED},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -44,6 +45,7 @@ use crate::{
 
 /// One kind that cannot be listed must not keep the replica from serving all the others.
 const WAIT_FOR_KINDS: Duration = Duration::from_secs(10);
+const RECOUNT_DRIFT: Duration = Duration::from_secs(3);
 const CHORE_SYNCS: usize = 8;
 const FAN_OUTS: usize = 16;
 
@@ -53,6 +55,7 @@ pub struct Settings {
     pub template_syncs: usize,
     pub retries: RetryLimits,
     pub skips: Skips,
+    pub brake: Brake,
     pub unjoin_grace: Duration,
     /// How long a pull agent may be silent.
     pub agent_grace: Duration,
@@ -152,6 +155,8 @@ pub fn start(
     engine.serve(actors, &engine.wakers.fan_outs, fan_out::spread);
     actors.run("pull agents", agents::follow(engine.clone()));
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
+    actors.run("deletion brake", brake::follow(engine.clone()));
+    actors.run("drift gauge", engine.clone().count_drift());
     actors.run("interpreters", fan_out::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
     actors.run("decision engine", engine.follow_shards());
@@ -205,6 +210,16 @@ impl Engine {
                 self.replay(shards);
             }
             self.metrics.set_shards_held(crate::api::names::ENGINE, self.ownership.owned().len());
+        }
+    }
+
+    /// It counts pull members' copies too, whose agents the hub's monitoring may not reach.
+    async fn count_drift(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(RECOUNT_DRIFT).await;
+            let (drifted, owned) = (self.cache.works.find(DRIFTED), self.ownership.owned());
+            let ours = drifted.iter().filter(|work| owned.contains(shard_of_template(&work.template)));
+            self.metrics.drifted_copies.set(ours.count() as i64);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{
@@ -10,7 +10,7 @@ use crate::{
         names::ENGINE,
         time::{self, Seconds},
     },
-    decide::skip::SkipFlags,
+    decide::{brake::Brake, skip::SkipFlags},
     runtime::{
         lease::{
             LEADER, Record,
@@ -35,13 +35,22 @@ pub struct Replica {
     pub lease_seconds: u64,
 }
 
+/// Those of a replica's flags that it shows on its Lease. A stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(flatten)]
+    pub skips: SkipFlags,
+    pub deletion_brake: Brake,
+}
+
 #[derive(Default, Serialize)]
 pub struct Replicas {
     pub leader: Option<String>,
     pub replicas: Vec<Replica>,
     /// The defaults, if no replica has said.
     #[serde(skip)]
-    pub skips: SkipFlags,
+    pub settings: Settings,
 }
 
 impl Replicas {
@@ -69,7 +78,7 @@ impl Replicas {
         let replicas: Vec<_> = leases.into_iter().filter_map(replica).collect();
         let leader =
             leaders.into_iter().map(|lease| lease.holder).find(|name| replicas.iter().any(|r| r.name == *name));
-        Self { leader, replicas, skips: settings.unwrap_or_default() }
+        Self { leader, replicas, settings: settings.unwrap_or_default() }
     }
 
     /// Any living replica removes the Leases of the dead, so only the last ones to die leave theirs behind.

@@ -22,7 +22,7 @@ use crate::{
         resource::*,
         time::Seconds,
     },
-    decide::{claim, skip::Skips, step::facts::Lookup},
+    decide::{brake::Brake, claim, skip::Skips, step::facts::Lookup},
     interpreter::Interpreter,
     pass::{Host, cache::Cache, cached::Cached},
     runtime::{
@@ -55,6 +55,8 @@ pub struct Sandbox<'a> {
     interpreter: Interpreter,
     serves: Serves<'a>,
     now: AtomicI64,
+    /// Off at first.
+    pub brake: Mutex<Brake>,
 }
 
 impl<'a> Sandbox<'a> {
@@ -75,7 +77,8 @@ impl<'a> Sandbox<'a> {
         }
         let templates =
             Mutex::new([((String::new(), NAMESPACES.kind.to_string()), Some(cache.namespaces.clone()))].into());
-        let sandbox = Self { server, cache, sinks, templates, interpreter, serves, now: now.into() };
+        let sandbox =
+            Self { server, cache, sinks, templates, interpreter, serves, now: now.into(), brake: Brake::OFF.into() };
         sandbox.deliver();
         sandbox
     }
@@ -141,6 +144,10 @@ impl Host for Sandbox<'_> {
 
     fn now_millis(&self) -> i64 {
         self.now.load(Ordering::Relaxed).saturating_mul(1000)
+    }
+
+    fn brake(&self) -> Brake {
+        *self.brake.lock()
     }
 
     fn serves(&self, api_version: &str, kind: &str) -> bool {

@@ -88,7 +88,7 @@ impl Question {
         for object in [&mut question.object, &mut question.argument] {
             json::remove(object, &["metadata", "resourceVersion"]);
             json::remove(object, &["metadata", "managedFields"]);
-            json::remove(object, &crate::api::object::EDITED_AT);
+            crate::api::object::remove_derived(object);
         }
         question
     }

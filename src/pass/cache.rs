@@ -12,6 +12,7 @@ use crate::{
     api::{
         binding::Binding,
         json::{fingerprint, items},
+        marks,
         object::{Labels, Name, Object, ObjectKey, decode, split_api_version},
         operations::Quota,
         overrides::OverridePolicy,
@@ -192,6 +193,8 @@ fn policy_terms(Checked { object: policy, .. }: &Checked<Policy>) -> Vec<String>
 fn work_terms(work: &WorkSummary) -> Vec<String> {
     let mut found = vec![template_term(&work.template)];
     found.extend(quota::owner_of(&work.meta).as_ref().map(quota_term));
+    found.extend(work.meta.annotation(marks::HELD).filter(|_| work.is_held()).map(held_term));
+    found.extend(work.drifted.iter().filter(|drifted| drifted.holds()).map(|_| DRIFTED.into()));
     if let Some(binding) = work.binding() {
         found.extend([works_term(&binding), kind_term(&work.api_version, &work.template.kind)]);
     }

@@ -28,6 +28,12 @@ pub const KIND: &str = "kind ";
 /// Prefix of the index terms for the priorities of the bindings that wait for room.
 pub const RANK: &str = "rank ";
 
+/// Prefix of the index terms for the causes for which the deletion brake holds Works.
+pub const HELD: &str = "held ";
+
+/// The index term of the Works whose copy has drift that stays.
+pub const DRIFTED: &str = "drifted";
+
 /// Packed, in bytes. Most of a kind may never propagate, as with Helm's release Secrets, so a larger one is read when needed.
 const LARGEST_UNCLAIMED: usize = 4096;
 
@@ -80,6 +86,10 @@ pub fn group_terms(groups: &AffinityGroups) -> [Option<String>; 2] {
 
 pub fn works_term(binding: &Name) -> String {
     format!("binding {binding}")
+}
+
+pub fn held_term(cause: &str) -> String {
+    format!("{HELD}{cause}")
 }
 
 pub fn quota_term(quota: &Name) -> String {

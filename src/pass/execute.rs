@@ -6,13 +6,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Pass, Removed, cache::Assumed};
+use super::{Pass, Removed, brake::write_lease, cache::Assumed};
 use crate::{
     api::{
-        marks::TAKEN_BACK,
+        json,
+        marks::{HELD, TAKEN_BACK, TEMPLATE_DELETED},
         names::work_names,
         object::{Meta, Name, decode},
-        resource::{BINDINGS, LEASES, Resource, Scoped},
+        resource::{BINDINGS, Resource, Scoped},
     },
     decide::{
         aggregate::WorkSummary,
@@ -170,8 +171,8 @@ impl Pass<'_> {
             Write::PatchTemplate(patch) => return self.patch_template(Part::Main, patch).await,
             Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
             Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
-            Write::Lease(both) => return self.write_lease(&both[0], &both[1]).await,
-            Write::Work { .. } | Write::TakeBack(_) | Write::DeleteWork { .. } => return Ok(()),
+            Write::Lease(both) => return write_lease(hub, &both[0], &both[1]).await,
+            Write::Work { .. } | Write::TakeBack(_) | Write::Hold { .. } | Write::DeleteWork { .. } => return Ok(()),
         };
         let stored = &self.facts.binding.insert(decode(&reply)?).metadata;
         // The reply to a write is as good as a live read.
@@ -203,20 +204,11 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn write_lease(&self, seen: &Meta, wanted: &Meta) -> Result<()> {
-        let written = match seen.patch_to(wanted) {
-            _ if seen.uid.is_empty() => self.host.hub().create(&LEASES, json!({"metadata": wanted})).await,
-            Some(patch) => self.host.hub().patch(&LEASES, seen, Part::Main, patch).await,
-            None => return Ok(()),
-        };
-        written.map(drop).map_err(|error| if error.says_absent(&seen.name) { Error::Stale } else { error })
-    }
-
     async fn write_works(&mut self, writes: Vec<Write>, refusals: &mut Vec<Error>) -> Result<()> {
         let send = async |write: Write| {
             let (cluster, name) = work_of(&write).unwrap_or_default();
             let removal = match &write {
-                Write::DeleteWork { work, reason, preserve } => {
+                Write::DeleteWork { work, reason, preserve, .. } => {
                     Some((work.clone(), *reason, *preserve || work.preserves))
                 }
                 _ => None,
@@ -267,11 +259,19 @@ impl Pass<'_> {
                 let patch = json!({"metadata": {"annotations": {TAKEN_BACK: work.meta.resource_version}}});
                 works.patch(hub, &work.meta, Part::Main, patch).await.map(drop)
             }
-            Write::DeleteWork { work, preserve: true, .. } => {
-                let patch = json!({"spec": {"preserveResourcesOnDeletion": true}});
+            Write::Hold { work, cause } => works
+                .patch(hub, &work.meta, Part::Main, json!({"metadata": {"annotations": {HELD: cause}}}))
+                .await
+                .map(drop),
+            Write::DeleteWork { work, preserve: false, with_data: false, .. } => works.delete(hub, &work.meta).await,
+            Write::DeleteWork { work, preserve, with_data, .. } => {
+                let mut patch =
+                    if preserve { json!({"spec": {"preserveResourcesOnDeletion": true}}) } else { json!({}) };
+                if with_data {
+                    json::set_annotation(&mut patch, TEMPLATE_DELETED, "true");
+                }
                 works.delete(hub, &Meta::of(&works.patch(hub, &work.meta, Part::Main, patch).await?)).await
             }
-            Write::DeleteWork { work, .. } => works.delete(hub, &work.meta).await,
             _ => Ok(()),
         }
     }
@@ -323,9 +323,10 @@ fn work_of(write: &Write) -> Option<(String, Name)> {
     let named = |work: &WorkSummary| (work.cluster().to_owned(), work.meta.key());
     match write {
         Write::Work { cluster, current: None, body, .. } => Some((cluster.clone(), Name::of(body))),
-        Write::Work { current: Some(work), .. } | Write::TakeBack(work) | Write::DeleteWork { work, .. } => {
-            Some(named(work))
-        }
+        Write::Work { current: Some(work), .. }
+        | Write::TakeBack(work)
+        | Write::Hold { work, .. }
+        | Write::DeleteWork { work, .. } => Some(named(work)),
         _ => None,
     }
 }

@@ -49,6 +49,7 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         is_binding_ahead_of_watch: binding.as_ref().is_some_and(|it| bindings.is_ahead_of_watch(&it.metadata.key())),
         is_binding_mutated: binding.is_none() && !cache.mutators.find(&bindings.resource.plural).is_empty(),
         works: cache.works_of(key),
+        brake: host.brake(),
         is_in_terminating_namespace,
         template,
         binding,

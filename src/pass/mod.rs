@@ -2,6 +2,7 @@
 //!
 //! The engine runs it against the hub. `plan`, `explain` and the simulation run it against one in memory.
 
+pub mod brake;
 pub mod cache;
 pub mod cached;
 mod execute;
@@ -23,6 +24,7 @@ use self::{
 use crate::{
     api::{binding::Binding, object::ObjectKey},
     decide::{
+        brake::Brake,
         edges::Edges,
         promises::Verdict,
         schedule::fleet::Loads,
@@ -60,6 +62,8 @@ pub trait Host: Sync {
     fn find(&self, template: &ObjectKey, api_version: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)>;
     /// Whether a live read shows the template at this resourceVersion, or absent if that is None.
     async fn verify_template(&self, template: &ObjectKey, version: Option<&str>) -> Result<()>;
+
+    fn brake(&self) -> Brake;
 
     fn has_eviction_slot(&self, _template: &ObjectKey, _priority: i32) -> bool {
         true

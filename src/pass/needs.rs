@@ -94,6 +94,7 @@ impl Pass<'_> {
                 self.quota_lock = Some(cache.lock_quotas(namespace).await);
                 answers.quotas = Some(cache.quotas.within(namespace));
             }
+            Need::Brake => answers.brake = Some(super::brake::read_lease(host.hub()).await?),
             Need::Destinations(clusters) => {
                 let destinations = destinations(cache, &self.facts, clusters)?;
                 self.facts.answers.destinations.extend(destinations);

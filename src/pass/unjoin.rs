@@ -21,10 +21,11 @@ use crate::{
 };
 
 /// Returns how many Works there were. `has_stalled` is told that number, and says if it has stood for too long.
+/// It is told None while the member has nothing to do, as when the deletion brake or a move holds all that is left.
 pub async fn remove_works(
     host: &dyn Host,
     cluster: &Arc<ClusterInfo>,
-    has_stalled: impl FnOnce(usize) -> bool,
+    has_stalled: impl FnOnce(Option<usize>) -> bool,
 ) -> Result<usize> {
     let (cache, hub, meta) = (host.cache(), host.hub(), &cluster.metadata);
     let remaining = cache.works.within(&execution_namespace(&meta.name));
@@ -32,7 +33,7 @@ pub async fn remove_works(
     if cache.clusters.fetch(hub, &meta.key()).await?.is_none_or(|live| live["metadata"]["uid"] != meta.uid) {
         return Err(Error::Stale);
     }
-    let has_stalled = has_stalled(remaining.len());
+    let has_stalled = has_stalled(unjoin::is_awaited(&remaining, cluster.is_ready()).then_some(remaining.len()));
     for work in &remaining {
         match unjoin::of(work, cluster.is_ready(), has_stalled) {
             Departure::Wait => {}
@@ -54,6 +55,7 @@ pub async fn remove_works(
 
 async fn delete(host: &dyn Host, cluster: &Arc<ClusterInfo>, work: &Arc<WorkSummary>) -> Result<()> {
     let facts = Facts { key: work.template.clone(), members: vec![cluster.clone()], ..Facts::default() };
-    let write = Write::DeleteWork { work: work.clone(), reason: Removal::ClusterLeft, preserve: false };
+    let write =
+        Write::DeleteWork { work: work.clone(), reason: Removal::ClusterLeft, preserve: false, with_data: false };
     Pass::of(host, facts).execute(Batch { writes: vec![write], ..Batch::default() }, None).await
 }

@@ -205,6 +205,17 @@ impl Client {
         }
     }
 
+    pub(super) async fn get_with_managers(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
+        let body = match self.exchange(&Request::to(Method::GET, resource, name), read_body).await {
+            Err(error) if error.says_absent(&name.name) => return Ok(None),
+            reply => reply?,
+        };
+        let not_json = || Error::Unreachable(format!("the reply about {} is not JSON", resource.plural));
+        let object = wire::object_with_managers(&body).ok_or_else(not_json)?;
+        wire::require_readable(&object)?;
+        Ok(Some(object))
+    }
+
     pub async fn page(&self, selection: &Selection, token: Option<&str>) -> Result<Page> {
         let parameters = [("limit", PAGE_SIZE), ("continue", token.unwrap_or_default())];
         let body = self.exchange(&selection.request(&parameters, "PartialObjectMetadataList"), read_body).await?;
@@ -242,6 +253,10 @@ impl Client {
     /// What `create` would store.
     pub async fn dry_run_create(&self, resource: &Resource, object: Value) -> Result<Value> {
         self.call(creation(resource, object).suffixed(DRY_RUN)).await
+    }
+
+    pub(super) async fn try_create(&self, resource: &Resource, object: Value) -> Result<()> {
+        self.call(creation(resource, object).suffixed("?dryRun=All")).await.map(drop)
     }
 
     pub async fn create_subresource(&self, resource: &Resource, name: &Name, part: &str, body: &Value) -> Result<()> {

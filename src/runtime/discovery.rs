@@ -31,6 +31,16 @@ impl Catalog {
         self.versions.get(api_version)?.iter().find(|served| served.resource.kind == kind)
     }
 
+    /// Every kind that can be listed, in one version each.
+    pub fn kinds(&self) -> impl Iterator<Item = &Resource> {
+        let mut kinds = BTreeMap::new();
+        for served in self.versions.values().flatten().filter(|served| served.watchable) {
+            let known = kinds.entry((served.resource.group(), &served.resource.kind)).or_insert(&served.resource);
+            *known = if served.is_preferred { &served.resource } else { known };
+        }
+        kinds.into_values()
+    }
+
     pub fn find_any_version(&self, group: &str, kind: &str) -> Option<&Served> {
         self.versions.values().flatten().find(|served| served.resource.kind == kind && served.resource.group() == group)
     }

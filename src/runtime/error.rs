@@ -80,6 +80,11 @@ impl Error {
         self.refusal().is_some_and(|refusal| refusal.code == 404 && refusal.kind == "namespaces")
     }
 
+    /// Whether the server's validation or admission turned the object down.
+    pub fn is_rejection(&self) -> bool {
+        matches!(self.code(), Some(400 | 403 | 422))
+    }
+
     /// Whether another writer got there first, so that reading again settles it.
     pub fn is_race(&self) -> bool {
         matches!(self, Self::Stale | Self::Fenced) || self.code() == Some(409)

@@ -55,6 +55,12 @@ impl<const N: usize> Series<Histogram, N> {
     }
 }
 
+fn single<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 pub struct Metrics {
     registry: Registry,
     pub passes: Series<Counter, 2>,
@@ -68,6 +74,9 @@ pub struct Metrics {
     pub preemptions: Series<Counter, 1>,
     pub schedules: Series<Counter, 1>,
     pub evictions: Series<Counter, 1>,
+    pub drift_repairs: Counter,
+    pub drifted_copies: Gauge,
+    pub removals_held: Gauge,
     broken_promises: Series<Counter, 1>,
     pub requests: Series<Counter, 3>,
     pub request_time: Series<Histogram, 1>,
@@ -128,6 +137,9 @@ impl Default for Metrics {
                 "Outscored",
                 "Displaced",
             ]),
+            drift_repairs: single(r, "drift_repairs", "Writes to a copy that undid drift"),
+            drifted_copies: single(r, "drifted_copies", "Copies with drift that stays, among this replica's templates"),
+            removals_held: single(r, "removals_held", "Copies whose removal the deletion brake holds"),
             broken_promises: Series::new(
                 r,
                 "writes_withheld",

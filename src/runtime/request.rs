@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{
     json,
-    object::{EDITED_AT, Meta, Name},
+    object::{Meta, Name, remove_derived},
     resource::{Resource, SECRETS},
 };
 
@@ -160,7 +160,7 @@ pub(super) fn update(method: Method, resource: &Resource, seen: &Meta, mut body:
     for field in ["uid", "resourceVersion"] {
         json::set(&mut body, &["metadata", field], preconditions[field].clone());
     }
-    json::remove(&mut body, &EDITED_AT);
+    remove_derived(&mut body);
     set_type(&mut body, resource);
     Ok(Request::to(method, resource, &seen.key()).sending(&body))
 }

@@ -33,6 +33,16 @@ pub trait Server: Send + Sync {
     /// Returns the object if finalizers hold it.
     async fn delete(&self, resource: &Resource, seen: &Meta, propagation: Propagation) -> Result<Option<Value>>;
 
+    /// What `create` would answer, without its check for unknown fields. A server without admission takes anything.
+    async fn try_create(&self, _resource: &Resource, _object: Value) -> Result<()> {
+        Ok(())
+    }
+
+    /// Like `get`, but with the object's managedFields, if the server keeps any.
+    async fn get_with_managers(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
+        self.get(resource, name).await
+    }
+
     /// Like `read`, but an object that cannot be read whole is an error.
     async fn get(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
         let object = self.read(resource, name).await?;
@@ -45,6 +55,14 @@ pub trait Server: Send + Sync {
 impl Server for Client {
     async fn read(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
         Client::read(self, resource, name).await
+    }
+
+    async fn try_create(&self, resource: &Resource, object: Value) -> Result<()> {
+        Client::try_create(self, resource, object).await
+    }
+
+    async fn get_with_managers(&self, resource: &Resource, name: &Name) -> Result<Option<Value>> {
+        Client::get_with_managers(self, resource, name).await
     }
 
     async fn list_metadata(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>> {

@@ -10,13 +10,12 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::api::{
     json,
-    object::{EDITED_AT, Meta, Name},
+    names::CONTROL_PLANES,
+    object::{EDITED_AT, FILLED_BY_ADMISSION, HAS_OTHER_WRITERS, Meta, Name},
     time,
 };
 
 const UNREADABLE: &str = "fairlead.dev/unreadable";
-/// The field managers whose writes are claims, and not edits.
-const CONTROL_PLANES: [&str; 3] = ["fairlead", "karmada-controller-manager", "controller-manager"];
 
 #[derive(Deserialize)]
 pub struct List<'a> {
@@ -105,8 +104,12 @@ pub fn object(text: &[u8]) -> Option<Value> {
     let text = str::from_utf8(text).ok()?;
     let (mut managers, mut reader) = (Vec::new(), serde_json::Deserializer::from_str(text));
     let lean = Lean { managers: &mut managers, is_metadata: false }.deserialize(&mut reader);
-    // A Service's managedFields are the only record of which ports its author chose.
-    let lean = lean.ok().filter(|object| reader.end().is_ok() && !object["spec"]["clusterIP"].is_string());
+    // The managedFields are the only record of which ports a Service's author chose, and of what admission filled in.
+    let needs_managers = |spec: &Value| {
+        let is_unmanaged = |field: &&str| !spec[field].is_null() && !text.contains(&format!("\"f:{field}\""));
+        spec["clusterIP"].is_string() || FILLED_BY_ADMISSION.iter().any(is_unmanaged)
+    };
+    let lean = lean.ok().filter(|object| reader.end().is_ok() && !needs_managers(&object["spec"]));
     let mut object = lean.or_else(|| serde_json::from_str(text).ok()).or_else(|| {
         serde_json::from_str::<&RawValue>(text).ok()?;
         let mut salvaged = json!(serde_json::from_str::<Salvaged>(text).unwrap_or_default());
@@ -117,11 +120,23 @@ pub fn object(text: &[u8]) -> Option<Value> {
         Some(salvaged)
     })?;
     let edits = managers.iter().filter(|it| !CONTROL_PLANES.contains(&&*it.manager) && it.subresource != "status");
+    if edits.clone().next().is_some() {
+        json::set(&mut object, &HAS_OTHER_WRITERS, true);
+    }
     let times = edits.filter_map(|edit| edit.time).chain(object["metadata"]["creationTimestamp"].as_str());
     if let Some(edited_at) = times.max().and_then(time::parse) {
         json::set(&mut object, &EDITED_AT, edited_at);
     }
     Some(object)
+}
+
+/// Like `object`, but it keeps the managedFields.
+pub fn object_with_managers(text: &[u8]) -> Option<Value> {
+    let mut read = object(text)?;
+    if let Ok(whole) = serde_json::from_slice(text) {
+        json::copy(&whole, &mut read, &["metadata", "managedFields"]);
+    }
+    Some(read)
 }
 
 #[derive(Default, Deserialize)]

@@ -5,6 +5,7 @@
 //!
 //! `SEEDS=7..8 cargo test --lib simulation` replays one seed, and shows all that happened if it fails.
 
+mod brake;
 mod member;
 mod network;
 mod objects;

@@ -83,6 +83,10 @@ fn at_once<T>(request: impl Future<Output = T>) -> T {
     request.now_or_never().expect("a server in memory does not wait")
 }
 
+fn denial() -> Error {
+    Error::from_status(403, &json!({"message": "denied"}))
+}
+
 fn timeout() -> Error {
     Error::Unreachable("the request timed out".into())
 }
@@ -94,6 +98,10 @@ impl Link {
 
     pub fn is_up(&self) -> bool {
         *self.condition.lock() != Condition::Unreachable
+    }
+
+    fn admit(&self) -> Result<()> {
+        if *self.condition.lock() == Condition::Refusing { Err(denial()) } else { Ok(()) }
     }
 
     /// One of three faults, or none.
@@ -117,7 +125,7 @@ impl Link {
         let (condition, may_land_late) = (*self.condition.lock(), self.network.lock().may_land_late);
         let reply = match (condition, self.fault()) {
             (Condition::Unreachable, _) | (_, Some(0)) => Err(timeout()),
-            (Condition::Refusing, _) if is_refusable => Err(Error::from_status(403, &json!({"message": "denied"}))),
+            (Condition::Refusing, _) if is_refusable => Err(denial()),
             (_, Some(1)) if may_land_late => {
                 self.network.lock().late.push((self.server.clone(), write));
                 Err(timeout())
@@ -159,7 +167,12 @@ impl Server for Link {
     }
 
     async fn dry_run_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
+        self.admit()?;
         self.look(self.server.dry_run_replace(resource, seen, object)).await
+    }
+
+    async fn try_create(&self, _: &Resource, _: Value) -> Result<()> {
+        self.admit()
     }
 
     async fn delete(&self, resource: &Resource, seen: &Meta, propagation: Propagation) -> Result<Option<Value>> {

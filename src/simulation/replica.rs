@@ -25,9 +25,13 @@ use crate::{
         time,
         work::{ManifestStatus, Work},
     },
-    applier::writer::{CopyWriter, StoredCopy, StoredWork},
+    applier::{
+        remover::Fate,
+        writer::{CopyWriter, StoredCopy, StoredWork},
+    },
     decide::{
-        apply::{Settled, report},
+        apply::{Memory, report},
+        brake::Brake,
         copy::Origin,
         promises::Verdict,
         skip::{SkipFlags, Skips},
@@ -37,6 +41,7 @@ use crate::{
     pass::{Host, cache::Cache, cached::Cached},
     runtime::{
         client::Part,
+        discovery::Catalog,
         error::{Error, Result},
         memory::WatchEvent,
         metrics::Metrics,
@@ -53,6 +58,8 @@ pub struct Shared {
     pub now_millis: AtomicI64,
     /// The promise that a write would have broken.
     pub broken: Mutex<Option<&'static str>>,
+    pub brake: Mutex<Brake>,
+    catalog: Catalog,
     interpreter: Interpreter,
     metrics: Metrics,
 }
@@ -60,7 +67,14 @@ pub struct Shared {
 impl Shared {
     pub fn new(now_millis: i64) -> Arc<Self> {
         let (interpreter, metrics) = (Interpreter::of(vec![], vec![], None), Metrics::default());
-        Arc::new(Self { now_millis: now_millis.into(), broken: Mutex::default(), interpreter, metrics })
+        Arc::new(Self {
+            now_millis: now_millis.into(),
+            broken: Mutex::default(),
+            brake: Mutex::default(),
+            catalog: Catalog::default(),
+            interpreter,
+            metrics,
+        })
     }
 
     pub fn now_millis(&self) -> i64 {
@@ -149,6 +163,10 @@ impl Host for Engine {
         self.shared.now_millis()
     }
 
+    fn brake(&self) -> Brake {
+        *self.shared.brake.lock()
+    }
+
     fn serves(&self, _: &str, _: &str) -> bool {
         true
     }
@@ -176,7 +194,7 @@ pub struct Applier {
     member: Link,
     works: Arc<Store<StoredWork>>,
     copies: [Arc<Store<StoredCopy>>; 2],
-    settled: DashMap<ObjectKey, Settled>,
+    memories: DashMap<ObjectKey, Memory>,
     finished: DashMap<ObjectKey, Packed>,
     pub watch_of_works: Watch,
     pub watches_of_copies: [Watch; 2],
@@ -196,7 +214,7 @@ impl Applier {
             shared: shared.clone(),
             hub: hub.clone(),
             member: member.clone(),
-            settled: DashMap::new(),
+            memories: DashMap::new(),
             finished: DashMap::new(),
             cluster,
             works,
@@ -213,7 +231,9 @@ impl Applier {
             works: &self.works,
             copies: &self.copies[index_of(kind)],
             interpreter: &self.shared.interpreter,
-            settled: &self.settled,
+            catalog: &self.shared.catalog,
+            brake: *self.shared.brake.lock(),
+            memories: &self.memories,
             finished: &self.finished,
             metrics: &self.shared.metrics,
             now_millis: self.shared.now_millis(),
@@ -222,7 +242,7 @@ impl Applier {
 
     /// A real applier keeps nothing about a member's copies from one tenure to the next, apart from its watches.
     pub fn begin_tenure(&self) {
-        self.settled.clear();
+        self.memories.clear();
     }
 
     /// Whether it has a Work or a copy to look at.
@@ -237,12 +257,13 @@ impl Applier {
             let Some(stray) = writer.copies.get(&template.name).filter(|copy| copy.work.is_some()) else {
                 return Ok(());
             };
-            return writer.remove_stray(&stray.body.unpack(), name).await;
+            let fate = writer.remove_stray(&stray.body.unpack(), name, 0).await?;
+            return if fate == Fate::Pending { Err(Error::Stale) } else { Ok(()) };
         };
         let mut work: Work = stored.body.decode()?;
         let meta = &work.metadata;
         if meta.is_deleting() {
-            if !writer.remove(&work, &template.name).await? {
+            if writer.remove(&work, &template.name).await? == Fate::Pending {
                 return Err(Error::Stale);
             }
             return self
@@ -257,7 +278,7 @@ impl Applier {
             work = decode(&reply)?;
         }
         let manifest = work.spec.manifests().next().ok_or(Error::Stale)?;
-        let (statuses, failure) = match writer.apply(&work, manifest).await {
+        let (statuses, failure) = match writer.apply(&work, manifest).await.map(|applied| applied.copy) {
             Ok(Some(copy)) => (vec![self.status_of(&copy).await?], None),
             Ok(None) => (Vec::new(), None),
             Err(error) if error.is_race() || error.is_outage() => return Err(error),
@@ -267,7 +288,7 @@ impl Applier {
         if message.as_ref().is_some_and(|message| message.contains("promise")) {
             *self.shared.broken.lock() = Some("one of the applier's");
         }
-        let status = report::status(&work, statuses, message.as_deref(), &time::format(writer.now_millis / 1000));
+        let status = report::status(&work, statuses, message.as_deref(), None, &time::format(writer.now_millis / 1000));
         if let Some(patch) = merge_diff(&json!(work.status), &json!(status)) {
             self.works.patch(&self.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
         }

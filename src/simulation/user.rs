@@ -214,8 +214,9 @@ impl User {
             self.apply_policy(world);
         }
         // Longer than any wait that has an end.
-        for _ in 0..2 {
+        for _ in 0..3 {
             world.pass_time(700);
+            world.wake_held();
             world.settle()?;
         }
         self.check_convergence(world)

@@ -90,6 +90,10 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (network, shared) = (Network::new(seed), Shared::new(1_800_000_000_000));
         let members = MEMBERS.iter().map(|name| Member::new(name, Link::new(&network))).collect();
+        // One workload never uses up the usual allowance, so for some seeds there is none.
+        if seed % 4 == 3 {
+            shared.brake.lock().allowance = 0;
+        }
         let hub = Link::new(&network);
         for name in MEMBERS {
             let mut cluster = cluster(name, cluster_status());
@@ -269,6 +273,11 @@ impl World {
         self.shared.now_millis.fetch_add(1000 * seconds, Ordering::Relaxed);
         let due = std::mem::take(&mut self.on_timer);
         self.wake(|job| due.contains(&job));
+    }
+
+    /// Does what the engine does when a hold of the deletion brake has ended.
+    pub fn wake_held(&mut self) {
+        self.wake(|job| matches!(job, Job::Template(_)));
     }
 
     pub fn changes_to(&self, kind: &str) -> usize {

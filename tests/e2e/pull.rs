@@ -95,6 +95,7 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
     shop.expect_data("settings", json!(["1", "1"]));
     shop.expect("ResourceBinding/settings-configmap", "/status/conditions/type=FullyApplied/status", "True");
     rights::check(world);
+    an_agent_reports_drift_obeys_a_pause_and_keeps_data(world);
 
     thread::scope(|scope| {
         scope.spawn(|| a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world, shop, &second_proxy));
@@ -341,4 +342,32 @@ fn a_cluster_whose_agent_is_dead_is_unjoined(world: &World) {
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && said.contains("delete its ClusterRole fairlead-agent-dead"), "{output:?}");
     world.hub.within("default").expect_event("Cluster/dead", "CopiesAbandoned");
+}
+
+fn an_agent_reports_drift_obeys_a_pause_and_keeps_data(world: &World) {
+    let (space, claim) = (world.space(), "PersistentVolumeClaim/data");
+    let member = space.member(1);
+    space.create(policy("p", "PersistentVolumeClaim", &[1, 2]));
+    space.create(volume_claim("data").with(labelled("tier", "hub")));
+    bind_claim(member, "data");
+    world.succeed(&["pause-repair", "member1"]);
+    member.patch_as("kubectl-label", claim, labelled("tier", "local"));
+    crate::drift::expect_drift(world, &space, &["metadata.labels.tier changed kubectl-label Paused"]);
+    space.expect_event(claim, "Drifted: in member1, metadata.labels.tier was changed by kubectl-label");
+    world.succeed(&["resume-repair", "member1"]);
+    member.expect(claim, "/metadata/labels/tier", "hub");
+
+    space.patch("PropagationPolicy/p", placed_on(&[2]));
+    let listed = format!("1 left running, unmanaged: PersistentVolumeClaim {}/data", space.namespace);
+    world.hub.expect("Cluster/member1", "/status/conditions/type=CopiesReleased/message", listed);
+    space.delete(claim);
+    space.member(2).expect_gone(claim);
+    world.succeed(&[
+        "purge",
+        "member1",
+        "--all",
+        "--cluster-kubeconfig",
+        world.fleet.members()[0].kubeconfig.to_str().unwrap(),
+    ]);
+    member.expect_gone(claim);
 }

@@ -31,6 +31,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Clusters that are not ready: {{ $value }}. `fairlead status` names them."
+      - alert: FairleadRemovalsHeld
+        expr: sum(fairlead_removals_held) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The deletion brake holds the removal of {{ $value }} copies. `fairlead status` says why, and until when."
       - alert: FairleadPropagationSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(fairlead_propagation_seconds_bucket{result="applied"}[10m]))) > 30
         for: 15m

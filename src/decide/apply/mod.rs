@@ -1,100 +1,232 @@
 //! Everything that the applier decides about one manifest of a Work, in the same shape as a template's `step`.
 
+pub mod data;
+mod refused;
 pub mod removal;
 pub mod report;
+#[cfg(test)]
+mod tests;
+mod update;
+
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::{
     copy::{self, Origin, Owner, Stamp},
+    drift::{self, Change, Drift, Handling, Outcome, WHOLE_COPY},
     interpret::has_finished,
+    merge::record,
 };
 use crate::api::{
     common::Condition,
     json,
     object::{Meta, Name, ObjectKey},
-    work::{APPLIED, Work},
+    time,
+    work::{APPLIED, DRIFTED, Work},
 };
 
-/// More repairs than this, with no calm between them, mean that something in the member is fighting back.
-const REPAIRS_IN_A_ROW: u32 = 5;
-/// In milliseconds.
-const CALM: i64 = 10_000;
+/// In milliseconds. A pause can be lifted early, and a Cluster's annotations wake no Work.
+const RECHECK_PAUSE: i64 = 10_000;
 
-/// What the member made of our last write. Its webhooks and defaults may have changed it, and that is not drift.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Settled {
-    result: u64,
+/// How a copy stands once nothing is left to write.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Findings {
+    pub drift: Vec<Drift>,
+    /// Why the copy is not all that its manifest says.
+    pub failure: Option<String>,
+    /// When to look again, though nothing has changed.
+    pub recheck_at: Option<i64>,
+}
+
+/// What an applier remembers of a copy. Losing it costs a few reads, and causes no write.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// The findings, and a fingerprint of the copy and the Work that they are about.
+    settled: Option<(u64, Findings)>,
+    /// How many repairs there have been in a row, and when the last was.
     repairs: u32,
-    at: i64,
+    repaired_at: i64,
+    /// Kept until the Work's status has it.
+    pub unreported: Vec<Drift>,
+}
+
+impl Memory {
+    pub fn is_settled(&self) -> bool {
+        self.settled.is_some()
+    }
+
+    /// For a copy that is new to this applier. A fight goes on where its Work says that it was.
+    pub fn of(work: &Work) -> Self {
+        let drifted = Condition::find(&work.status.conditions, DRIFTED);
+        let fight = drifted.filter(|it| drift::listed_in(it).any(|drift| drift.outcome == Outcome::Contested));
+        match fight.and_then(|fight| time::parse(&fight.last_transition_time)) {
+            Some(since) => {
+                Self { repairs: update::REPAIRS_IN_A_ROW, repaired_at: since.saturating_mul(1000), ..Self::default() }
+            }
+            None => Self::default(),
+        }
+    }
 }
 
 pub struct Facts<'a> {
     pub work: &'a Work,
     pub origin: &'a Origin,
-    /// The manifest as it should be created.
+    /// The manifest with our marks.
     pub desired: Value,
     pub now_millis: i64,
     pub copy: Option<Value>,
-    pub settled: Option<Settled>,
+    pub memory: Memory,
     /// A copy that ran to its end and was removed, perhaps before its Work could say so.
     pub finished: Option<Value>,
     pub answers: Answers,
 }
 
-/// The answer to each `Need`.
+/// The answer to each `Need`. They hold for one version of the copy.
 #[derive(Default)]
 pub struct Answers {
     pub is_copy_live: bool,
+    pub has_managers: bool,
     pub is_work_verified: bool,
     pub other_work_exists: Option<bool>,
-    pub update: Option<Value>,
-    pub dry_run: Option<Value>,
+    pub cluster: Option<Meta>,
+    pub retained: Option<Value>,
+    /// By an update's fingerprint: what the member would store, or why it refuses. A refused write is noted here too.
+    pub dry_runs: BTreeMap<u64, Result<Value, String>>,
+    pub would_create: Option<bool>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Need {
     /// The copy, read live.
     Copy,
+    /// The same, with its `managedFields`.
+    Managers,
     /// A live read that shows the Work to be at this very version.
     VerifiedWork,
     /// Whether this Work exists, read live.
     OtherWork(Name),
-    /// The desired object, with all that the member owns of its copy.
-    Update,
-    /// What the member would store for that.
-    DryRun,
+    /// The Cluster's metadata, read live.
+    Cluster,
+    /// The desired object, with what the interpreter says is the member's.
+    Retained,
+    /// What the member makes of this update.
+    DryRun(Value),
+    /// Whether the member would take the desired object as a new one.
+    DryRunCreate,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Write {
+    pub object: Value,
+    /// Its key in `Answers::dry_runs`.
+    pub attempt: u64,
+    repaired: Vec<Drift>,
+    /// If it is a repair, how many there will have been in a row.
+    repairs: Option<u32>,
+}
+
+impl Write {
+    pub fn is_repair(&self) -> bool {
+        self.repairs.is_some()
+    }
+
+    /// A repair may also only put our marks back.
+    pub fn undoes_drift(&self) -> bool {
+        !self.repaired.is_empty()
+    }
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Need(Need),
-    Create,
-    /// Replaces the copy with `answers.update`. `repairs` counts the drift that was undone in a row, this one included.
-    Update {
-        repairs: u32,
-    },
-    /// The copy, if there is one, stays as it is.
+    Create(Write),
+    Update(Write),
+    /// The Work is suspended, so the copy is not even compared.
     Rest,
-    /// The same, and it differs from its manifest only by what the member makes of that.
-    Settle(Settled),
+    /// The copy, if there is one, stays as it is.
+    Settle(Findings),
     /// This is what is left of a copy that ran to its end. To make it again would run it again.
     Finished(Value),
     Refuse(String),
 }
 
 impl Facts<'_> {
-    /// For a copy as the member has just stored it.
-    pub fn settled_as(&self, copy: &Value, repairs: u32) -> Settled {
-        Settled { result: copy::our_part(copy, &self.desired), repairs, at: self.now_millis }
+    /// Takes in another version of the copy, which was read live or is a write's reply.
+    pub fn see(&mut self, copy: Option<Value>) {
+        (self.copy, self.answers) = (copy, Answers { is_copy_live: true, ..Answers::default() });
+    }
+
+    /// The same, with its managers. The answers so far stand if it is the same version.
+    pub fn see_managers(&mut self, copy: Option<Value>) {
+        let version = |copy: &Option<Value>| copy.as_ref().map(|copy| Meta::of(copy).resource_version);
+        if version(&copy) == version(&self.copy) {
+            self.copy = copy;
+        } else {
+            self.see(copy);
+        }
+        self.answers.has_managers = true;
+    }
+
+    pub fn has_stamp(&self) -> bool {
+        self.copy.as_ref().and_then(Stamp::on).is_some()
+    }
+
+    pub fn note_written(&mut self, write: Write, reply: Value) {
+        if let Some(repairs) = write.repairs {
+            (self.memory.repairs, self.memory.repaired_at) = (repairs, self.now_millis);
+        }
+        if !write.repaired.is_empty() {
+            self.memory.unreported = write.repaired;
+        }
+        self.see(Some(reply));
+    }
+
+    pub fn note_settled(&mut self, findings: &Findings) {
+        self.memory.settled = self.copy.as_ref().map(|copy| (self.fingerprint(copy), findings.clone()));
+    }
+
+    fn fingerprint(&self, copy: &Value) -> u64 {
+        json::fingerprint(&(
+            copy::our_part(copy, &self.desired),
+            &self.work.metadata.uid,
+            self.work.metadata.generation,
+        ))
+    }
+
+    fn was_applied(&self) -> bool {
+        self.work.status.outcome_of(self.work.metadata.generation).is_some_and(Condition::holds)
+    }
+
+    fn require_managers(&self) -> Result<(), Need> {
+        require(self.answers.has_managers, Need::Managers)
+    }
+
+    fn dry_run(&self, update: &Value) -> Result<&Result<Value, String>, Need> {
+        self.answers.dry_runs.get(&json::fingerprint(update)).ok_or_else(|| Need::DryRun(update.clone()))
+    }
+
+    /// Why the member refuses an update, if it is known to.
+    fn refusal_of(&self, update: &Value) -> Option<&str> {
+        self.answers.dry_runs.get(&json::fingerprint(update))?.as_ref().err().map(String::as_str)
+    }
+
+    /// Read live, since someone who has just paused repair is about to rely on it.
+    fn is_paused(&self, findings: &mut Findings) -> Result<bool, Need> {
+        require(self.answers.is_work_verified, Need::VerifiedWork)?;
+        let both = [&self.work.metadata, self.answers.cluster.as_ref().ok_or(Need::Cluster)?];
+        let until = both.into_iter().filter_map(|meta| drift::paused_until(meta, self.now_millis / 1000)).max();
+        findings.recheck_at = until.map(|until| until.saturating_mul(1000).min(self.now_millis + RECHECK_PAUSE));
+        Ok(until.is_some())
     }
 }
 
 pub fn step(facts: &Facts) -> Step {
-    let decided = match &facts.copy {
+    let decided = match (&facts.copy, Handling::of(|key| json::annotation(&facts.desired, key))) {
         _ if facts.work.spec.suspend_dispatching == Some(true) => Ok(Step::Rest),
-        Some(copy) => update(facts, copy),
-        None => create(facts),
+        (_, Err(fault)) => Ok(Step::Refuse(fault)),
+        (Some(copy), Ok(handling)) => update(facts, copy, &handling),
+        (None, Ok(handling)) => create(facts, &handling),
     };
     decided.unwrap_or_else(Step::Need)
 }
@@ -104,7 +236,7 @@ fn require(is_there: bool, need: Need) -> Result<(), Need> {
 }
 
 /// A Work's first try creates without looking, since nearly every copy is new.
-fn create(facts: &Facts) -> Result<Step, Need> {
+fn create(facts: &Facts, handling: &Handling) -> Result<Step, Need> {
     let is_first_try = Condition::find(&facts.work.status.conditions, APPLIED).is_none();
     require(is_first_try || facts.answers.is_copy_live, Need::Copy)?;
     if let Some(finished) = finished(facts) {
@@ -112,7 +244,26 @@ fn create(facts: &Facts) -> Result<Step, Need> {
     }
     // The copy may be gone because a replica that saw the Work's deletion before we did has removed it.
     require(is_first_try || facts.answers.is_work_verified, Need::VerifiedWork)?;
-    Ok(Step::Create)
+    let is_deletion = |drift: &Drift| drift.path == WHOLE_COPY && drift.outcome != Outcome::Repaired;
+    let is_known_gone = facts.work.status.outcome_of(facts.work.metadata.generation).is_some()
+        && drift::reported(&facts.work.status.conditions).iter().any(is_deletion);
+    let mut repaired = Vec::new();
+    if facts.was_applied() || is_known_gone {
+        let (mut gone, mut findings) = (Drift::new(WHOLE_COPY, Change::Removed, None), Findings::default());
+        gone.outcome = match handling.mode {
+            drift::Mode::Report => Outcome::Reported,
+            _ if facts.is_paused(&mut findings)? => Outcome::Paused,
+            _ => Outcome::Repaired,
+        };
+        if gone.outcome != Outcome::Repaired {
+            let failure = Some("it was deleted in the member, and repair is paused or off".into());
+            return Ok(Step::Settle(Findings { drift: vec![gone], failure, ..findings }));
+        }
+        repaired.push(gone);
+    }
+    let mut object = facts.desired.clone();
+    record::note(&mut object, &copy::fields(&facts.desired, &facts.desired));
+    Ok(Step::Create(Write { object, attempt: 0, repaired, repairs: None }))
 }
 
 fn finished(Facts { work, desired, finished, .. }: &Facts) -> Option<Value> {
@@ -126,32 +277,22 @@ fn finished(Facts { work, desired, finished, .. }: &Facts) -> Option<Value> {
     })
 }
 
-fn update(facts: &Facts, copy: &Value) -> Result<Step, Need> {
-    let Facts { work, desired, settled, answers, .. } = facts;
+fn update(facts: &Facts, copy: &Value, handling: &Handling) -> Result<Step, Need> {
     if Meta::of(copy).is_deleting() {
         return Ok(Step::Refuse("the member is still deleting an object of this name".into()));
     }
-    let owner = copy::owner(copy, &work.metadata, facts.origin);
+    let owner = copy::owner(copy, &facts.work.metadata, facts.origin);
     if let Some(refusal) = refusal(facts, &owner)? {
         return Ok(Step::Refuse(refusal));
     }
-    let actual = copy::our_part(copy, desired);
-    if owner == Owner::Current && settled.is_some_and(|last| last.result == actual) {
-        return Ok(Step::Rest);
+    match &facts.memory.settled {
+        Some((seen, findings))
+            if *seen == facts.fingerprint(copy) && findings.recheck_at.is_none_or(|at| facts.now_millis < at) =>
+        {
+            Ok(Step::Settle(findings.clone()))
+        }
+        _ => update::decide(facts, copy, &owner, handling),
     }
-    let update = answers.update.as_ref().ok_or(Need::Update)?;
-    if owner != Owner::Current {
-        return Ok(Step::Update { repairs: 0 });
-    }
-    if actual == copy::our_part(update, desired) {
-        return Ok(Step::Rest);
-    }
-    let repairs = settled.filter(|last| facts.now_millis - last.at < CALM).map_or(0, |last| last.repairs);
-    if repairs >= REPAIRS_IN_A_ROW {
-        return Ok(Step::Refuse("something in the member keeps changing it back".into()));
-    }
-    let is_drift = actual != copy::our_part(answers.dry_run.as_ref().ok_or(Need::DryRun)?, desired);
-    Ok(if is_drift { Step::Update { repairs: repairs + 1 } } else { Step::Settle(facts.settled_as(copy, repairs)) })
 }
 
 /// The copy was read before the Work is verified, and is replaced only at that version, so older never overwrites newer.
@@ -162,7 +303,7 @@ fn refusal(Facts { work, desired, answers, .. }: &Facts, owner: &Owner) -> Resul
             let exists = answers.other_work_exists.ok_or_else(|| Need::OtherWork(other.clone()))?;
             exists.then(|| format!("it belongs to Work {}", other.name))
         }
-        Owner::Namesake => None,
+        Owner::Namesake | Owner::Released => None,
         _ if copy::may_overwrite(desired, &work.metadata) => None,
         Owner::Member => Some("the member has its own; set conflictResolution to Overwrite to take it over".into()),
         Owner::OtherHub | Owner::OtherWork(_) => {
@@ -171,71 +312,4 @@ fn refusal(Facts { work, desired, answers, .. }: &Facts, owner: &Owner) -> Resul
     };
     require(refusal.is_some() || answers.is_work_verified, Need::VerifiedWork)?;
     Ok(refusal)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::decide::fixtures::{deployment, merged, typed};
-
-    pub fn work(patch: Value) -> Work {
-        let metadata = json!({"namespace": "karmada-es-a", "name": "w", "uid": "u", "generation": 2});
-        typed(merged(json!({"metadata": metadata, "spec": {}}), patch))
-    }
-
-    pub fn origin() -> Origin {
-        Origin { hub: "h".into(), cluster: "c".into() }
-    }
-
-    /// The copy that a Work with this patch would have made.
-    pub fn written(patch: Value) -> Value {
-        copy::desired(&deployment(json!({})), &work(patch), &origin())
-    }
-
-    /// Meets every need as a member would that adds nothing, and lists them before the decision.
-    fn story(work: &Work, copy: Option<Value>, settled: Option<Settled>) -> String {
-        let (origin, mut said) = (origin(), Vec::new());
-        let desired = copy::desired(&deployment(json!({})), work, &origin);
-        let answers = Answers::default();
-        let mut facts = Facts { work, origin: &origin, desired, now_millis: 0, copy, settled, finished: None, answers };
-        loop {
-            let (next, answers) = (step(&facts), &mut facts.answers);
-            said.push(format!("{next:?}"));
-            match next {
-                Step::Need(Need::Copy) => answers.is_copy_live = true,
-                Step::Need(Need::VerifiedWork) => answers.is_work_verified = true,
-                Step::Need(Need::OtherWork(_)) => answers.other_work_exists = Some(true),
-                Step::Need(Need::Update) => answers.update = Some(facts.desired.clone()),
-                Step::Need(Need::DryRun) => answers.dry_run = answers.update.clone(),
-                _ => return said.join(" "),
-            }
-        }
-    }
-
-    #[test]
-    fn a_copy_is_written_only_by_its_own_work_and_only_after_the_reads_that_prove_it() {
-        let tried = json!({"status": {"conditions": [Condition::new(APPLIED, true, "R", "")]}});
-        let overwriting = json!({"metadata": {"annotations": {"work.karmada.io/conflict-resolution": "overwrite"}}});
-        let drifted = merged(written(json!({})), json!({"spec": {"replicas": 1}}));
-        let fought = Some(Settled { result: 0, repairs: REPAIRS_IN_A_ROW, at: 0 });
-        let (plain, stamped) = (json!({}), |metadata| Some(written(json!({"metadata": metadata}))));
-        for (patch, copy, settled, start) in [
-            (&plain, None, None, "Create"),
-            (&tried, None, None, "Need(Copy) Need(VerifiedWork) Create"),
-            (&json!({"spec": {"suspendDispatching": true}}), None, None, "Rest"),
-            (&plain, stamped(json!({})), None, "Need(Update) Rest"),
-            (&plain, stamped(json!({"generation": 1})), None, "Need(Update) Update { repairs: 0 }"),
-            (&plain, stamped(json!({"generation": 3})), None, "Need(VerifiedWork) Need(Update) Update"),
-            (&plain, Some(drifted.clone()), None, "Need(Update) Need(DryRun) Update { repairs: 1 }"),
-            (&plain, Some(drifted), fought, "Need(Update) Refuse(\"something in the member"),
-            (&plain, Some(deployment(json!({}))), None, "Refuse(\"the member has its own"),
-            (&overwriting, Some(deployment(json!({}))), None, "Need(VerifiedWork) Need(Update) Update"),
-            (&overwriting, stamped(json!({"name": "x", "uid": "v"})), None, "Need(OtherWork("),
-        ] {
-            let said = story(&work(patch.clone()), copy, settled);
-            assert!(said.starts_with(start), "{said}, not {start}");
-        }
-    }
 }

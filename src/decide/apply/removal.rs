@@ -4,10 +4,11 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::data::{self, Contents};
 use crate::{
     api::{
         json,
-        marks::{BREAK_BEFORE_MAKE, MOVE_ORDER},
+        marks::{BINDING_NAME, BREAK_BEFORE_MAKE, DELETION_PROTECTED, MOVE_ORDER, TEMPLATE_DELETED},
         object::{Meta, ObjectKey},
         work::Work,
     },
@@ -29,6 +30,9 @@ pub struct Answers {
     pub is_work_verified: bool,
     pub has_execution_namespace: Option<bool>,
     pub is_cluster_leaving: Option<bool>,
+    /// The inner None means that they cannot be listed.
+    pub contents: Option<Option<Vec<Value>>>,
+    pub is_permitted: Option<bool>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,6 +41,9 @@ pub enum Need {
     VerifiedWork,
     ExecutionNamespace,
     Cluster,
+    Contents(Contents),
+    /// The deletion brake's leave. A Work's deletion has had it already.
+    Permit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,8 +69,11 @@ pub enum Step {
     Leave,
     /// It loses its stamp, for the next Work of its name to adopt.
     SetAside,
-    /// It loses all our marks, and goes on running.
-    Release,
+    /// It loses our marks, and goes on running. With a reason, it is listed, and a later Work adopts it.
+    Release(Option<&'static str>),
+    /// The deletion brake holds it.
+    Wait,
+    Refuse(String),
     /// With `after_pods`, the Work stays until the copy is gone, which is only when its pods are.
     Delete {
         reason: Reason,
@@ -75,6 +85,10 @@ pub enum Step {
 /// would take the member's own objects with it.
 pub fn is_released(object: &ObjectKey, preserves: bool, is_cluster_leaving: bool) -> bool {
     preserves || (is_cluster_leaving && object.is("", "Namespace"))
+}
+
+pub fn is_protected(object: &Value) -> bool {
+    object["metadata"]["labels"][DELETION_PROTECTED] == "Always"
 }
 
 pub fn step(facts: &Facts) -> Step {
@@ -99,19 +113,42 @@ fn decide(Facts { work, origin, copy, answers }: &Facts) -> Result<Step, Need> {
         return Ok(Step::SetAside);
     }
     let key = ObjectKey::of(copy);
-    let (is_released, reason) = match work {
-        Some(work) => {
-            let preserves = work.spec.preserve_resources_on_deletion == Some(true);
-            (is_released(&key, preserves, key.is("", "Namespace") && is_leaving()?), Reason::WorkDeleted)
-        }
-        // Works vanish in bulk when a member is given up on, and a namespace holds more than we put there.
-        None => {
-            let preserves = Stamp::on(copy).is_some_and(|stamp| stamp.preserve);
-            (preserves || key.is("", "Namespace") || is_leaving()?, Reason::Stray)
-        }
+    let preserves = match work {
+        Some(work) => work.spec.preserve_resources_on_deletion == Some(true),
+        None => Stamp::on(copy).is_some_and(|stamp| stamp.preserve),
+    };
+    // Nobody asked for this copy to go: its placement changed, its cluster is leaving, or its Work was lost.
+    let is_side_effect = || match work.map(|work| &work.metadata) {
+        Some(work) if BINDING_NAME.both().iter().all(|key| work.annotation(key).is_none()) => is_leaving(),
+        Some(work) => Ok(work.annotation(TEMPLATE_DELETED).is_none()),
+        None => Ok(true),
     };
     let after_pods = work.is_some() && json::annotation(copy, MOVE_ORDER) == Some(BREAK_BEFORE_MAKE);
-    Ok(if is_released { Step::Release } else { Step::Delete { reason, after_pods } })
+    let reason = if work.is_some() { Reason::WorkDeleted } else { Reason::Stray };
+    let kept = if Meta::of(copy).is_deleting() {
+        None
+    } else if preserves {
+        return Ok(Step::Release(is_side_effect()?.then_some("it is to be preserved")));
+    } else if is_protected(copy) {
+        Some("it is protected from deletion")
+    // Works vanish in bulk when a member is given up on, and a namespace holds more than we put there.
+    } else if (work.is_none() || key.is("", "Namespace")) && is_leaving()? {
+        Some("its cluster left the fleet")
+    } else if work.is_none() && key.is("", "Namespace") {
+        Some("its Work was lost")
+    } else if data::may_hold_data(&key) && is_side_effect()? {
+        data::reason_to_keep(copy, answers.contents.as_ref()).map_err(Need::Contents)?
+    } else {
+        None
+    };
+    Ok(match kept {
+        Some(why) if after_pods => {
+            Step::Refuse(format!("it must stop before it starts elsewhere, but {why}; delete it in the member"))
+        }
+        Some(why) => Step::Release(Some(why)),
+        None if work.is_none() && !answers.is_permitted.ok_or(Need::Permit)? => Step::Wait,
+        None => Step::Delete { reason, after_pods },
+    })
 }
 
 #[cfg(test)]
@@ -129,21 +166,41 @@ mod tests {
         let (plain, preserving) = (json!({}), json!({"spec": {"preserveResourcesOnDeletion": true}}));
         let namespace = copy::desired(&json!({"apiVersion": "v1", "kind": "Namespace"}), &work(json!({})), &origin());
         let once = merged(written(json!({})), json!({"metadata": {"annotations": {MOVE_ORDER: BREAK_BEFORE_MAKE}}}));
+        let (preserved, left, lost) = ("it is to be preserved", "its cluster left the fleet", "its Work was lost");
+        let [placed, ended] = [json!({}), json!({TEMPLATE_DELETED: "true"})]
+            .map(|more| json!({"metadata": {"annotations": merged(json!({BINDING_NAME.cluster: "b"}), more)}}));
+        let ended_preserving = merged(ended.clone(), preserving.clone());
+        let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": {"volumeName": "v"}});
+        let claim = copy::desired(&claim, &work(json!({})), &origin());
+        let protected =
+            |copy: &Value| merged(copy.clone(), json!({"metadata": {"labels": {DELETION_PROTECTED: "Always"}}}));
+        let (release, bound) = (|why| Step::Release(Some(why)), "it is bound");
+        let refusal =
+            "it must stop before it starts elsewhere, but it is protected from deletion; delete it in the member";
         let delete = |reason, after_pods| Step::Delete { reason, after_pods };
         for (patch, copy, has_namespace, is_leaving, expected) in [
             (Some(&plain), written(json!({})), true, false, delete(Reason::WorkDeleted, false)),
             (Some(&plain), written(json!({})), false, true, delete(Reason::WorkDeleted, false)),
+            (Some(&placed), protected(&once), true, false, Step::Refuse(refusal.into())),
+            (Some(&ended), protected(&claim), true, false, release("it is protected from deletion")),
+            (Some(&placed), claim.clone(), true, false, release(bound)),
+            (Some(&plain), claim.clone(), true, true, release(bound)),
+            (None, claim.clone(), true, false, release(bound)),
+            (Some(&plain), claim.clone(), true, false, delete(Reason::WorkDeleted, false)),
+            (Some(&ended), claim, true, false, delete(Reason::WorkDeleted, false)),
+            (Some(&ended_preserving), written(json!({})), true, false, Step::Release(None)),
+            (Some(&placed), namespace.clone(), true, false, Step::Need(Need::Contents(Contents::Namespace("".into())))),
             (Some(&plain), once, true, false, delete(Reason::WorkDeleted, true)),
             (Some(&plain), written(json!({})), false, false, Step::SetAside),
             (Some(&plain), deployment(json!({})), true, false, Step::Leave),
             (Some(&plain), written(json!({"metadata": {"uid": "later"}})), true, false, Step::Need(Need::VerifiedWork)),
-            (Some(&plain), namespace.clone(), true, true, Step::Release),
+            (Some(&plain), namespace.clone(), true, true, release(left)),
             (Some(&plain), namespace.clone(), true, false, delete(Reason::WorkDeleted, false)),
-            (Some(&preserving), written(json!({})), true, true, Step::Release),
+            (Some(&preserving), written(json!({})), true, true, release(preserved)),
             (None, written(json!({})), true, false, delete(Reason::Stray, false)),
-            (None, written(json!({})), true, true, Step::Release),
-            (None, written(preserving.clone()), true, false, Step::Release),
-            (None, namespace, true, false, Step::Release),
+            (None, written(json!({})), true, true, release(left)),
+            (None, written(preserving.clone()), true, false, release(preserved)),
+            (None, namespace, true, false, release(lost)),
             (None, deployment(json!({})), true, false, Step::Leave),
         ] {
             let work = patch.cloned().map(work);
@@ -151,6 +208,8 @@ mod tests {
                 is_work_verified: work.is_none(),
                 has_execution_namespace: Some(has_namespace),
                 is_cluster_leaving: Some(is_leaving),
+                contents: None,
+                is_permitted: Some(true),
             };
             let facts = Facts { work: work.as_ref(), origin: &origin(), copy: &copy, answers };
             assert_eq!(step(&facts), expected, "{patch:?} {copy} {has_namespace} {is_leaving}");

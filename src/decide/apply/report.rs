@@ -6,6 +6,7 @@ use crate::api::{
     resource::Resource,
     work::{APPLIED, DISPATCHING, ManifestIdentifier, ManifestStatus, Work, WorkStatus},
 };
+use crate::decide::drift::{self, Drift};
 
 pub fn identify(ordinal: i64, resource: &Resource, Name { namespace, name }: Name) -> ManifestIdentifier {
     ManifestIdentifier {
@@ -19,8 +20,14 @@ pub fn identify(ordinal: i64, resource: &Resource, Name { namespace, name }: Nam
     }
 }
 
-/// `failure` says why a manifest could not be applied.
-pub fn status(work: &Work, manifest_statuses: Vec<ManifestStatus>, failure: Option<&str>, now: &str) -> WorkStatus {
+/// `failure` says why a manifest could not be applied. `drift` is None if the copies could not be compared.
+pub fn status(
+    work: &Work,
+    manifest_statuses: Vec<ManifestStatus>,
+    failure: Option<&str>,
+    drift: Option<Vec<Drift>>,
+    now: &str,
+) -> WorkStatus {
     let mut conditions = work.status.conditions.clone();
     if work.spec.suspend_dispatching == Some(true) {
         Condition::new(DISPATCHING, false, "SuspendDispatching", "changes are held back").record(&mut conditions, now);
@@ -34,5 +41,6 @@ pub fn status(work: &Work, manifest_statuses: Vec<ManifestStatus>, failure: Opti
         Some(message) => Condition::new(APPLIED, false, "AppliedFailed", message),
     };
     Condition { observed_generation: Some(work.metadata.generation), ..applied }.record(&mut conditions, now);
+    drift.into_iter().for_each(|found| drift::report(&mut conditions, found, now));
     WorkStatus { conditions, manifest_statuses }
 }

@@ -1,18 +1,23 @@
 //! Fields that belong to the cluster where an object is stored: the hub's do not travel, and a member's are kept.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{group_and_kind, service};
 use crate::api::{
     json::{self, items, items_mut},
-    marks::{ACTIVATED, RETAIN_REPLICAS},
+    marks::{ACTIVATED, APPLIED_FIELDS, RELEASED, RETAIN_REPLICAS},
+    object::FILLED_BY_ADMISSION,
 };
-use crate::decide::skip::is_service_account_token;
+use crate::decide::{merge::managers::Managers, skip::is_service_account_token};
 
 const JOB_LABELS: [&str; 4] =
     ["controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name"];
-const HUB_ANNOTATIONS: [&str; 4] = [
+/// Admission works these out from a Pod's classes, and refuses a Pod that has other values.
+const DERIVED_IN_POD: [&str; 3] = ["priority", "preemptionPolicy", "overhead"];
+const HUB_ANNOTATIONS: [&str; 6] = [
     ACTIVATED,
+    APPLIED_FIELDS,
+    RELEASED,
     "deployment.kubernetes.io/revision",
     "deployment.kubernetes.io/revision-history",
     "volume.kubernetes.io/selected-node",
@@ -31,6 +36,12 @@ pub fn prune(template: &Value) -> Value {
     }
     let mut remove = |path: &[&str]| drop(json::remove(&mut object, path));
     HUB_ANNOTATIONS.iter().for_each(|key| remove(&["metadata", "annotations", key]));
+    if has_default_class(template) {
+        FILLED_BY_ADMISSION
+            .iter()
+            .filter(|field| !is_authors(template, field))
+            .for_each(|field| remove(&["spec", field]));
+    }
     match group_and_kind(template) {
         ("", "Service") => service::prune(template, &mut object),
         ("", "Secret") if is_service_account_token(template) => {
@@ -40,7 +51,13 @@ pub fn prune(template: &Value) -> Value {
         ("", "PersistentVolume") => {
             ["uid", "resourceVersion"].iter().for_each(|field| remove(&["spec", "claimRef", field]));
         }
-        ("", "Pod") => prune_token_volume(&mut object),
+        ("", "Pod") => {
+            DERIVED_IN_POD.iter().for_each(|field| remove(&["spec", field]));
+            prune_token_volume(&mut object);
+            if let Some(Value::Array(tolerations)) = object.pointer_mut("/spec/tolerations") {
+                tolerations.retain(|toleration| !is_default_toleration(toleration));
+            }
+        }
         ("batch", "Job") => {
             // A member that cleaned up a finished Job would be sent it again, and run it again.
             remove(&["spec", "ttlSecondsAfterFinished"]);
@@ -60,6 +77,33 @@ pub fn prune(template: &Value) -> Value {
         _ => {}
     }
     object
+}
+
+fn has_default_class(object: &Value) -> bool {
+    matches!(group_and_kind(object), ("", "Pod" | "PersistentVolumeClaim") | ("networking.k8s.io", "Ingress"))
+}
+
+/// Whether someone wrote this field of the spec. The server records no manager for what it filled in itself.
+/// Without any record, all is taken for the author's.
+pub(super) fn is_authors(template: &Value, field: &str) -> bool {
+    let managers = Managers::of(template);
+    managers.is_empty()
+        || !managers.field("spec").field(field).is_empty()
+        || !last_applied(template)["spec"][field].is_null()
+}
+
+/// Applying the value that a field already has makes no manager of the applier, and shows only here.
+pub(super) fn last_applied(template: &Value) -> Value {
+    let text = json::annotation(template, "kubectl.kubernetes.io/last-applied-configuration");
+    text.and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+/// Every server gives a Pod these, for as long as it is set to.
+fn is_default_toleration(toleration: &Value) -> bool {
+    let default = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+    ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
+        .into_iter()
+        .any(|key| *toleration == default(key))
 }
 
 /// A hub with the ServiceAccount admission plugin adds this volume to every Pod, and so will the member.
@@ -83,6 +127,14 @@ fn is_generated_secret(account: &Value, secret: &Value) -> bool {
 /// Carries what the member owns from its copy into the update.
 pub fn retain(update: &mut Value, copy: &Value) {
     let keeps_replicas = update["metadata"]["labels"][RETAIN_REPLICAS] == "true";
+    // A copy without a record may have the hub's default class, which once travelled. It would stop serving without it.
+    if has_default_class(copy) && json::annotation(copy, APPLIED_FIELDS).is_none() {
+        for field in FILLED_BY_ADMISSION {
+            if update["spec"][field].is_null() {
+                json::copy(copy, update, &["spec", field]);
+            }
+        }
+    }
     let mut keep_spec = |fields: &[&str]| fields.iter().for_each(|field| json::copy(copy, update, &["spec", field]));
     match group_and_kind(copy) {
         ("apps", "Deployment" | "StatefulSet") if keeps_replicas => keep_spec(&["replicas"]),
@@ -102,6 +154,7 @@ pub fn retain(update: &mut Value, copy: &Value) {
         }
         ("", "Pod") => {
             keep_spec(&["nodeName", "serviceAccount", "serviceAccountName", "volumes"]);
+            keep_spec(&DERIVED_IN_POD);
             retain_mounts(update, copy);
         }
         ("", "ServiceAccount") => {
@@ -131,8 +184,6 @@ fn retain_mounts(update: &mut Value, copy: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn object(api_version: &str, kind: &str, spec: Value) -> Value {
@@ -164,6 +215,35 @@ mod tests {
             assert_eq!(update["spec"], travels, "{kind}");
             retain(&mut update, &object(api_version, kind, in_member.clone()));
             assert_eq!(update["spec"], in_member, "{kind}");
+        }
+    }
+
+    #[test]
+    fn a_class_travels_only_if_its_author_chose_it() {
+        let toleration = |seconds| json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
+        let pod = json!({"priorityClassName": "c", "priority": 7, "tolerations": [toleration(300), toleration(5)]});
+        for (api_version, kind, on_hub, managed, travels) in [
+            ("v1", "PersistentVolumeClaim", json!({"storageClassName": "c"}), "f:accessModes", json!({})),
+            (
+                "v1",
+                "PersistentVolumeClaim",
+                json!({"storageClassName": "c"}),
+                "f:storageClassName",
+                json!({"storageClassName": "c"}),
+            ),
+            ("networking.k8s.io/v1", "Ingress", json!({"ingressClassName": "c"}), "f:rules", json!({})),
+            (
+                "test.example/v1",
+                "Ingress",
+                json!({"ingressClassName": "c"}),
+                "f:rules",
+                json!({"ingressClassName": "c"}),
+            ),
+            ("v1", "Pod", pod, "f:containers", json!({"tolerations": [toleration(5)]})),
+        ] {
+            let mut template = object(api_version, kind, on_hub);
+            template["metadata"]["managedFields"] = json!([{"manager": "m", "fieldsV1": {"f:spec": {managed: {}}}}]);
+            assert_eq!(prune(&template)["spec"], travels, "{kind} {managed}");
         }
     }
 }

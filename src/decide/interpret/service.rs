@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use crate::api::json::{self, items, items_mut};
+use super::ownership::{is_authors, last_applied};
+use crate::{
+    api::json::{self, items, items_mut},
+    decide::merge::managers::Managers,
+};
 
 const ALLOCATED: [&str; 3] = ["healthCheckNodePort", "ipFamilies", "ipFamilyPolicy"];
 
@@ -10,24 +14,15 @@ pub fn prune(template: &Value, pruned: &mut Value) {
     if template["spec"]["clusterIP"] != "None" {
         ["clusterIP", "clusterIPs"].iter().for_each(|field| drop(json::remove(pruned, &["spec", field])));
     }
-    // The server records no manager for what it allocated. Without any record, all is taken for the author's.
-    let managers = items(&template["metadata"]["managedFields"]);
-    if managers.is_empty() {
-        return;
+    for field in ALLOCATED.into_iter().filter(|field| !is_authors(template, field)) {
+        json::remove(pruned, &["spec", field]);
     }
-    let is_managed = |path: &[&str]| managers.iter().any(|m| !json::get(&m["fieldsV1"]["f:spec"], path).is_null());
-    // Applying the value that a field already has makes no manager of the applier.
-    let applied = json::annotation(template, "kubectl.kubernetes.io/last-applied-configuration");
-    let applied: Value = applied.and_then(|text| text.parse().ok()).unwrap_or_default();
-    for field in ALLOCATED {
-        if !is_managed(&[&format!("f:{field}")]) && applied["spec"][field].is_null() {
-            json::remove(pruned, &["spec", field]);
-        }
-    }
-    for port in items_mut(pruned, "/spec/ports") {
-        let key = format!(r#"k:{{"port":{},"protocol":{}}}"#, port["port"], port["protocol"]);
+    let (managers, applied) = (Managers::of(template), last_applied(template));
+    let ports = managers.field("spec").field("ports");
+    let managers_of = ports.items();
+    for port in items_mut(pruned, "/spec/ports").iter_mut().filter(|_| !managers.is_empty()) {
         let was_applied = items(&applied["spec"]["ports"]).iter().any(|given| given["nodePort"] == port["nodePort"]);
-        if !is_managed(&["f:ports", &key, "f:nodePort"]) && !was_applied {
+        if managers_of(port).field("nodePort").is_empty() && !was_applied {
             json::remove(port, &["nodePort"]);
         }
     }

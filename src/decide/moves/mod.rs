@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::{aggregate::WorkSummary, schedule::shares_of};
 use crate::api::{
-    binding::Binding,
+    binding::{Binding, TargetCluster},
     marks::{BREAK_BEFORE_MAKE, MOVE, MOVE_ORDER},
     object::Meta,
 };
@@ -32,6 +32,17 @@ pub struct Move {
     /// Those of `from` that are or were being evicted.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub evicted: BTreeSet<String>,
+    /// Set if the deletion brake covers the copies that are to go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub what: String,
+    /// The placement to go back to if it is mended.
+    pub before: Vec<TargetCluster>,
 }
 
 pub fn breaks_before_making(binding: &Binding) -> bool {

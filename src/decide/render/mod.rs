@@ -12,6 +12,7 @@ use self::overrides::Overrides;
 use super::{
     aggregate::{WorkSummary, finished_copy},
     bind::derived_id,
+    drift::{self, Handling},
     interpret,
     schedule::divide,
 };
@@ -97,14 +98,21 @@ impl<'a> Renderer<'a> {
                 task.preserved_label_state.iter().for_each(|(key, value)| json::set_label(&mut manifest, key, value));
             }
         }
+        for key in drift::ANNOTATIONS.into_iter().filter(|key| self.template.annotation(key).is_none()) {
+            let policys = self.binding.and_then(|binding| binding.metadata.annotation(key));
+            policys.into_iter().for_each(|value| json::set_annotation(&mut manifest, key, value));
+        }
         let applied = self.overrides.apply(&mut manifest, cluster).map_err(Unrenderable::by_override)?;
         limits::require_fit(&manifest, limits::MANIFEST)
+            .and_then(|()| Handling::of(|key| json::annotation(&manifest, key)))
             .map_err(|message| Unrenderable { reason: "SyncWorkFailed", message })?;
 
         let mut metadata = current.clone().with_finalizer(marks::WORK_FINALIZER);
         metadata.labels.entry(marks::WORK_ID.into()).or_insert_with(|| work_id(&self.template.uid, cluster_name));
         overrides::record(&applied, &mut metadata);
-        metadata.annotations.remove(marks::SHARE);
+        [marks::SHARE, marks::TEMPLATE_DELETED, marks::HELD]
+            .iter()
+            .for_each(|key| drop(metadata.annotations.remove(*key)));
         if let Some(share) = share.filter(|share| interpret::replica_count(&manifest) != Ok(Some(*share))) {
             metadata.annotations.insert(marks::SHARE.into(), share.to_string());
         }

@@ -91,7 +91,7 @@ pub enum Write {
     TemplateStatus(Value),
     /// A reservation on a quota: its metadata as seen, and as wanted.
     Quota(Box<[Meta; 2]>),
-    /// The same on an affinity group's Lease, which is created if it has no uid.
+    /// The same on an affinity group's Lease or the deletion brake's, which is created if it has no uid.
     Lease(Box<[Meta; 2]>),
     /// Creates a Work, or patches the `current` one. `share` is what it will have, if it has any replicas.
     Work {
@@ -102,11 +102,17 @@ pub enum Write {
     },
     /// Gives a Work a new resourceVersion, so that a delete or a scale-down which is still on its way fails.
     TakeBack(Arc<WorkSummary>),
-    /// `preserve` first tells the Work to leave its copy running.
+    /// Marks a Work whose removal the deletion brake holds.
+    Hold {
+        work: Arc<WorkSummary>,
+        cause: String,
+    },
+    /// `preserve` first tells the Work to leave its copy running, and `with_data` that its template was deleted.
     DeleteWork {
         work: Arc<WorkSummary>,
         reason: Removal,
         preserve: bool,
+        with_data: bool,
     },
 }
 

@@ -7,7 +7,7 @@ use super::{
     batch::{About, Count, Event, Read, Removal, Write, version},
     bind::rebuilt,
     facts::Facts,
-    lifecycle::{let_go, sweep},
+    lifecycle::{step_aside, sweep},
     wait::Wait,
 };
 use crate::{
@@ -55,12 +55,7 @@ pub fn choose(facts: &Facts, progress: &mut Progress) -> Staged {
     }
     match binding {
         // The next binding adopts the Works, so deleting one by hand restarts nothing.
-        Some(binding) if binding.metadata.is_deleting() && keeps_copies => {
-            return match let_go(binding) {
-                Some(write) => progress.write_and_start_over(vec![write]),
-                None => progress.go_to(Stage::Done),
-            };
-        }
+        Some(binding) if binding.metadata.is_deleting() && keeps_copies => return step_aside(binding, progress),
         Some(binding) if binding.metadata.is_deleting() => {
             return progress.go_to(Stage::TearDown(match binding.spec.placement {
                 _ if facts.is_terminating() => Removal::TemplateDeleted,
@@ -70,7 +65,7 @@ pub fn choose(facts: &Facts, progress: &mut Progress) -> Staged {
         }
         Some(_) => {}
         None => {
-            let orphans = sweep(facts, progress, keeps_copies.then_some(&meta.uid));
+            let orphans = sweep(facts, progress, keeps_copies.then_some(&meta.uid))?;
             if !orphans.is_empty() {
                 return progress.write_and_start_over(orphans);
             }

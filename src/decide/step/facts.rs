@@ -23,6 +23,7 @@ use crate::{
     decide::{
         aggregate::WorkSummary,
         bind::Workload,
+        brake::Brake,
         dependency::Parent,
         edges::Edges,
         reservation::Reservations,
@@ -81,6 +82,7 @@ pub struct Facts {
     /// In the order of their names.
     pub members: Vec<Arc<ClusterInfo>>,
     pub has_quotas: bool,
+    pub brake: Brake,
     pub answers: Answers,
     /// What this pass has found unchanged by reading it live.
     pub verified: Vec<Read>,
@@ -106,6 +108,8 @@ pub enum Need {
     EvictionSlot(i32),
     /// The namespace's quotas, which no other pass of this replica reserves from until this one has.
     Quotas,
+    /// The deletion brake's Lease, read live.
+    Brake,
     /// Whether these clusters can be given Works.
     Destinations(Vec<String>),
     /// Live: in which of these clusters one of these dependencies has a Work that may be about to go.
@@ -142,6 +146,7 @@ pub struct Answers {
     pub rivals: Option<Vec<Arc<Edges>>>,
     pub eviction_slot: Option<bool>,
     pub quotas: Option<Vec<Arc<Quota>>>,
+    pub brake: Option<Meta>,
     pub destinations: BTreeMap<String, Destination>,
     /// By cluster.
     pub departing: Option<BTreeMap<String, ObjectKey>>,

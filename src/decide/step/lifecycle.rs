@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{
     Progress, Role, Stage, Staged,
     batch::{Read, Removal, Write, version},
-    facts::{Facts, Lookup},
+    brake::gate,
+    facts::{Facts, Lookup, Need},
     removal::deletions,
     wait::Wait,
 };
@@ -15,7 +16,7 @@ use crate::{
         marks::{BINDING_FINALIZER, DEPENDENCIES_FINALIZER},
         object::Meta,
     },
-    decide::claim,
+    decide::{aggregate::WorkSummary, claim},
 };
 
 pub fn begin(facts: &Facts, progress: &mut Progress) -> Staged {
@@ -37,6 +38,15 @@ pub fn begin(facts: &Facts, progress: &mut Progress) -> Staged {
     let is_owned = |binding: &Binding| binding.metadata.is_owned_by(binding.template_uid());
     match (&facts.template, binding) {
         (Lookup::Present(namespace), _) if facts.is_synced_namespace => sync(facts, &namespace.meta, progress),
+        // The deletion brake has kept the copies of a template that is back now, so its next binding adopts them.
+        (Lookup::Present(template), Some(old))
+            if old.template_uid() != template.meta.uid
+                && old.metadata.is_deleting()
+                && !facts.is_terminating()
+                && facts.works.iter().any(|work| work.is_held()) =>
+        {
+            step_aside(old, progress)
+        }
         // The template was deleted and made again. Its copies go too: an update cannot change every field.
         (Lookup::Present(template), Some(old))
             if old.template_uid() != template.meta.uid && (old.metadata.is_deleting() || is_owned(old)) =>
@@ -47,7 +57,7 @@ pub fn begin(facts: &Facts, progress: &mut Progress) -> Staged {
         (_, None) if facts.works.is_empty() => progress.go_to(Stage::Done),
         (Lookup::Unknown(cause), _) => progress.freeze(Wait::Unknown(cause.clone())),
         (Lookup::Absent, None) => {
-            let writes = sweep(facts, progress, None);
+            let writes = sweep(facts, progress, None)?;
             progress.write(writes, Stage::Done)
         }
         (Lookup::Absent, Some(binding)) if binding.metadata.is_deleting() || is_owned(binding) => {
@@ -69,11 +79,7 @@ fn reason_of_loss(template: Option<&Meta>) -> Removal {
 fn sync(facts: &Facts, namespace: &Meta, progress: &mut Progress) -> Staged {
     // It was a policy's until its opt-out was lifted. The binding goes, and its Works are adopted next time.
     if let Some(binding) = &facts.binding {
-        let writes = if binding.metadata.is_deleting() { let_go(binding) } else { Some(Write::DeleteBinding) };
-        return match writes {
-            Some(write) => progress.write_and_start_over(vec![write]),
-            None => progress.go_to(Stage::Done),
-        };
+        return step_aside(binding, progress);
     }
     if namespace.is_deleting() {
         return progress.go_to(Stage::Done);
@@ -82,6 +88,14 @@ fn sync(facts: &Facts, namespace: &Meta, progress: &mut Progress) -> Staged {
     let unclaim = namespace.patch_to(&claim::marked(namespace, None)).map(Write::PatchTemplate);
     progress.role = Role::Synced;
     progress.write(unclaim.into_iter().collect(), Stage::Render)
+}
+
+/// Ends a binding and leaves its Works, for whatever comes next to adopt.
+pub fn step_aside(binding: &Binding, progress: &mut Progress) -> Staged {
+    match if binding.metadata.is_deleting() { let_go(binding) } else { Some(Write::DeleteBinding) } {
+        Some(write) => progress.write_and_start_over(vec![write]),
+        None => progress.go_to(Stage::Done),
+    }
 }
 
 /// Lifts our finalizer, and Karmada's other one, from a binding that is being deleted. Its Works stay.
@@ -93,10 +107,12 @@ pub fn let_go(binding: &Binding) -> Option<Write> {
     Some(Write::PatchBinding(Box::new(Binding { metadata, ..binding.clone() }), patch))
 }
 
-/// For a template without a binding: deletes the Works that had one, but for those of the template with the uid `spared`.
-pub fn sweep(facts: &Facts, progress: &mut Progress, spared: Option<&str>) -> Vec<Write> {
+/// For a template without a binding: deletes the Works that had one, but for those that the template with the uid
+/// `spared` is to adopt: its own, and any that the deletion brake has kept.
+pub fn sweep(facts: &Facts, progress: &mut Progress, spared: Option<&str>) -> Result<Vec<Write>, Need> {
     let (template, mut bindings, mut writes) = (facts.template().map(|it| &it.meta), BTreeSet::new(), Vec::new());
-    for work in facts.works.iter().filter(|work| !work.meta.is_deleting() && Some(&*work.template_uid) != spared) {
+    let is_spared = |work: &WorkSummary| spared.is_some_and(|uid| work.template_uid == uid || work.is_held());
+    for work in facts.works.iter().filter(|work| !work.meta.is_deleting() && !is_spared(work)) {
         let Some(binding) = work.binding() else { continue };
         let reason = match template.filter(|template| template.uid == work.template_uid) {
             Some(_) if facts.is_terminating() => Removal::TemplateDeleted,
@@ -107,5 +123,5 @@ pub fn sweep(facts: &Facts, progress: &mut Progress, spared: Option<&str>) -> Ve
         writes.extend(deletions(facts, [work], reason));
     }
     progress.reads.extend(bindings.into_iter().map(|name| Read::Binding(name, None)));
-    writes
+    Ok(gate(facts, progress, writes)?.0)
 }

@@ -4,6 +4,7 @@
 
 pub mod batch;
 mod bind;
+mod brake;
 mod claim;
 pub mod copies;
 pub mod facts;

@@ -1,9 +1,12 @@
 //! The stage that schedules the binding, reserves what other shards may want too, and writes it.
 
+use std::sync::Arc;
+
 use super::{
     Progress, Stage, Staged,
     batch::{About, Count, Read, Write, version},
     bind::store,
+    brake::note_cause,
     claim::refusals,
     facts::{Facts, Need, Template},
     wait::Wait,
@@ -12,11 +15,12 @@ use crate::{
     api::{
         binding::{Binding, BindingSpec, SCHEDULED},
         common::Condition,
-        marks::PROFILE,
+        marks::{APPLIED_PLACEMENT, PROFILE},
         object::OwnerReference,
         quantity::quantities,
     },
     decide::{
+        aggregate::WorkSummary,
         capacity::usage,
         edges::Edges,
         failover::{self, Decision},
@@ -56,13 +60,16 @@ pub fn place(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Staged {
     let (template, blank) = (facts.whole(None)?, Binding::default());
     let current = facts.binding.as_ref().unwrap_or(&blank);
     let unplaced = progress.unplaced.take();
-    let scheduled = schedule(facts, loads, progress, template, unplaced.as_ref().unwrap_or(current));
+    let start = unplaced.as_ref().unwrap_or(current);
+    let scheduled = undone(facts, loads, template, start)
+        .and_then(|undone| schedule(facts, loads, progress, template, undone.as_ref().unwrap_or(start)));
     let Some((mut placed, mut writes)) = scheduled.inspect_err(|_| progress.unplaced = unplaced)? else {
         progress.waits.push(Wait::QuotaCount);
         return progress.go_to(Stage::Done);
     };
 
-    let moving = Move::next(current, &placed, &facts.works);
+    let mut moving = Move::next(current, &placed, &facts.works);
+    note_cause(facts, progress, current, &placed, &mut moving);
     // A Work that our watch has yet to show would be left with nothing to say what it waits for.
     let ended = Move::on(&current.metadata).unwrap_or_default().from.into_keys();
     let ended = ended.filter(|cluster| moving.from.is_empty() && facts.work_in(cluster).is_none());
@@ -74,6 +81,25 @@ pub fn place(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Staged {
     progress.counts.extend(progress.has_moved.then_some(Count::Scheduling("Success")));
     writes.extend(store(facts, progress, template, placed));
     progress.write_or_warn(writes, refusals(progress), Stage::Mark)
+}
+
+/// The binding as it was placed before a move that the deletion brake holds, if its cause has been mended.
+/// Placement is steady, so it would not go back by itself, and the copies that were kept would be removed after all.
+fn undone(facts: &Facts, loads: &Loads, template: &Template, unplaced: &Binding) -> Result<Option<Binding>, Need> {
+    let is_dropped = |work: &&Arc<WorkSummary>| work.is_held() && !unplaced.spec.targets(work.cluster());
+    let held: Vec<_> = facts.works.iter().filter(is_dropped).map(|work| work.cluster()).collect();
+    if held.is_empty() || !unplaced.spec.graceful_eviction_tasks.is_empty() {
+        return Ok(None);
+    }
+    let Some(cause) = Move::on(&unplaced.metadata).and_then(|moving| moving.cause) else { return Ok(None) };
+    let mut earlier = unplaced.clone();
+    earlier.spec.clusters = cause.before;
+    earlier.metadata.annotations.remove(APPLIED_PLACEMENT);
+    let tried = attempt(facts, loads, template, facts.binding.as_ref().unwrap_or(unplaced), &earlier)?;
+    let is_mended = tried.decision.scheduling.is_placed()
+        && tried.reservations.is_ok()
+        && held.iter().any(|cluster| tried.placed.spec.targets(cluster));
+    Ok(is_mended.then_some(earlier))
 }
 
 /// The binding with its clusters, and the reservations that must come first. None while a quota cannot say.

@@ -6,6 +6,7 @@ use super::{
     Progress, Role, Stage, Staged,
     batch::{About, Read, Removal, Write},
     bind::store,
+    brake::gate,
     claim::announce,
     copies::{CopyIntent, table},
     facts::{Facts, Need},
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::decide::{
     aggregate::WorkSummary,
+    apply::data::may_hold_data,
     claim::holder_of,
     failover::{copies::Copies, tasks},
     moves::living,
@@ -31,9 +33,13 @@ pub fn deletions<'a>(
     let policy = facts.policies.iter().find(|policy| Some(policy.object.metadata.key()) == holder);
     let preserves = facts.binding.as_ref().is_some_and(|it| it.spec.preserve_resources_on_deletion == Some(true))
         || policy.is_some_and(|policy| policy.object.spec.preserve_resources_on_deletion == Some(true));
+    // A Work that has outlived both its template and its binding may be from a backup, and shows no intent.
+    let is_asked = [Removal::TemplateDeleted, Removal::TemplateReplaced].contains(&reason)
+        && (facts.binding.is_some() || facts.is_terminating());
     let delete = |work: &Arc<WorkSummary>| {
         let preserve = preserves && !work.preserves;
-        Write::DeleteWork { work: work.clone(), reason, preserve }
+        let with_data = is_asked && work.is_bound() && (preserves || work.preserves || may_hold_data(&facts.key));
+        Write::DeleteWork { work: work.clone(), reason, preserve, with_data }
     };
     works.into_iter().filter(|work| !work.meta.is_deleting()).map(delete).collect()
 }
@@ -82,6 +88,7 @@ pub fn remove_surplus(facts: &Facts, progress: &mut Progress) -> Staged {
     }
     progress.reads.extend(table.grounds);
     let writes = by_reason.into_iter().flat_map(|(reason, works)| deletions(facts, works, reason)).collect();
+    let (writes, _) = gate(facts, progress, writes)?;
     progress.write_or_warn(writes, vec![About::Both.warning("CleanupWorkFailed", "")], Stage::BindingStatus)
 }
 
@@ -107,7 +114,11 @@ pub fn tear_down(facts: &Facts, progress: &mut Progress, reason: Removal) -> Sta
         return progress.go_to(Stage::Done);
     }
     let name = binding.metadata.key();
-    let mut writes = deletions(facts, facts.works.iter().filter(|work| work.binding().as_ref() == Some(&name)), reason);
+    let writes = deletions(facts, facts.works.iter().filter(|work| work.binding().as_ref() == Some(&name)), reason);
+    let (mut writes, is_clear) = gate(facts, progress, writes)?;
+    if !is_clear {
+        return progress.write(writes, Stage::Done);
+    }
     // Once the binding is gone, its reservation would look like one whose write is still to come.
     if let Some(groups) = &binding.spec.workload_affinity_groups {
         for (lease, reservations) in facts.answers.group_leases.as_ref().ok_or(Need::GroupLeases(groups.clone()))? {

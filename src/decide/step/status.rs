@@ -17,9 +17,13 @@ use crate::{
     },
     decide::{
         aggregate::{Aggregate, aggregate},
+        drift,
         schedule::Scheduling,
     },
 };
+
+/// Older drift has had its event, which a restart must not record again after the hub has let it expire.
+const NEWS_SECONDS: i64 = 600;
 
 // All in milliseconds.
 /// How long a status is held back for clusters that have not answered yet, and for a rollout's next step.
@@ -32,6 +36,7 @@ const LONGEST_WAIT: i64 = 60_000;
 const REST_PER_COPY: i64 = 10;
 
 pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
+    announce_drift(facts, progress);
     let Some(binding) = &facts.binding else { return progress.go_to(Stage::Done) };
     let (now, is_in_touch) = (time::format(facts.now()), |name: &str| facts.is_in_touch(name));
     let mut summary = aggregate(binding, &progress.scheduling, &facts.works, &progress.blocked, is_in_touch, &now);
@@ -70,12 +75,27 @@ pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
     progress.write(vec![Write::BindingStatus(json!({"status": patch}))], Stage::TemplateStatus)
 }
 
+/// An applier cannot tell the template's owners itself: a pull agent has no rights in their namespace.
+fn announce_drift(facts: &Facts, progress: &mut Progress) {
+    let is_news =
+        |it: &Condition| time::parse(&it.last_transition_time).is_some_and(|at| facts.now() - at < NEWS_SECONDS);
+    for work in facts.works.iter().filter(|work| !work.meta.is_deleting()) {
+        if let Some(drifted) = work.drifted.as_deref().filter(|it| is_news(it)) {
+            let fields: Vec<_> = drift::listed_in(drifted).map(|drift| drift.to_string()).collect();
+            let message = format!("in {}, {}", work.cluster(), fields.join("; "));
+            progress.events.push(About::Template.warning("Drifted", message));
+        }
+    }
+}
+
 fn note_held_move(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
-    let held: Vec<_> = waits.iter().filter(|wait| wait.is_of_a_move()).map(ToString::to_string).collect();
+    let is_brake = |wait: &Wait| matches!(wait, Wait::Brake { .. });
+    let held: Vec<_> = waits.iter().filter(|it| it.is_of_a_move() || is_brake(it)).map(ToString::to_string).collect();
     if held.is_empty() {
         conditions.retain(|condition| condition.type_ != MOVE_HELD);
     } else {
-        Condition::new(MOVE_HELD, true, "WaitingForCluster", &held.join("; ")).record(conditions, now);
+        let reason = if waits.iter().any(is_brake) { "DeletionBrake" } else { "WaitingForCluster" };
+        Condition::new(MOVE_HELD, true, reason, &held.join("; ")).record(conditions, now);
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{
     api::{object::ObjectKey, resource::Resource},
-    decide::moves::order::Hold,
+    decide::{brake, moves::order::Hold},
 };
 
 #[derive(Debug, PartialEq)]
@@ -49,6 +49,15 @@ pub enum Wait {
         cluster: String,
         gainer: String,
     },
+    /// Many copies are being removed just now, so this one waits a moment to see if the deletion brake takes hold.
+    Burst {
+        cluster: String,
+    },
+    /// The deletion brake holds its removal.
+    Brake {
+        cluster: String,
+        cause: String,
+    },
     /// A cluster is leaving the fleet, and its replicas have no other place yet.
     Stranded {
         cluster: String,
@@ -86,6 +95,10 @@ impl fmt::Display for Wait {
                 None => write!(f, "{cluster} keeps its copy while it waits for {awaited}"),
             },
             Self::Break { cluster, gainer } => write!(f, "{gainer} waits for {cluster} to stop what it gives up"),
+            Self::Burst { cluster } => write!(f, "{cluster} keeps its copy for a moment, since many are being removed"),
+            Self::Brake { cluster, cause } => {
+                write!(f, "the deletion brake keeps its copy in {cluster}. Cause: {cause}. {}", brake::remedy(cause))
+            }
             Self::Stranded { cluster } => {
                 write!(f, "{cluster} is leaving the fleet, and keeps its copy until it is placed elsewhere")
             }

@@ -7,12 +7,16 @@ use crate::{
     api::{
         binding::{Binding, MOVE_HELD, SCHEDULED},
         common::Condition,
+        marks::HELD,
         names::is_reserved_namespace,
         policy::Policy,
         resource::{BINDINGS, POLICIES, WORKS},
+        time,
     },
     decide::{
-        bind, claim, quota,
+        bind,
+        brake::{self, Hold},
+        claim, quota,
         schedule::{self, UNSCHEDULABLE},
         skip,
         step::wait::Wait,
@@ -45,6 +49,7 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
             )
         }));
     }
+    problems.extend(of_brake(case));
     if case.has_engine == Some(false) {
         problems.push(problem(
             "no replica of Fairlead is serving it",
@@ -164,6 +169,29 @@ fn of_move(case: &Case, binding: &Binding) -> Vec<Problem> {
     causes.into_iter().map(|cause| problem(format!("its move is held: {cause}"), fix)).collect()
 }
 
+fn of_brake(case: &Case) -> Vec<Problem> {
+    let mut held = BTreeMap::<_, Vec<_>>::new();
+    for work in case.facts.works.iter().filter(|work| work.is_held()) {
+        held.entry(work.meta.annotation(HELD).unwrap_or_default()).or_default().push(work.cluster());
+    }
+    let describe = |(cause, clusters): (&str, Vec<&str>)| {
+        let hold = case.brake.holds().find(|(held, _)| *held == cause).map(|(_, hold)| hold);
+        let until = |hold: &Hold| hold.until.map_or("approved".into(), time::format);
+        let all =
+            hold.map(|hold| format!(", among {} in all, until {}", hold.copies(), until(hold))).unwrap_or_default();
+        let cause_and_count =
+            format!("the deletion brake keeps its copy in {}{all}. Cause: {cause}", some_of(&clusters));
+        hold.is_none_or(|hold| !hold.is_over(case.facts.now())).then(|| problem(cause_and_count, brake::remedy(cause)))
+    };
+    held.into_iter().filter_map(describe).collect()
+}
+
+fn some_of(names: &[&str]) -> String {
+    let more =
+        if names.len() > NAMES_SHOWN { format!(" and {} more", names.len() - NAMES_SHOWN) } else { String::new() };
+    format!("{}{more}", names[..names.len().min(NAMES_SHOWN)].join(", "))
+}
+
 fn of_scheduling(binding: &Binding) -> Option<Problem> {
     let spec = &binding.spec;
     if spec.suspension.as_ref().is_some_and(|suspension| suspension.scheduling == Some(true)) {
@@ -198,20 +226,16 @@ fn of_copies(found: &Explanation) -> Vec<Problem> {
             (_, Some(error)) if error.contains("conflictResolution") => {
                 (error, "set conflictResolution to Overwrite in the policy, or delete the member's object")
             }
+            (_, Some(error)) if error.contains("keeps changing it back") => {
+                (error, "stop that writer, or have the policy ignore its field or its manager")
+            }
             (_, Some(error)) if error.contains("OverridePolicy ") => (error, "correct the override"),
             (_, Some(error)) => (error, "correct the object, or what the member objects to"),
             _ => continue,
         };
         troubles.entry(trouble).or_default().push(row.name.as_str());
     }
-    let describe = |((cause, fix), names): ((&str, &str), Vec<&str>)| {
-        let more = Some(names.len().saturating_sub(NAMES_SHOWN))
-            .filter(|more| *more > 0)
-            .map(|more| format!(" and {more} more"));
-        problem(
-            format!("in {}{}: {cause}", names[..names.len().min(NAMES_SHOWN)].join(", "), more.unwrap_or_default()),
-            fix,
-        )
-    };
+    let describe =
+        |((cause, fix), names): ((&str, &str), Vec<&str>)| problem(format!("in {}: {cause}", some_of(&names)), fix);
     troubles.into_iter().map(describe).collect()
 }

@@ -28,7 +28,9 @@ use crate::{
         resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, Resource, WORKS},
     },
     decide::{
+        brake::Ledger,
         claim, dependency,
+        drift::{self, Drift},
         near_miss::{self, Subject},
         schedule::{fleet::Peers, weighs_clusters},
         skip::Skips,
@@ -36,7 +38,7 @@ use crate::{
         validate::Checked,
     },
     interpreter::Interpreter,
-    pass::{Pass, cache::Cache},
+    pass::{Pass, brake, cache::Cache},
     runtime::{
         client::{Client, Selection},
         discovery::Catalog,
@@ -62,6 +64,8 @@ pub struct Explanation {
     pub legend: BTreeMap<String, &'static str>,
     pub dependencies: Vec<DependencyReport>,
     pub required_by: Vec<String>,
+    /// What was changed in the members. It includes each copy's last repair.
+    pub drift: Vec<DriftReport>,
     /// Its latest Warning events, which may be about something that has since been put right.
     pub warnings: Vec<String>,
     pub replica: Option<String>,
@@ -124,6 +128,13 @@ impl std::fmt::Display for DependencyReport {
     }
 }
 
+#[derive(Serialize)]
+pub struct DriftReport {
+    pub cluster: String,
+    #[serde(flatten)]
+    pub drift: Drift,
+}
+
 /// All that was read about the object.
 struct Case<'a> {
     key: ObjectKey,
@@ -142,6 +153,8 @@ struct Case<'a> {
     skips: &'a Skips,
     /// None if the Leases cannot be read.
     has_engine: Option<bool>,
+    /// Empty if it cannot be read.
+    brake: Ledger,
 }
 
 impl Case<'_> {
@@ -182,8 +195,12 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let replicas = read_leases(hub).await.ok().map(|leases| Replicas::of(leases).alive_at(hub.now()));
     view.forbidden.extend(replicas.is_none().then(|| LEASES.plural.to_string()));
 
-    let skips =
-        replicas.as_ref().map(|replicas| replicas.skips.clone()).unwrap_or_default().parsed().unwrap_or_default();
+    let skips = replicas
+        .as_ref()
+        .map(|replicas| replicas.settings.skips.clone())
+        .unwrap_or_default()
+        .parsed()
+        .unwrap_or_default();
     let served_as = catalog.versions_of(resource);
     if key.is("", "Namespace") && skips.syncs_namespace(&meta) {
         for work in work_names(&key, "") {
@@ -221,6 +238,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         is_holder_unseen: holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name))),
         skips: &skips,
         has_engine,
+        brake: Ledger::on(&brake::read_lease(hub).await.unwrap_or_default()),
     };
 
     let is_invalid = case.progress.waits.iter().any(|wait| matches!(wait, Wait::InvalidPolicy(_)));
@@ -239,6 +257,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         binding: case.binding.map(|binding| Reference::new(&BINDINGS.of(name).kind, binding.metadata.key())),
         dependencies: dependencies(&case),
         required_by: binding.iter().flat_map(|it| &it.spec.required_by).map(|parent| parent.name.clone()).collect(),
+        drift: drift_of(case.facts),
         warnings: warnings(&view),
         replica: replica.flatten(),
         trace_id: change.as_ref().and_then(Change::trace_id).map(Into::into),
@@ -289,6 +308,15 @@ fn dependencies(case: &Case) -> Vec<DependencyReport> {
         DependencyReport { kind: needed.kind, name: needed.name, state }
     };
     case.binding.into_iter().flat_map(dependency::recorded).map(report).collect()
+}
+
+fn drift_of(facts: &Facts) -> Vec<DriftReport> {
+    let mut found = Vec::new();
+    for work in &facts.works {
+        let listed = work.drifted.iter().flat_map(|condition| drift::listed_in(condition));
+        found.extend(listed.map(|drift| DriftReport { cluster: work.cluster().into(), drift }));
+    }
+    found
 }
 
 fn warnings(view: &View) -> Vec<String> {

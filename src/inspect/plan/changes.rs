@@ -19,7 +19,10 @@ use crate::{
     },
     decide::{
         aggregate::WorkSummary,
-        apply::removal::is_released,
+        apply::{
+            data,
+            removal::{is_protected, is_released},
+        },
         claim, quota,
         schedule::{describe, shares_of},
         step::batch::Removal,
@@ -54,6 +57,9 @@ pub struct CopyPlan {
     pub action: Action,
     pub replicas: FromTo<i32>,
     pub diff: String,
+    /// The deletion brake would hold its removal at first. Which copies go before it takes hold is a matter of chance.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub braked: bool,
 }
 
 #[derive(Serialize)]
@@ -144,7 +150,13 @@ impl Present {
             let (cluster, reason) = (work.cluster(), outcome.removals.get(work.cluster()));
             let is_leaving =
                 after.cache.clusters.get(&Name::global(cluster)).is_some_and(|it| it.metadata.is_deleting());
-            if is_released(key, work.preserves || outcome.preserved.contains(cluster), is_leaving) {
+            let is_bound = work.status.as_ref().is_some_and(|status| data::is_bound(key, &status.0));
+            let is_protected = self.manifests.get(&work.meta.key()).is_some_and(is_protected);
+            let is_kept = work.preserves
+                || outcome.preserved.contains(cluster)
+                || is_protected
+                || (is_bound && template.is_some());
+            if is_released(key, is_kept, is_leaving) {
                 Some(Action::Release)
             } else if reason == Some(&Removal::Evicted) && !outcome.went_first.contains(cluster) {
                 // An eviction that is under way already is no change.
@@ -155,7 +167,8 @@ impl Present {
                 Some(Action::Delete)
             }
         };
-        let copies = self.copies(works, &sent, after, removal, outcome.is_workload);
+        let mut copies = self.copies(works, &sent, after, removal, outcome.is_workload);
+        copies.iter_mut().for_each(|copy| copy.braked = outcome.braked.contains(&copy.cluster));
 
         let (mut notes, mut faults) = (outcome.notes.clone(), Vec::new());
         if outcome.removals.values().any(|reason| *reason == Removal::TemplateReplaced) {
@@ -174,8 +187,12 @@ impl Present {
             let fate = if works.is_empty() { "it goes nowhere" } else { "its copies stay as they are" };
             notes.push(format!("no policy selects it, so {fate}"));
         }
-        if key.is("", "Namespace") && copies.iter().any(|copy| copy.action == Action::Delete) {
-            notes.push("all that is in it goes too, also what the members put there".into());
+        if copies.iter().any(|copy| copy.action == Action::Delete) {
+            if template.is_some() && data::may_hold_data(key) {
+                notes.push("a copy that turns out to hold data, or the member's own objects, is left running".into());
+            } else if key.is("", "Namespace") {
+                notes.push("all that is in it goes too, also what the members put there".into());
+            }
         }
         let [from, to] = [&holder, &outcome.owner].map(|name| name.clone().map(Reference::to_policy));
         let claim = (holder != outcome.owner && template.is_some()).then_some(FromTo { from, to });
@@ -230,7 +247,7 @@ impl Present {
             };
             let to = sent.filter(|_| is_workload).map(|sent| sent.replicas.unwrap_or(0));
             let replicas = FromTo { from: work.and_then(|work| work.replicas), to };
-            Some(CopyPlan { cluster: cluster.into(), action, replicas, diff })
+            Some(CopyPlan { cluster: cluster.into(), action, replicas, diff, braked: false })
         };
         clusters.into_iter().filter_map(compare).collect()
     }

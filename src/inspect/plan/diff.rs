@@ -14,7 +14,7 @@ use crate::{
 /// Without the marks that change whenever anything does.
 fn essence(manifest: &Value) -> Value {
     let applied = interpret::prune(manifest);
-    let (mut object, mut meta) = (json::without_nulls(&applied), copy::released(&Meta::of(&applied)));
+    let (mut object, mut meta) = (json::without_nulls(&applied), copy::released(&Meta::of(&applied), None));
     meta.annotations.remove(LAST_APPLIED);
     json::set(&mut object, &["metadata"], serde_json::json!(meta));
     object

@@ -21,7 +21,7 @@ use self::{
 };
 use super::{
     manifests::Manifest,
-    replicas::Replicas,
+    replicas::{Replicas, Settings},
     sandbox::{FLEET_WIDE, Sandbox},
     view::View,
 };
@@ -36,7 +36,7 @@ use crate::{
         },
         time::Seconds,
     },
-    decide::{capacity, interpret::pod_spec_pointer, skip::SkipFlags},
+    decide::{brake::Brake, capacity, interpret::pod_spec_pointer, skip::SkipFlags},
     interpreter::Interpreter,
     pass,
     runtime::{
@@ -66,7 +66,10 @@ pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_d
 
 /// What Fairlead would change if it started on this hub as it is. Also returns what it read.
 pub async fn audit(hub: &Client, catalog: &Catalog, skips: SkipFlags) -> Result<(Plan, View)> {
-    let mut planner = Planner { skips, ..Planner::read(Some((hub, catalog))).await? };
+    let mut planner = Planner {
+        settings: Settings { skips, deletion_brake: Brake::OFF },
+        ..Planner::read(Some((hub, catalog))).await?
+    };
     planner.reader.is_total = true;
     Ok((planner.finish(&BTreeSet::new(), false).await?, planner.view))
 }
@@ -74,7 +77,7 @@ pub async fn audit(hub: &Client, catalog: &Catalog, skips: SkipFlags) -> Result<
 struct Planner<'a> {
     reader: Reader<'a>,
     view: View,
-    skips: SkipFlags,
+    settings: Settings,
     now: Seconds,
     /// The templates that have yet to get a uid.
     unborn: BTreeSet<ObjectKey>,
@@ -83,8 +86,8 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     async fn read(hub: Option<(&'a Client, &'a Catalog)>) -> Result<Self> {
-        let (mut view, mut skips, mut now) =
-            (View::default(), SkipFlags::default(), jiff::Timestamp::now().as_second());
+        let (mut view, mut settings, mut now) =
+            (View::default(), Settings::default(), jiff::Timestamp::now().as_second());
         if let Some((hub, _)) = hub {
             let others = [
                 &POLICIES.namespaced,
@@ -102,11 +105,11 @@ impl<'a> Planner<'a> {
             // They only say which are being deleted, so the right to list them is not required.
             view.load(hub, Selection::all(&NAMESPACES)).await?;
             view.forbidden.clear();
-            skips = Replicas::of(read_leases(hub).await.context("cannot list the replicas' Leases")?).skips;
+            settings = Replicas::of(read_leases(hub).await.context("cannot list the replicas' Leases")?).settings;
             now = hub.now();
         }
         let reader = Reader { hub, ..Reader::default() };
-        Ok(Self { reader, view, skips, now, unborn: BTreeSet::new(), plan: Plan::default() })
+        Ok(Self { reader, view, settings, now, unborn: BTreeSet::new(), plan: Plan::default() })
     }
 
     /// Puts the manifest into the view as the hub would store it, or takes it out.
@@ -170,7 +173,7 @@ impl<'a> Planner<'a> {
             in_files.contains(&(api_version, kind))
                 || hub.is_some_and(|(_, catalog)| catalog.find(api_version, kind).is_some())
         };
-        let skips = self.skips.parsed().unwrap_or_default();
+        let skips = self.settings.skips.parsed().unwrap_or_default();
         let sandbox = Sandbox::of(&self.view, skips, interpreter, Box::new(serves), now);
 
         let mut quotas = sandbox.cache.quotas.names().into_iter().chain(present.quotas()).collect::<BTreeSet<_>>();
@@ -183,9 +186,10 @@ impl<'a> Planner<'a> {
         }
         obey_works(&sandbox);
         let mut passes = Passes { sandbox: &sandbox, now, unborn: &self.unborn, outcomes: BTreeMap::new() };
+        *sandbox.brake.lock() = self.settings.deletion_brake;
         passes.run(affected, &mut self.reader, &mut self.view).await?;
-
         let mut plan = std::mem::take(&mut self.plan);
+        plan.notes.extend(passes.lift_brake(&mut self.reader, &mut self.view).await?);
         for key in passes.outcomes.keys() {
             let is_named = self.reader.settled.contains(key) && !is_deletion;
             let template = self.view.objects.contains_key(key).then_some(is_named);

@@ -20,6 +20,7 @@ use crate::{
     },
     decide::{
         apply::report,
+        brake::Brake,
         dependency,
         interpret::has_finished,
         quota,
@@ -28,7 +29,10 @@ use crate::{
         taints::eviction_time,
     },
     inspect::{sandbox::Sandbox, view::View},
-    pass::{self, Pass, Removed},
+    pass::{
+        self, Pass, Removed,
+        cached::{HELD, held_term},
+    },
     runtime::error::Error,
 };
 
@@ -48,6 +52,8 @@ pub struct Outcome {
     /// The clusters whose copy was told to stay as its Work went, and those whose copy went before its successor came.
     pub preserved: BTreeSet<String>,
     pub went_first: BTreeSet<String>,
+    /// The clusters whose copy the deletion brake would hold at first.
+    pub braked: BTreeSet<String>,
     /// Its edits are sent to some cluster, or would be but for a fault.
     pub is_sent: bool,
     /// What its first pass found.
@@ -94,6 +100,27 @@ impl Passes<'_> {
             }
         }
         bail!("the plan does not come to rest: {} keeps changing", due.first().cloned().unwrap_or_default())
+    }
+
+    /// Goes on to what happens once the deletion brake's holds are over, and returns a note about each.
+    pub async fn lift_brake(&mut self, reader: &mut Reader<'_>, view: &mut View) -> Result<Vec<String>> {
+        let (works, mut notes) = (&self.sandbox.cache.works, Vec::new());
+        let wait = std::mem::replace(&mut *self.sandbox.brake.lock(), Brake::OFF).wait_seconds;
+        let wait =
+            wait.map(|wait| format!("for {}", humantime::format_duration(Duration::from_secs(wait.unsigned_abs()))));
+        for cause in works.terms_after(HELD) {
+            let mut held = works.find(&held_term(&cause));
+            held.retain(|work| {
+                self.outcomes.get_mut(&work.template).is_some_and(|it| it.braked.insert(work.cluster().into()))
+            });
+            let (count, wait) = (held.len(), wait.as_deref().unwrap_or("until approved"));
+            notes.extend(
+                (count > 0)
+                    .then(|| format!("The deletion brake would hold {count} of the removals {wait}. Cause: {cause}.")),
+            );
+        }
+        let waiting = self.outcomes.iter().filter(|(_, outcome)| !outcome.waits.is_empty()).map(|(key, _)| key.clone());
+        self.run(waiting.collect(), reader, view).await.map(|()| notes)
     }
 
     /// Says whether it wrote anything.
@@ -219,7 +246,7 @@ pub fn obey_works(sandbox: &Sandbox) -> bool {
                 let last = work.status.manifest_statuses.first().cloned().unwrap_or_default();
                 let status = last.status.filter(|status| has_finished(&last.identifier.key(), &status.0));
                 let copy = ManifestStatus { status, health: Some(Health::Healthy), identifier: last.identifier };
-                object["status"] = json!(report::status(&work, vec![copy], None, &time::format(0)));
+                object["status"] = json!(report::status(&work, vec![copy], None, None, &time::format(0)));
             }
         });
     }

@@ -33,6 +33,7 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("FederatedResourceQuota", "policy.karmada.io/v1alpha1", "federatedresourcequotas", true),
     ("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers", true),
     ("Ingress", "networking.k8s.io/v1", "ingresses", true),
+    ("IngressClass", "networking.k8s.io/v1", "ingressclasses", false),
     ("Job", "batch/v1", "jobs", true),
     ("Lease", "coordination.k8s.io/v1", "leases", true),
     ("MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", false),
@@ -62,6 +63,7 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("Service", "v1", "services", true),
     ("ServiceAccount", "v1", "serviceaccounts", true),
     ("StatefulSet", "apps/v1", "statefulsets", true),
+    ("StorageClass", "storage.k8s.io/v1", "storageclasses", false),
     ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io/v1", "validatingadmissionpolicies", false),
     ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings", false),
     ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", false),
@@ -192,6 +194,12 @@ impl Api {
     #[track_caller]
     pub fn patch(&self, object: &str, patch: Value) -> Value {
         self.must("PATCH", &self.path(object), &patch)
+    }
+
+    /// A merge patch under a field manager's name.
+    #[track_caller]
+    pub fn patch_as(&self, manager: &str, object: &str, patch: Value) -> Value {
+        self.must("PATCH", &format!("{}?fieldManager={manager}", self.path(object)), &patch)
     }
 
     #[track_caller]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::api::api_version;
+use super::api::{Api, api_version};
 
 pub trait With {
     /// Applies a merge patch.
@@ -122,4 +122,21 @@ pub fn by_room() -> Value {
 
 pub fn on_one() -> Value {
     json!({"spreadConstraints": [{"spreadByField": "cluster", "maxGroups": 1}]})
+}
+
+pub fn annotated(key: &str, value: impl serde::Serialize) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+pub fn volume_claim(name: &str) -> Value {
+    let fields = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    object("PersistentVolumeClaim", name).with(spec(fields))
+}
+
+/// Stands in for a member's volume controller, once the claim is there.
+pub fn bind_claim(member: &Api, name: &str) {
+    let claim = format!("PersistentVolumeClaim/{name}");
+    member.uid(&claim);
+    member.patch_as("kube-controller-manager", &claim, spec(json!({"volumeName": name})));
+    member.patch(&format!("{claim}/status"), json!({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}}));
 }

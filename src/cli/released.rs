@@ -1,0 +1,149 @@
+//! `fairlead released` and `fairlead purge`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    join::cluster_name,
+    kubeconfig::{self, Hub},
+    output::{Output, printable, table},
+    say,
+    target::Target,
+    unjoin::stored_config,
+};
+use crate::{
+    api::{
+        cluster::Cluster,
+        names::PULL,
+        object::{Meta, Name, decode},
+        resource::{CLUSTERS, CRDS, NAMESPACES, Resource},
+    },
+    applier::{identity_of, list_released},
+    decide::{apply::removal::is_protected, copy::Release},
+    inspect::explain::Reference,
+    runtime::{client::Client, discovery::Catalog},
+};
+
+#[derive(clap::Args)]
+struct Member {
+    /// The member's name
+    #[arg(value_parser = cluster_name)]
+    name: String,
+    #[command(flatten)]
+    hub: Hub,
+    /// The member's kubeconfig, needed for a pull member or one that has left [default: Fairlead's account there]
+    #[arg(long, value_name = "FILE")]
+    cluster_kubeconfig: Option<PathBuf>,
+    /// The context in it [default: its current context]
+    #[arg(long, value_name = "NAME", requires = "cluster_kubeconfig")]
+    cluster_context: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    member: Member,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct PurgeArgs {
+    #[command(flatten)]
+    member: Member,
+    /// The copy
+    #[arg(value_name = "KIND/NAME", required_unless_present = "all", conflicts_with = "all")]
+    object: Option<String>,
+    /// Its namespace [default: the context's, and with --all, every namespace]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Every released copy, apart from namespaces and CRDs, which have to be named
+    #[arg(long)]
+    all: bool,
+    /// Only say what would be deleted
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Row {
+    object: Reference,
+    reason: String,
+    time: String,
+}
+
+impl Member {
+    async fn read(&self) -> Result<(Client, Catalog, Vec<(Resource, Value)>)> {
+        let (hub, name) = (self.hub.connect_installed().await?, &self.name);
+        let cluster = hub.get(&CLUSTERS, &Name::global(name)).await?;
+        let cluster: Option<Cluster> = cluster.as_ref().map(decode).transpose().map_err(anyhow::Error::msg)?;
+        let config = match &self.cluster_kubeconfig {
+            Some(path) => kubeconfig::load(Some(path), self.cluster_context.clone()).await?,
+            None => {
+                let pushed = cluster.as_ref().filter(|cluster| cluster.spec.sync_mode != PULL);
+                let advice = || format!("the hub has no credentials for {name}; give --cluster-kubeconfig");
+                stored_config(&hub, pushed.with_context(advice)?).await?
+            }
+        };
+        let member = Client::unlimited(config)?;
+        let (id, joined) = (identity_of(&member).await?, cluster.and_then(|cluster| cluster.spec.id));
+        ensure!(joined.is_none_or(|joined| joined == id), "the credentials lead to a different cluster than {name}");
+        let catalog = Catalog::default().refreshed(&member).await?;
+        for api in &catalog.failed {
+            eprintln!("warning: {} cannot be reached, so its objects are left out", printable(api));
+        }
+        let copies = list_released(&member, &catalog, &identity_of(&hub).await?).await?;
+        Ok((member, catalog, copies))
+    }
+}
+
+pub async fn list(args: ListArgs) -> Result<()> {
+    let row = |(resource, copy): &(Resource, Value)| {
+        let Release { reason, time, .. } = Release::on(copy).unwrap_or_default();
+        Row { object: Reference::new(&resource.kind, Name::of(copy)), reason, time }
+    };
+    let rows: Vec<_> = args.member.read().await?.2.iter().map(row).collect();
+    args.output.print(&rows, |rows| match rows.len() {
+        0 => "No copy is released there.".into(),
+        _ => table(
+            ["OBJECT", "KEPT BECAUSE", "SINCE"],
+            rows.iter().map(|it| [it.object.to_string(), it.reason.clone(), it.time.clone()]),
+        ),
+    })
+}
+
+pub async fn purge(args: PurgeArgs) -> Result<()> {
+    let (member, catalog, mut copies) = args.member.read().await?;
+    if let Some(object) = &args.object {
+        let namespace = args.member.hub.namespace(args.namespace).await;
+        let (resource, name) = Target::named(object, None)?.find(&catalog, "the member", namespace)?;
+        let key = resource.key(name);
+        copies.retain(|(resource, copy)| resource.key(Name::of(copy)) == key);
+        let (_, copy) =
+            copies.first().with_context(|| format!("{key} is not a released copy in {}", args.member.name))?;
+        ensure!(!is_protected(copy), "{key} is protected from deletion; take that label off it first");
+    } else {
+        copies.retain(|(_, copy)| args.namespace.as_ref().is_none_or(|it| *it == Name::of(copy).namespace));
+    }
+    for (resource, copy) in &copies {
+        let (meta, key) = (Meta::of(copy), resource.key(Name::of(copy)));
+        say(printable(if is_protected(copy) {
+            format!("kept {key}: it is protected from deletion")
+        } else if args.all && [&NAMESPACES, &CRDS].contains(&resource) {
+            format!("kept {key}: other objects would go with it, so it has to be named")
+        } else if args.dry_run {
+            format!("would delete {key}")
+        } else {
+            // At the version that was listed, so not if a Work has adopted it since.
+            member.delete(resource, &meta).await.with_context(|| format!("cannot delete {key}"))?;
+            format!("deleted {key}")
+        }));
+    }
+    if copies.is_empty() {
+        say("No copy is released there.");
+    }
+    Ok(())
+}
