@@ -125,7 +125,7 @@ fn a_mistyped_label_is_held_across_restarts_and_mending_it_restarts_nothing(worl
     world.stop("a");
     world.start("a", &FLAGS);
     eventually("the gauge", 30, || world.metric("a", &["removals_held"]));
-    space.catch_up();
+    world.settle();
     assert_eq!(copies(space.member(1)), stayed);
 
     label("member1", "prod");
