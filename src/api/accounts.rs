@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     marks::SYSTEM,
-    names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
+    names::{APPLIER, BRAKES_LEASE, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
     resource::{
         BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES,
         NAMESPACES, REBALANCERS, ROLE_BINDINGS, ROLES, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
@@ -131,7 +131,10 @@ fn of_applier() -> Grants {
         allow(&NAMESPACES, &["get"]),
         json!({"apiGroups": [LEASES.group()], "resources": [LEASES.plural], "resourceNames": [KARMADAS_LEASE], "verbs": ["list"]}),
     ];
-    vec![(EVERYWHERE, rules), keep_leases(), (CLUSTER_NAMESPACE, vec![allow(&SECRETS, READ)])]
+    // Copies without a Work are counted on the deletion brake's Lease.
+    let (system, mut leases) = keep_leases();
+    leases.push(json!({"apiGroups": [LEASES.group()], "resources": [LEASES.plural], "resourceNames": [BRAKES_LEASE], "verbs": ["patch"]}));
+    vec![(EVERYWHERE, rules), (system, leases), (CLUSTER_NAMESPACE, vec![allow(&SECRETS, READ)])]
 }
 
 /// A service account's requests all share one queue, where a burst of Works could hold up a renewal until it is late.

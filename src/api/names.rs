@@ -22,6 +22,8 @@ pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 pub const IDENTITY_NAMESPACE: &str = "kube-system";
 /// The leader Lease of Karmada's controller manager.
 pub const KARMADAS_LEASE: &str = "karmada-controller-manager";
+/// The deletion brake's Lease, in the system namespace.
+pub const BRAKES_LEASE: &str = "fairlead-brake";
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME: usize = 253;
 /// What a namespace's 63 characters leave after the prefix, rounded down as Karmada does.

@@ -100,6 +100,7 @@ pub static SECRETS: Resource = Resource::namespaced("v1", "Secret", "secrets");
 pub static EVENTS: Resource = Resource::namespaced("v1", "Event", "events");
 pub static SERVICE_ACCOUNTS: Resource = Resource::namespaced("v1", "ServiceAccount", "serviceaccounts");
 pub static DEPLOYMENTS: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");
+pub static STATEFUL_SETS: Resource = Resource::namespaced("apps/v1", "StatefulSet", "statefulsets");
 pub static LEASES: Resource = Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases");
 pub static ACCESS_REVIEWS: Resource =
     Resource::global("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");

@@ -150,16 +150,17 @@ impl CopyWriter<'_> {
     }
 
     async fn list(&self, contents: Contents) -> Result<Vec<Value>> {
-        match contents {
-            Contents::Kind(resource, namespace) => self.member.list_metadata(&resource, &namespace).await,
-            Contents::Namespace(_) if !self.catalog.failed.is_empty() => Err(Error::Invalid("an API is away".into())),
-            Contents::Namespace(namespace) => {
-                let (mut found, kinds) = (Vec::new(), self.catalog.kinds().collect::<Vec<_>>());
-                for resource in kinds.into_iter().filter(|resource| resource.namespaced) {
-                    found.extend(self.member.list_metadata(resource, &namespace).await?);
-                }
-                Ok(found)
+        let (kinds, namespace) = match contents {
+            Contents::Kinds(kinds, namespace) => (kinds, namespace),
+            Contents::Namespace(_) if !self.catalog.failed.is_empty() => {
+                return Err(Error::Invalid("an API is away".into()));
             }
+            Contents::Namespace(name) => (self.catalog.kinds().filter(|kind| kind.namespaced).cloned().collect(), name),
+        };
+        let mut found = Vec::new();
+        for resource in &kinds {
+            found.extend(self.member.list_metadata(resource, &namespace).await?);
         }
+        Ok(found)
     }
 }

@@ -45,8 +45,16 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
                 agent.confirm_deletion(&member, &work).await?;
             }
             for manifest in work.spec.manifests() {
+                let removed = member.remove(&work, manifest).await;
+                if let Some(error) = removed.as_ref().err().filter(|error| error.is_lasting()) {
+                    member
+                        .context
+                        .events
+                        .persists(hub, Event::warning(&WORKS, meta, "SyncFailed", &error.to_string()))
+                        .await;
+                }
                 // The copy's watch wakes the Work when it has gone, unless that watch has yet to begin.
-                if !member.remove(&work, manifest).await? {
+                if !removed? {
                     return Ok(Some(RECHECK_DELETION));
                 }
             }

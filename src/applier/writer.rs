@@ -91,6 +91,7 @@ impl CopyWriter<'_> {
             copy: self.copies.get(&key.name).map(|copy| copy.body.unpack()),
             memory: self.memories.get(&key).map_or_else(|| Memory::of(work), |memory| memory.clone()),
             finished: self.finished.get(&key).map(|copy| copy.unpack()),
+            has_written: false,
             answers: Default::default(),
         };
         let settled = self.settle(&mut facts).await;

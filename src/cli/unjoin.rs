@@ -11,22 +11,23 @@ use serde_json::json;
 use super::{
     join::{pull, role_name},
     kubeconfig::{self, Hub},
+    output::printable,
     run::duration,
     say,
 };
 use crate::{
     api::{
         cluster::Cluster,
-        marks::UNJOIN_FORCED,
-        names::PULL,
+        marks::{HELD, UNJOIN_FORCED},
+        names::{PULL, execution_namespace},
         object::{Meta, Name, decode},
-        resource::{CLUSTER_ROLES, CLUSTERS, SECRETS},
+        resource::{CLUSTER_ROLES, CLUSTERS, SECRETS, WORKS},
     },
     applier::{identity_of, member_config},
-    decide::brake::{Ledger, cause},
+    decide::brake::{Hold, Ledger},
     pass::brake,
     runtime::{
-        client::{Client, Part},
+        client::{Client, Part, Selection},
         despite_races, error, poll,
     },
 };
@@ -66,9 +67,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
 
     say(format_args!("removing Fairlead's copies from {name}"));
-    let cause = cause::unjoin(&args.name);
     if args.force {
-        despite_races(async || force(&hub, &name, &cause).await).await?;
+        despite_races(async || force(&hub, &name).await).await?;
     }
     let is_gone = async || {
         let live = hub.get(&CLUSTERS, &name).await?.map(|live| Meta::of(&live));
@@ -87,10 +87,10 @@ pub async fn run(args: Args) -> Result<()> {
         || format!("run this again before it has left, or else delete ClusterRole {role} in the member afterwards");
     let (mut deadline, mut has_told) = (Instant::now() + args.wait, false);
     while let Err(error) = poll(LOOK_AT_BRAKE.min(args.wait), &is_gone).await {
-        let ledger = Ledger::on(&brake::read_lease(&hub).await.unwrap_or_default());
-        if let Some((_, hold)) = ledger.in_force(hub.now()).find(|(held, hold)| *held == cause && hold.copies() > 0) {
+        // It is only for the user's information, so a failure to read it is none of the unjoin's.
+        if let Some((cause, hold)) = hold_on(&hub, &args.name).await.ok().flatten() {
             if !std::mem::replace(&mut has_told, true) {
-                say(hold.describe(&cause));
+                say(printable(hold.describe(&cause)));
             }
             deadline = hold.until.map_or(deadline, |_| Instant::now() + args.wait);
         }
@@ -109,13 +109,23 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The unjoin may have begun already, and met the brake.
-async fn force(hub: &Client, name: &Name, cause: &str) -> error::Result<()> {
-    if let Some(cluster) = hub.get(&CLUSTERS, name).await? {
-        let patch = json!({"metadata": {"annotations": {UNJOIN_FORCED: "true"}}});
-        hub.patch(&CLUSTERS, &Meta::of(&cluster), Part::Main, patch).await?;
+async fn force(hub: &Client, name: &Name) -> error::Result<()> {
+    let Some(cluster) = hub.get(&CLUSTERS, name).await? else { return Ok(()) };
+    let patch = json!({"metadata": {"annotations": {UNJOIN_FORCED: "true"}}});
+    hub.patch(&CLUSTERS, &Meta::of(&cluster), Part::Main, patch).await.map(drop)
+}
+
+/// A hold of the deletion brake that keeps some of the cluster's Works, whatever its cause.
+async fn hold_on(hub: &Client, cluster: &str) -> Result<Option<(String, Hold)>> {
+    let ledger = Ledger::on(&brake::read_lease(hub).await?);
+    let holds: Vec<_> = ledger.in_force(hub.now()).filter(|(_, hold)| hold.copies() > 0).collect();
+    if holds.is_empty() {
+        return Ok(None);
     }
-    brake::edit(hub, |ledger| ledger.approve(|held| held == cause, hub.now())).await
+    let works = hub.list(&Selection::all(&WORKS).within(&execution_namespace(cluster)).metadata_only()).await?;
+    let keeps_any =
+        |(cause, _): &(&str, &Hold)| works.iter().any(|work| work["metadata"]["annotations"][HELD] == *cause);
+    Ok(holds.into_iter().find(keeps_any).map(|(cause, hold)| (cause.into(), hold.clone())))
 }
 
 pub async fn stored_config(hub: &Client, cluster: &Cluster) -> Result<kube::Config> {

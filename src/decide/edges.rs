@@ -31,6 +31,7 @@ pub struct Edges {
     pub elsewhere: Vec<String>,
     /// What has to follow it, and on what terms.
     pub dependencies: Vec<Dependency>,
+    pub propagates_dependencies: bool,
     pub has_unreadable_list: bool,
     pub overwrites: bool,
     pub preserves: bool,
@@ -74,6 +75,7 @@ impl Edges {
                 .collect(),
             unit: capacity::unit_with_pods(spec),
             elsewhere,
+            propagates_dependencies: spec.propagate_deps == Some(true),
             has_unreadable_list: dependencies.is_none(),
             dependencies: dependencies.unwrap_or_default(),
             overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,

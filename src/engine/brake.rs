@@ -40,7 +40,7 @@ async fn look(engine: &Engine) -> Result<()> {
     }
     let lease = brake::read_lease(&engine.hub).await?;
     let (ledger, now, owned) = (Ledger::on(&lease), engine.hub.now(), engine.ownership.owned());
-    for cause in causes.iter().filter(|cause| ledger.in_force(now).all(|(held, _)| held != *cause)) {
+    for cause in causes.iter().filter(|cause| !ledger.holds_for(cause, now)) {
         let ours =
             works.find(&held_term(cause)).into_iter().filter(|it| owned.contains(shard_of_template(&it.template)));
         ours.for_each(|work| engine.wakers.templates.add(work.template.clone(), Lane::Replay));

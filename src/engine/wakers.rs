@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use super::fan_out::{ClusterChange, FanOut};
 use crate::{
     api::{
+        marks::UNJOIN_FORCED,
         names::cluster_of,
         object::{Name, ObjectKey},
         resource::{NAMESPACES, PRIORITY_CLASSES, Scoped},
@@ -184,7 +185,8 @@ impl Wakers {
         let name = &change.name.name;
         // Bulk work: a user's new object should not wait behind it.
         let fan_out = |what| self.fan_outs.add(FanOut::Cluster(name.clone(), what), Lane::Replay);
-        let has_new_traits = change.alters(|it| (&it.spec, &it.metadata.labels, it.metadata.is_deleting()));
+        let has_new_traits = change.alters(|it| (&it.spec, &it.metadata.labels, it.metadata.is_deleting()))
+            || change.alters(|it| it.metadata.annotation(UNJOIN_FORCED));
         if has_new_traits || change.alters(|it| (&it.metadata.finalizers, &it.status.conditions)) {
             self.clusters.add(change.name.clone(), change.lane);
         }

@@ -10,13 +10,14 @@ use super::{Pass, Removed, brake::write_lease, cache::Assumed};
 use crate::{
     api::{
         json,
-        marks::{HELD, TAKEN_BACK, TEMPLATE_DELETED},
+        marks::{TAKEN_BACK, TEMPLATE_DELETED},
         names::work_names,
         object::{Meta, Name, decode},
         resource::{BINDINGS, Resource, Scoped},
     },
     decide::{
         aggregate::WorkSummary,
+        apply::data::may_hold_data,
         claim, promises,
         step::{
             batch::{self, About, Batch, Count, Level, Read, Removal, Write},
@@ -172,7 +173,9 @@ impl Pass<'_> {
             Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
             Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
             Write::Lease(both) => return write_lease(hub, &both[0], &both[1]).await,
-            Write::Work { .. } | Write::TakeBack(_) | Write::Hold { .. } | Write::DeleteWork { .. } => return Ok(()),
+            Write::Work { .. } | Write::TakeBack(_) | Write::Annotate { .. } | Write::DeleteWork { .. } => {
+                return Ok(());
+            }
         };
         let stored = &self.facts.binding.insert(decode(&reply)?).metadata;
         // The reply to a write is as good as a live read.
@@ -259,8 +262,8 @@ impl Pass<'_> {
                 let patch = json!({"metadata": {"annotations": {TAKEN_BACK: work.meta.resource_version}}});
                 works.patch(hub, &work.meta, Part::Main, patch).await.map(drop)
             }
-            Write::Hold { work, cause } => works
-                .patch(hub, &work.meta, Part::Main, json!({"metadata": {"annotations": {HELD: cause}}}))
+            Write::Annotate { work, key, value } => works
+                .patch(hub, &work.meta, Part::Main, json!({"metadata": {"annotations": {key: value}}}))
                 .await
                 .map(drop),
             Write::DeleteWork { work, preserve: false, with_data: false, .. } => works.delete(hub, &work.meta).await,
@@ -288,7 +291,11 @@ impl Pass<'_> {
         }
         let more = Some(clusters.len().saturating_sub(NAMES_SHOWN)).filter(|more| *more > 0);
         let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
-        let message = format!("{fate} {}{more}: {reason}", clusters[..clusters.len().min(NAMES_SHOWN)].join(", "));
+        let is_asked = preserve || [Removal::TemplateDeleted, Removal::TemplateReplaced].contains(&reason);
+        let unless =
+            if !is_asked && may_hold_data(&self.facts.key) { "; one that holds data is released instead" } else { "" };
+        let message =
+            format!("{fate} {}{more}: {reason}{unless}", clusters[..clusters.len().min(NAMES_SHOWN)].join(", "));
         // A namespace that is being deleted takes no new events.
         if let Some(work) = works.first().filter(|_| !self.facts.is_in_terminating_namespace) {
             self.record(template_of(work).normal("CopyRemoved", message)).await;
@@ -325,7 +332,7 @@ fn work_of(write: &Write) -> Option<(String, Name)> {
         Write::Work { cluster, current: None, body, .. } => Some((cluster.clone(), Name::of(body))),
         Write::Work { current: Some(work), .. }
         | Write::TakeBack(work)
-        | Write::Hold { work, .. }
+        | Write::Annotate { work, .. }
         | Write::DeleteWork { work, .. } => Some(named(work)),
         _ => None,
     }

@@ -125,11 +125,12 @@ fn a_replica_stopped_past_its_lease_undoes_nothing_and_its_late_writes_are_harml
 
 #[test]
 fn a_new_owner_whose_watches_lag_rolls_nothing_back() {
-    let world = World::running(2, &["a"], &[]);
+    // One edit moves more copies than the brake lets go at once.
+    let world = World::running(2, &["a"], &["--deletion-brake=off"]);
     let space = world.space();
     space.create(policy("p", "Deployment", &[1]));
     let (lagging, through_proxy) = Proxy::before_hub(&world);
-    world.start("b", &[&through_proxy, "--roles=decision-engine"]);
+    world.start("b", &[&through_proxy, "--roles=decision-engine", "--deletion-brake=off"]);
     let names: Vec<_> = (0..12).map(|index| format!("app-{index}")).collect();
     names.iter().for_each(|name| drop(space.create(deployment(name, 1))));
     names.iter().for_each(|name| space.expect_replicas(name, json!([1, null])));

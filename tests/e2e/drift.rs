@@ -139,3 +139,57 @@ fn a_fight_backs_off_and_names_the_other_writer_but_no_secret() {
     ]);
     assert!(!said.to_string().contains(ours) && !said.to_string().contains(theirs));
 }
+
+#[test]
+fn edits_that_a_real_server_records_oddly_are_repaired_too() {
+    let (world, space) = (shared(), shared().space());
+    let (member, container) = (space.member(1), "/spec/template/spec/containers/0");
+    let pods = |fields: Value| {
+        let container = json!({"name": "app", "image": "registry.example/app:1"}).with(fields);
+        spec(json!({"template": {"spec": {"containers": [container]}}}))
+    };
+    let probing = pods(json!({"livenessProbe": {"tcpSocket": {"port": 80}}}));
+    space.create(policy("p", WEB, &[1]));
+    space.create(deployment("web", 2).with(probing));
+    let probe = (member.uid(WEB), member.read(WEB, &format!("{container}/livenessProbe"))).1;
+
+    member.patch_as("kubectl", &format!("{WEB}/scale"), spec(json!({"replicas": 0})));
+    member.expect(WEB, "/spec/replicas", 2);
+    // A probe may have only one handler, so ours cannot go back beside theirs.
+    member.patch_as("kubectl-edit", WEB, pods(json!({"livenessProbe": {"exec": {"command": ["true"]}}})));
+    member.expect(WEB, &format!("{container}/livenessProbe"), probe);
+
+    // The member derives serviceAccount from it, and would derive it back.
+    let account =
+        json!({"plaintext": [{"path": "/spec/template/spec/serviceAccountName", "operator": "add", "value": "own"}]});
+    space.create(
+        object("OverridePolicy", "o")
+            .with(selecting(&[selector(WEB)]))
+            .with(spec(json!({"overrideRules": [{"overriders": account}]}))),
+    );
+    member.expect(WEB, "/spec/template/spec/serviceAccount", "own");
+    space.delete("OverridePolicy/o");
+    member.expect(WEB, "/spec/template/spec/serviceAccountName", Value::Null);
+    expect_drift(
+        world,
+        &space,
+        &["spec.template.spec.containers[name=app].livenessProbe.tcpSocket removed - Repaired"],
+    );
+}
+
+#[test]
+fn a_fix_in_an_atomic_list_outlasts_an_edit_and_is_still_repaired_later() {
+    let (world, space) = (shared(), shared().space());
+    let (member, role) = (space.member(1), "Role/r");
+    let rules = |kinds: &[&str]| json!({"rules": kinds.iter().map(|kind| json!({"apiGroups": [""], "resources": [kind], "verbs": ["get"]})).collect::<Value>()});
+    space.create(policy("p", role, &[1]).with(annotated("fairlead.dev/drift", "Report")));
+    space.create(object("Role", "r").with(rules(&["pods"])));
+    member.uid(role);
+    member.patch_as("kubectl-edit", role, rules(&["pods", "secrets"]));
+    expect_drift(world, &space, &["rules[1] changed kubectl-edit Reported"]);
+    space.patch(role, rules(&["pods", "services"]));
+    member.expect(role, "/rules", &rules(&["pods", "services", "secrets"])["rules"]);
+    expect_drift(world, &space, &["rules[2] changed kubectl-edit Reported"]);
+    space.patch("PropagationPolicy/p", annotated("fairlead.dev/drift", "Repair"));
+    member.expect(role, "/rules", &rules(&["pods", "services"])["rules"]);
+}

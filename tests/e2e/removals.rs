@@ -47,6 +47,7 @@ fn data_stays_and_a_mass_removal_waits() {
         a_mistyped_label_is_held_across_restarts_and_mending_it_restarts_nothing(world, space);
     });
     a_wide_policy_is_planned_held_and_approved(world, space);
+    dependencies_that_are_cut_off_are_held_even_if_another_workload_shares_them(world);
     a_hub_that_has_lost_its_works_keeps_the_copies(world, space);
     an_unjoin_waits_unless_forced_and_a_member_that_joins_again_is_adopted(world, space, store);
     assert_eq!(world.metric("a", &["writes_withheld"]), 0);
@@ -92,6 +93,18 @@ fn data_is_released_adopted_again_and_purged(world: &World, space: &Space) {
     assert_eq!(kept.map(|object| member.read(object, "/kind").is_string()), [false, true, true]);
     world.succeed(&["purge", "member1", "crd/gadgets.test.example"]);
     member.expect_gone(crd);
+
+    // A synced namespace's Work is lost as it would be to a restore, and later the namespace is deleted.
+    let (other, works) = (world.space(), world.hub.within("karmada-es-member1"));
+    let namespace = format!("Namespace/{}", other.namespace);
+    let own = other.member(1).create(config_map("own", "local"));
+    let work = member.read(&namespace, "/metadata/annotations/work.karmada.io~1name");
+    let work = format!("Work/{}", work.as_str().unwrap());
+    works.await_replacement(&work, || works.delete(&work));
+    works.expect(&work, "/status/conditions/type=Applied/status", "True");
+    assert_eq!(other.member(1).read("ConfigMap/own", ""), own);
+    other.delete(&namespace);
+    member.expect_gone(&namespace);
 
     // To delete the template is to ask for its data to go.
     space.create(volume_claim("scratch"));
@@ -151,6 +164,25 @@ fn a_wide_policy_is_planned_held_and_approved(world: &World, space: &Space) {
     assert!(world.succeed(&["approve-removals", hold["id"].as_str().unwrap()]).contains("30 copies"));
     eventually("the copies", 0, || copies(space.member(1)).len());
     expect_hold(world, 0);
+}
+
+fn dependencies_that_are_cut_off_are_held_even_if_another_workload_shares_them(world: &World) {
+    let space = world.space();
+    let names: Vec<_> = (0..12).map(|number| format!("s{number}")).collect();
+    let secrets: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
+    names.iter().for_each(|name| drop(space.create(object("Secret", name))));
+    for (name, member) in [("web", 1), ("job", 2)] {
+        space.create(policy(name, &format!("Deployment/{name}"), &[member]).with(spec(json!({"propagateDeps": true}))));
+        space.create(deployment(name, 1).with(spec(json!({"template": {"spec": {"imagePullSecrets": secrets}}}))));
+    }
+    eventually("the Secrets", [12, 12], || [1, 2].map(|member| space.member(member).list("Secret").len()));
+    await_calm(world);
+    space.patch("PropagationPolicy/web", spec(json!({"propagateDeps": false})));
+    assert_eq!(expect_hold(world, 2)["cause"], "dependencies no longer follow their workloads");
+    space.patch("PropagationPolicy/web", spec(json!({"propagateDeps": true})));
+    expect_hold(world, 0);
+    space.delete(&format!("Namespace/{}", space.namespace));
+    space.member(2).expect_gone("Deployment/job");
 }
 
 /// A backup has none of the templates, bindings and Works that were made after it.

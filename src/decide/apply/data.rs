@@ -1,12 +1,14 @@
 //! The copies whose deletion would take data with them, or the member's own objects.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::{
     api::{
         json,
         object::{Meta, ObjectKey},
-        resource::{CLAIMS, CRDS, Resource},
+        resource::{CLAIMS, CRDS, Resource, STATEFUL_SETS},
     },
     decide::skip::is_made_by_each_cluster,
 };
@@ -14,8 +16,8 @@ use crate::{
 /// The objects that may go when a copy does.
 #[derive(Debug, PartialEq)]
 pub enum Contents {
-    /// Of one kind, in this namespace or, if it is empty, in all.
-    Kind(Resource, String),
+    /// Of these kinds, in this namespace or, if it is empty, in all.
+    Kinds(Vec<Resource>, String),
     Namespace(String),
 }
 
@@ -49,18 +51,27 @@ pub fn reason_to_keep(copy: &Value, found: Option<&Option<Vec<Value>>>) -> Resul
         (Contents::Namespace(key.name.name.clone()), "it is not empty")
     } else if key.is(CRDS.group(), &CRDS.kind) {
         let Some(resource) = defined_by(copy) else { return Ok(Some("its objects cannot be listed")) };
-        (Contents::Kind(resource, String::new()), "there are objects of its kind")
+        (Contents::Kinds(vec![resource], String::new()), "there are objects of its kind")
     } else if may_own_claims(&key) {
-        (Contents::Kind(CLAIMS.clone(), key.name.namespace.clone()), "it owns volume claims")
+        (
+            Contents::Kinds(vec![CLAIMS.clone(), STATEFUL_SETS.clone()], key.name.namespace.clone()),
+            "it owns volume claims",
+        )
     } else {
         return Ok(None);
     };
     let Some(objects) = found.ok_or(contents)? else { return Ok(Some("its objects cannot be listed")) };
+    // An operator's kind may own its claims through a StatefulSet.
+    let uid = Meta::of(copy).uid;
+    let children = objects.iter().map(Meta::of).filter(|meta| meta.is_owned_by(&uid)).map(|meta| meta.uid);
+    let owners: BTreeSet<_> = children.chain([uid.clone()]).collect();
     let would_be_lost = |object: &Value| {
         let (its, meta) = (ObjectKey::of(object), Meta::of(object));
         match key.kind.as_str() {
             _ if meta.is_deleting() => false,
-            _ if may_own_claims(&key) => meta.is_owned_by(&Meta::of(copy).uid),
+            _ if may_own_claims(&key) => {
+                is_volume(&its) && meta.owner_references.iter().any(|it| owners.contains(&it.uid))
+            }
             "Namespace" => its.kind != "Event" && !is_made_by_each_cluster(&its, &meta.labels),
             _ => true,
         }
@@ -99,6 +110,7 @@ mod tests {
         let crd = |spec| object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "as", json!({"spec": spec}));
         let builtin =
             vec![plain("ConfigMap", "kube-root-ca.crt"), plain("ServiceAccount", "default"), plain("Event", "e")];
+        let set = object("apps/v1", "StatefulSet", "set", json!({"metadata": {"ownerReferences": [{"uid": "db"}]}}));
         let going = claim(json!({"metadata": {"deletionTimestamp": "now"}}));
         for (copy, found, is_kept) in [
             (claim(json!({"status": {"phase": "Pending"}})), None, false),
@@ -116,6 +128,8 @@ mod tests {
             (object("apps/v1", "StatefulSet", "db", json!({})), Some(vec![owned("other")]), false),
             (object("apps/v1", "StatefulSet", "db", json!({})), Some(vec![owned("db")]), true),
             (object("sql.example/v1", "Database", "db", json!({})), Some(vec![owned("db")]), true),
+            (object("sql.example/v1", "Database", "db", json!({})), Some(vec![set.clone()]), false),
+            (object("sql.example/v1", "Database", "db", json!({})), Some(vec![set, owned("set")]), true),
         ] {
             assert_eq!(reason_to_keep(&copy, Some(&found)).unwrap().is_some(), is_kept, "{copy} {found:?}");
             assert!(!is_kept || may_hold_data(&ObjectKey::of(&copy)));

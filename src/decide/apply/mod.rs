@@ -77,6 +77,8 @@ pub struct Facts<'a> {
     pub now_millis: i64,
     pub copy: Option<Value>,
     pub memory: Memory,
+    /// This pass has written the copy.
+    pub has_written: bool,
     /// A copy that ran to its end and was removed, perhaps before its Work could say so.
     pub finished: Option<Value>,
     pub answers: Answers,
@@ -179,6 +181,7 @@ impl Facts<'_> {
         if !write.repaired.is_empty() {
             self.memory.unreported = write.repaired;
         }
+        self.has_written = true;
         self.see(Some(reply));
     }
 
@@ -247,23 +250,28 @@ fn create(facts: &Facts, handling: &Handling) -> Result<Step, Need> {
     let is_deletion = |drift: &Drift| drift.path == WHOLE_COPY && drift.outcome != Outcome::Repaired;
     let is_known_gone = facts.work.status.outcome_of(facts.work.metadata.generation).is_some()
         && drift::reported(&facts.work.status.conditions).iter().any(is_deletion);
-    let mut repaired = Vec::new();
+    let (mut repaired, (repairs, next_repair)) = (Vec::new(), update::fight(facts));
     if facts.was_applied() || is_known_gone {
         let (mut gone, mut findings) = (Drift::new(WHOLE_COPY, Change::Removed, None), Findings::default());
         gone.outcome = match handling.mode {
             drift::Mode::Report => Outcome::Reported,
             _ if facts.is_paused(&mut findings)? => Outcome::Paused,
+            _ if facts.now_millis < next_repair => Outcome::Contested,
             _ => Outcome::Repaired,
         };
         if gone.outcome != Outcome::Repaired {
-            let failure = Some("it was deleted in the member, and repair is paused or off".into());
-            return Ok(Step::Settle(Findings { drift: vec![gone], failure, ..findings }));
+            let mut why = "it was deleted in the member, and repair is paused or off";
+            if gone.outcome == Outcome::Contested {
+                (why, findings.recheck_at) = ("something in the member keeps deleting it", Some(next_repair));
+            }
+            return Ok(Step::Settle(Findings { drift: vec![gone], failure: Some(why.into()), ..findings }));
         }
         repaired.push(gone);
     }
     let mut object = facts.desired.clone();
-    record::note(&mut object, &copy::fields(&facts.desired, &facts.desired));
-    Ok(Step::Create(Write { object, attempt: 0, repaired, repairs: None }))
+    record::note(&mut object, &copy::fields(&facts.desired, &facts.desired), &Default::default());
+    let repairs = (!repaired.is_empty()).then_some(repairs + 1);
+    Ok(Step::Create(Write { object, attempt: 0, repaired, repairs }))
 }
 
 fn finished(Facts { work, desired, finished, .. }: &Facts) -> Option<Value> {

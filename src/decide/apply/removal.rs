@@ -91,6 +91,12 @@ pub fn is_protected(object: &Value) -> bool {
     object["metadata"]["labels"][DELETION_PROTECTED] == "Always"
 }
 
+/// Whoever deletes any other Work means its copy to go.
+fn is_of_a_template(work: &Meta) -> bool {
+    BINDING_NAME.both().iter().any(|key| work.annotation(key).is_some())
+        || work.owner_references.iter().any(|owner| owner.kind == "Namespace")
+}
+
 pub fn step(facts: &Facts) -> Step {
     decide(facts).unwrap_or_else(Step::Need)
 }
@@ -119,7 +125,7 @@ fn decide(Facts { work, origin, copy, answers }: &Facts) -> Result<Step, Need> {
     };
     // Nobody asked for this copy to go: its placement changed, its cluster is leaving, or its Work was lost.
     let is_side_effect = || match work.map(|work| &work.metadata) {
-        Some(work) if BINDING_NAME.both().iter().all(|key| work.annotation(key).is_none()) => is_leaving(),
+        Some(work) if !is_of_a_template(work) => is_leaving(),
         Some(work) => Ok(work.annotation(TEMPLATE_DELETED).is_none()),
         None => Ok(true),
     };
@@ -143,7 +149,8 @@ fn decide(Facts { work, origin, copy, answers }: &Facts) -> Result<Step, Need> {
     };
     Ok(match kept {
         Some(why) if after_pods => {
-            Step::Refuse(format!("it must stop before it starts elsewhere, but {why}; delete it in the member"))
+            let remedy = "delete it in the member, or set preserveResourcesOnDeletion on its Work";
+            Step::Refuse(format!("it must stop before it starts elsewhere, but {why}; {remedy}"))
         }
         Some(why) => Step::Release(Some(why)),
         None if work.is_none() && !answers.is_permitted.ok_or(Need::Permit)? => Step::Wait,
@@ -169,14 +176,15 @@ mod tests {
         let (preserved, left, lost) = ("it is to be preserved", "its cluster left the fleet", "its Work was lost");
         let [placed, ended] = [json!({}), json!({TEMPLATE_DELETED: "true"})]
             .map(|more| json!({"metadata": {"annotations": merged(json!({BINDING_NAME.cluster: "b"}), more)}}));
+        let synced = json!({"metadata": {"ownerReferences": [{"kind": "Namespace"}]}});
         let ended_preserving = merged(ended.clone(), preserving.clone());
         let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": {"volumeName": "v"}});
         let claim = copy::desired(&claim, &work(json!({})), &origin());
         let protected =
             |copy: &Value| merged(copy.clone(), json!({"metadata": {"labels": {DELETION_PROTECTED: "Always"}}}));
         let (release, bound) = (|why| Step::Release(Some(why)), "it is bound");
-        let refusal =
-            "it must stop before it starts elsewhere, but it is protected from deletion; delete it in the member";
+        let refusal = "it must stop before it starts elsewhere, but it is protected from deletion; \
+            delete it in the member, or set preserveResourcesOnDeletion on its Work";
         let delete = |reason, after_pods| Step::Delete { reason, after_pods };
         for (patch, copy, has_namespace, is_leaving, expected) in [
             (Some(&plain), written(json!({})), true, false, delete(Reason::WorkDeleted, false)),
@@ -190,6 +198,7 @@ mod tests {
             (Some(&ended), claim, true, false, delete(Reason::WorkDeleted, false)),
             (Some(&ended_preserving), written(json!({})), true, false, Step::Release(None)),
             (Some(&placed), namespace.clone(), true, false, Step::Need(Need::Contents(Contents::Namespace("".into())))),
+            (Some(&synced), namespace.clone(), true, false, Step::Need(Need::Contents(Contents::Namespace("".into())))),
             (Some(&plain), once, true, false, delete(Reason::WorkDeleted, true)),
             (Some(&plain), written(json!({})), false, false, Step::SetAside),
             (Some(&plain), deployment(json!({})), true, false, Step::Leave),

@@ -19,7 +19,7 @@ pub fn origin() -> Origin {
 pub fn written(patch: Value) -> Value {
     let mut copy = copy::desired(&deployment(json!({})), &work(patch), &origin());
     let fields = copy::fields(&copy, &copy);
-    record::note(&mut copy, &fields);
+    record::note(&mut copy, &fields, &Default::default());
     copy
 }
 
@@ -74,7 +74,17 @@ impl Trial {
         let (desired, copy) = (copy::desired(&self.manifest, &self.work, &origin), self.copy.clone());
         let (work, now_millis, memory, answers) =
             (&self.work, self.now_millis, self.memory.clone(), Answers::default());
-        let mut facts = Facts { work, origin: &origin, desired, now_millis, copy, memory, finished: None, answers };
+        let mut facts = Facts {
+            work,
+            origin: &origin,
+            desired,
+            now_millis,
+            copy,
+            memory,
+            has_written: false,
+            finished: None,
+            answers,
+        };
         let findings = loop {
             assert!(said.len() < 100, "{said:?}");
             let next = step(&facts);
@@ -220,4 +230,26 @@ fn what_the_member_takes_of_an_update_goes_through_unless_the_rest_needs_what_it
         trial.edit(patch);
         assert_eq!((trial.pass().1.failure.as_deref(), &trial.copy), (Some("no"), &before));
     }
+}
+
+#[test]
+fn a_copy_that_keeps_being_deleted_is_made_again_ever_more_slowly() {
+    let mut trial = Trial::of(applied(), None);
+    let outcomes: Vec<_> = (0..6).flat_map(|_| (trial.copy.take(), trial.outcomes()).1).collect();
+    assert_eq!(outcomes, [&[Outcome::Repaired; 5][..], &[Outcome::Contested]].concat());
+    trial.now_millis = trial.pass().1.recheck_at.unwrap();
+    assert_eq!(trial.outcomes(), [Outcome::Repaired]);
+}
+
+#[test]
+fn a_fix_to_an_earlier_releases_copy_outlasts_the_next_edit_while_repair_is_paused() {
+    let pause = json!({"metadata": {"annotations": {REPAIR_PAUSED_UNTIL: time::format(2000)}}});
+    let old = copy::desired(&deployment(json!({})), &work(json!({})), &origin());
+    let mut trial = Trial { cluster: pause, ..Trial::of(applied(), Some(old)) };
+    let managers = json!([{"manager": "kubectl", "fieldsV1": {"f:spec": {"f:replicas": {}}}}]);
+    trial.tamper(json!({"metadata": {"managedFields": managers}, "spec": {"replicas": 1}}));
+    trial.pass();
+    trial.edit(json!({"spec": {"minReadySeconds": 5}}));
+    assert_eq!(trial.outcomes(), [Outcome::Paused]);
+    assert_eq!([trial.spec("replicas"), trial.spec("minReadySeconds")], [1, 5]);
 }

@@ -9,8 +9,8 @@ use crate::{
     api::{json, marks::STAMP, object::has_other_writers},
     decide::{
         copy::{self, Owner},
-        drift::{Drift, Handling, Outcome},
-        merge::{Clearing, Merge, Merged, Versions, managers::Managers, record},
+        drift::{Change, Drift, Handling, Outcome},
+        merge::{Clearing, Merge, Merged, Standing, Versions, managers::Managers, record},
     },
 };
 
@@ -32,6 +32,7 @@ struct Comparison<'a> {
     managers: Managers<'a>,
     /// Without a record, those whose fields the manifest replaces.
     authors: BTreeSet<String>,
+    standing: Standing,
 }
 
 impl Comparison<'_> {
@@ -46,7 +47,8 @@ impl Comparison<'_> {
             Some(_) => Clearing::None,
         };
         let versions = Versions { applied: self.applied.as_ref(), wanted: Some(&self.wanted), copy: Some(copy) };
-        Merge { clearing, repairs, is_unmanaged: self.managers.is_empty() }.run(versions, &self.managers)
+        Merge { clearing, repairs, is_unmanaged: self.managers.is_empty(), standing: &self.standing }
+            .run(versions, &self.managers)
     }
 }
 
@@ -62,13 +64,14 @@ fn was_rolled_back(facts: &Facts, copy: &Value, owner: &Owner) -> Result<bool, N
 pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -> Result<Step, Need> {
     let retained = facts.answers.retained.as_ref().ok_or(Need::Retained)?;
     let (manifest, wanted) = (copy::fields(&facts.desired, &facts.desired), copy::fields(retained, retained));
-    let record = record::on(copy).filter(|_| *owner != Owner::Member);
-    // A copy that an earlier release wrote has no record, and needs none until its manifest changes.
+    let (record, standing) = record::on(copy).filter(|_| *owner != Owner::Member).unzip();
+    let (has_record, standing) = (record.is_some(), standing.unwrap_or_default());
+    // A copy that an earlier release wrote has no record, and needs none until its manifest changes or it drifts.
     let is_current = *owner == Owner::Current && record.as_ref().is_none_or(|it| record::is_same(it, &manifest));
     let is_edit = !is_current && !was_rolled_back(facts, copy, owner)?;
     let applied = if is_edit { record } else { Some(wanted.clone()) };
     let (managers, authors) = (Managers::of(copy), BTreeSet::new());
-    let mut versions = Comparison { applied, wanted, copy: copy::fields(copy, retained), managers, authors };
+    let mut versions = Comparison { applied, wanted, copy: copy::fields(copy, retained), managers, authors, standing };
     let mut edited = versions.merge(false, &|_| false);
     if edited.depends_on_managers || (has_other_writers(copy) && (edited.has_more || is_edit)) {
         facts.require_managers()?;
@@ -80,6 +83,7 @@ pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -
     let whole = |fields: Value| copy::with_fields(retained, fields, copy);
 
     let mut drift = std::mem::take(&mut edited.drift);
+    let has_changes = drift.iter().any(|(drift, _)| drift.change != Change::Added && drift.manager.is_some());
     drift.retain(|(drift, _)| !handling.ignores(drift));
     if !drift.is_empty() {
         // What a repair would leave as it is, such as a field that the member does not know, is no drift.
@@ -106,13 +110,15 @@ pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -
     let due: BTreeSet<_> =
         findings.drift.iter().filter(|it| it.outcome == Outcome::Repaired).map(|it| it.path.clone()).collect();
     let restores_marks = has_lost_marks && outcome != Outcome::Contested;
-    if !is_edit && due.is_empty() && !restores_marks {
+    // Without a record, the next edit would send every field, and so undo the drift that is to stay.
+    let needs_record = !has_record && !facts.has_written && has_changes;
+    if !is_edit && due.is_empty() && !restores_marks && !needs_record {
         return Ok(Step::Settle(findings));
     }
 
     let repairs_due = |drift: &Drift| due.contains(&drift.path);
-    let mut update =
-        whole(if due.is_empty() { edited.fields.clone() } else { versions.merge(false, &repairs_due).fields });
+    let Merged { fields, mut standing, .. } = versions.merge(false, &repairs_due);
+    let mut update = whole(fields);
     let mut applied = manifest;
     if let Some(refusal) = facts.refusal_of(&update) {
         facts.require_managers()?;
@@ -136,10 +142,10 @@ pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -
         if part.update == unchanged && *owner == Owner::Current && !restores_marks {
             return Ok(Step::Settle(findings));
         }
-        update = part.update;
+        (update, standing) = (part.update, edited.standing);
     }
     let attempt = json::fingerprint(&update);
-    record::note(&mut update, &applied);
+    record::note(&mut update, &applied, &standing);
     findings.drift.retain(|drift| drift.outcome == Outcome::Repaired);
     let is_repair = !findings.drift.is_empty() || restores_marks;
     Ok(Step::Update(Write {
@@ -151,7 +157,7 @@ pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -
 }
 
 /// How many repairs there have been in a row, and when the next may be.
-fn fight(Facts { memory, now_millis, .. }: &Facts) -> (u32, i64) {
+pub fn fight(Facts { memory, now_millis, .. }: &Facts) -> (u32, i64) {
     let wait = match memory.repairs.checked_sub(REPAIRS_IN_A_ROW) {
         Some(more) => (FIRST_WAIT_IN_A_FIGHT << more.min(8)).min(LONGEST_WAIT_IN_A_FIGHT),
         None => 0,

@@ -1,7 +1,12 @@
 //! What a removal is put down to. The words are the cause's identity in the ledger, and what people are shown.
 
 use crate::{
-    api::{binding::Binding, marks::APPLIED_PLACEMENT, object::Meta, resource::POLICIES},
+    api::{
+        binding::Binding,
+        marks::APPLIED_PLACEMENT,
+        object::{Meta, ObjectKey},
+        resource::POLICIES,
+    },
     decide::schedule::memory::Memory,
 };
 
@@ -14,6 +19,11 @@ pub const NO_DEPENDENCIES: &str = "dependencies no longer follow their workloads
 
 pub fn unjoin(cluster: &str) -> String {
     format!("Cluster {cluster} is being unjoined")
+}
+
+/// A template that was relabelled from one policy to another moves on its own account, and not that policy's.
+pub fn relabelled(template: &ObjectKey) -> String {
+    format!("{template} passed to another policy")
 }
 
 /// Why a new placement drops a cluster. None for what is ordinary: a scale-down, or a rebalance that was asked for.

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::api::{
     marks::BRAKE,
-    names::{SYSTEM_NAMESPACE, digest},
+    names::{BRAKES_LEASE, SYSTEM_NAMESPACE, digest},
     object::{Meta, Name},
     time::{self, Seconds},
 };
@@ -26,18 +26,19 @@ const MEMORY: Seconds = 300;
 /// Beyond this many copies in `BURST_SECONDS`, whatever their causes, a removal waits that long to see if more follow.
 const BURST: usize = 16;
 const BURST_SECONDS: Seconds = 15;
-/// More than either of these in a minute count as one cause.
+/// More than any of these count as one cause.
+const MOST_WAITING: usize = 45;
 const CAUSES_A_MINUTE: usize = 45;
 const COPIES_A_MINUTE: usize = 150;
 /// How long a hold lasts once it holds nothing. Its Works may have yet to be marked.
 const LINGER: Seconds = 15;
-/// How long an approval lasts at most. Some of its copies may be waiting for a move that never ends.
+/// How long an approval lasts at most. A Work whose template is frozen may keep its mark for longer.
 const LONGEST_APPROVAL: Seconds = 600;
 /// How often an applier confirms its count of held copies.
 const CONFIRMATION: Seconds = 60;
 
 pub fn lease_name() -> Name {
-    Name::new(SYSTEM_NAMESPACE, "fairlead-brake")
+    Name::new(SYSTEM_NAMESPACE, BRAKES_LEASE)
 }
 
 /// What the flags say. A replica shows it on its Lease, for `plan`.
@@ -152,6 +153,10 @@ impl Ledger {
         self.holds().filter(move |(_, hold)| !hold.is_over(now))
     }
 
+    pub fn holds_for(&self, cause: &str, now: Seconds) -> bool {
+        self.0.get(cause).and_then(|entry| entry.hold.as_ref()).is_some_and(|hold| !hold.is_over(now))
+    }
+
     /// Whether the object with this uid may be removed. The answer stands once the ledger is stored, and asking again
     /// gives the same.
     pub fn admit(&mut self, brake: &Brake, cause: &str, uid: &str, now: Seconds) -> Verdict {
@@ -159,10 +164,12 @@ impl Ledger {
         if let Some([_, from]) = self.0.get(cause).and_then(|entry| entry.permits.get(&id)) {
             return if *from <= now { Verdict::Go } else { Verdict::From(*from) };
         }
-        for cause in [cause, cause::MANY] {
-            if let Some(hold) = self.0.get(cause).and_then(|entry| entry.hold.as_ref()) {
-                return if hold.is_over(now) { Verdict::Go } else { Verdict::Held(cause.into()) };
-            }
+        match self.0.get(cause).and_then(|entry| entry.hold.as_ref()) {
+            Some(hold) if hold.is_over(now) => return Verdict::Go,
+            Some(_) => return Verdict::Held(cause.into()),
+            // Its end lets go only what it held, which has that for its cause by then.
+            None if self.holds_for(cause::MANY, now) => return Verdict::Held(cause::MANY.into()),
+            None => {}
         }
         self.0.retain(|_, entry| {
             entry.permits.retain(|_, [asked, _]| now.saturating_sub(*asked) < MEMORY);
@@ -173,8 +180,10 @@ impl Ledger {
                 move |entry: &Entry| entry.permits.values().filter(|[asked, _]| now - seconds < *asked).count();
             self.0.values().map(recent).filter(|copies| *copies > 0)
         };
-        let is_flood =
-            asked_within(60).count() >= CAUSES_A_MINUTE || asked_within(60).sum::<usize>() >= COPIES_A_MINUTE;
+        let waiting = self.0.values().flat_map(|entry| entry.permits.values()).filter(|[_, from]| now < *from).count();
+        let is_flood = waiting >= MOST_WAITING
+            || asked_within(60).count() >= CAUSES_A_MINUTE
+            || asked_within(60).sum::<usize>() >= COPIES_A_MINUTE;
         let from = if asked_within(BURST_SECONDS).sum::<usize>() < BURST { now } else { now + BURST_SECONDS };
         let permits = &mut self.0.entry(cause.into()).or_default().permits;
         if permits.len() >= brake.allowance {

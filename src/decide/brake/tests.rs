@@ -23,7 +23,8 @@ fn a_typo_costs_at_most_20_of_200_copies_and_ordinary_work_is_never_held() {
         let (gone, is_held) = first_minute(&removals(200, causes, seconds));
         assert!((10..=20).contains(&gone) && is_held, "{causes} causes in {seconds} s: {gone}");
     }
-    for (copies, causes, seconds) in [(30, 30, 60), (30, 30, 0), (120, 30, 60), (10, 1, 0)] {
+    assert_eq!(first_minute(&removals(140, 14, 0)), (16, true));
+    for (copies, causes, seconds) in [(60, 30, 0), (30, 30, 60), (30, 30, 0), (120, 30, 60), (10, 1, 0)] {
         assert_eq!(
             first_minute(&removals(copies, causes, seconds)),
             (copies as usize, false),
@@ -77,4 +78,15 @@ fn a_hold_ends_when_its_time_is_up_it_is_approved_or_its_cause_is_mended() {
     ledger.count_strays("typo", "member1", 7, 10);
     let copies = |ledger: &Ledger| ledger.holds().map(|(_, hold)| hold.copies()).collect::<Vec<_>>();
     assert_eq!([100, 200].map(|now| (ledger.tend(|_| 0, now), copies(&ledger)).1), [vec![7], vec![]]);
+}
+
+#[test]
+fn to_approve_many_changes_lets_no_later_typo_through() {
+    let (mut ledger, brake) = (Ledger::default(), Brake::default());
+    (0..100).for_each(|number| drop(ledger.admit(&brake, &number.to_string(), &number.to_string(), 0)));
+    assert!(ledger.holds_for(cause::MANY, 100));
+    ledger.approve(|_| true, 100);
+    let verdicts = (0..200).map(|number| ledger.admit(&brake, "typo", &format!("later {number}"), 101));
+    assert_eq!(verdicts.filter(|verdict| *verdict == Verdict::Go).count(), ALLOWANCE);
+    assert_eq!(ledger.admit(&brake, cause::MANY, "99", 101), Verdict::Go);
 }

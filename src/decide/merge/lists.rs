@@ -9,7 +9,7 @@ use super::record::{is_within, short};
 /// The fields by which Kubernetes' own lists tell their items apart, and most CRDs' do. The first that fits is used.
 const KEYS: [&str; 5] = ["mountPath", "devicePath", "name", "containerPort", "port"];
 /// How far ahead an item is looked for, so that the cost grows with the list and not with its square.
-const LOOK_AHEAD: usize = 64;
+pub const LOOK_AHEAD: usize = 64;
 
 /// The field that every item has and is known by.
 pub fn key_of(items: &[&Value]) -> Option<&'static str> {
@@ -46,6 +46,12 @@ pub fn pair(items: &[&Value], others: &[&Value], by_place: bool) -> Vec<Option<u
         }
     }
     places
+}
+
+/// Whether `other` is `item` under another key. An item that is nothing but its key is like no other.
+pub fn is_renamed(item: &Value, other: &Value, key: Option<&str>) -> bool {
+    let Some((fields, key)) = item.as_object().filter(|fields| fields.len() > 1).zip(key) else { return false };
+    fields.iter().all(|(name, field)| name == key || is_within(field, &other[name]))
 }
 
 /// Puts the member's own items among the manifest's. `ours` has each of those with its place in the copy, if it has one.

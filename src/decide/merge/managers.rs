@@ -68,6 +68,14 @@ impl<'a> Managers<'a> {
         Self(json::items(&object["metadata"]["managedFields"]).iter().filter_map(read).collect())
     }
 
+    pub fn only(manager: Manager<'a>) -> Self {
+        Self(vec![(manager, Part::Whole)])
+    }
+
+    pub fn are_only_fairlead(&self) -> bool {
+        !self.is_empty() && self.other().is_none()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -10,21 +10,27 @@ pub mod record;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
 use self::managers::{Manager, Managers};
 use super::drift::{Change, Drift};
-use crate::api::json;
+use crate::api::{json, object::FILLED_BY_ADMISSION};
+
+/// Drift that a write left in place: by path, its manager and time. A write to an atomic list makes us the manager of all
+/// of it, and the drift in it would pass for admission's from then on.
+pub type Standing = BTreeMap<String, (String, Option<String>)>;
+
+const MOST_STANDING: usize = 20;
 
 /// Which of the fields that no manifest is known to have set are taken off.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Clearing<'a> {
     #[default]
     None,
-    /// The defaults that the member gave our earlier writes, and all that it put into a map which has left the manifest.
-    /// Either can make an update invalid.
+    /// The defaults that the member gave our earlier writes, all that it put into a map which has left the manifest, and
+    /// what others put where we now put something. Any of these can make an update invalid.
     Leftovers,
     /// There is no record of the last manifest, so it is taken to be what a control plane or one of these wrote.
     WrittenBy(&'a BTreeSet<String>),
@@ -44,6 +50,7 @@ pub struct Merge<'a> {
     pub repairs: &'a dyn Fn(&Drift) -> bool,
     /// The copy has no `managedFields`, or they have not been read. Any difference then counts as drift.
     pub is_unmanaged: bool,
+    pub standing: &'a Standing,
 }
 
 #[derive(Default)]
@@ -57,11 +64,13 @@ pub struct Merged {
     pub has_more: bool,
     /// The other managers of fields that the manifest sets, apart from its metadata.
     pub authors: BTreeSet<String>,
+    pub standing: Standing,
 }
 
 impl Merge<'_> {
     pub fn run(&self, versions: Versions, managers: &Managers) -> Merged {
-        let mut walk = Walk { rules: self, path: String::new(), is_in_dropped_map: false, found: Merged::default() };
+        let mut walk =
+            Walk { rules: self, path: String::new(), managed_at: 0, loses_field: false, found: Merged::default() };
         let fields = walk.value(versions, managers).unwrap_or_default();
         Merged { fields, ..walk.found }
     }
@@ -71,7 +80,10 @@ struct Walk<'a> {
     rules: &'a Merge<'a>,
     /// Of the field at hand, with a dot before each name.
     path: String,
-    is_in_dropped_map: bool,
+    /// How much of the path leads to the field that has the managers, which is less within an atomic one.
+    managed_at: usize,
+    /// The edit takes a field out of the map at hand, or out of one that holds it and is not in the manifest.
+    loses_field: bool,
     found: Merged,
 }
 
@@ -86,6 +98,19 @@ impl Walk<'_> {
 
     /// None if the field is to be absent.
     fn value(&mut self, versions: Versions, managers: &Managers) -> Option<Value> {
+        let outer = self.managed_at;
+        if !managers.is_within_atomic() {
+            self.managed_at = self.path.len();
+        }
+        let earlier = self.rules.standing.get(&self.path).filter(|_| managers.other().is_none());
+        let earlier =
+            earlier.map(|(name, time)| Managers::only(Manager { name, time: time.as_deref(), is_partial: false }));
+        let merged = self.managed_value(versions, earlier.as_ref().unwrap_or(managers));
+        self.managed_at = outer;
+        merged
+    }
+
+    fn managed_value(&mut self, versions: Versions, managers: &Managers) -> Option<Value> {
         let Versions { mut applied, wanted, copy } = versions;
         // A large part of a manifest may be recorded by one digest.
         if applied.zip(wanted).is_some_and(|(applied, wanted)| applied.is_string() && record::is_same(applied, wanted))
@@ -98,13 +123,12 @@ impl Walk<'_> {
         let versions = Versions { applied, wanted, copy };
         match (applied, wanted) {
             (None, None) => self.members_own(copy?, managers),
-            // An edit makes us the manager of all of an atomic value, and a person's change in it could not be told again.
-            (Some(_), Some(wanted)) if self.is_a_persons_atomic(managers) && is_edited() => Some(wanted.clone()),
             _ if all_are(Value::is_object) => self.map(versions, managers),
             _ if all_are(Value::is_array) => self.list(versions, managers),
             (_, Some(wanted)) if !is_edited() && copy != Some(wanted) => {
                 let is_repaired = match copy {
-                    Some(_) => self.is_repaired(Change::Changed, copy, managers.other(), managers.other().is_none()),
+                    // Scaling to zero leaves the field with no manager at all.
+                    Some(_) => self.is_repaired(Change::Changed, copy, managers.other(), managers.are_only_fairlead()),
                     // Whoever removes a field takes it from its manager, and admission does not.
                     None => self.is_repaired(Change::Removed, None, None, self.was_sent(managers)),
                 };
@@ -120,10 +144,6 @@ impl Walk<'_> {
         }
     }
 
-    fn is_a_persons_atomic(&self, managers: &Managers) -> bool {
-        managers.is_atomic() && managers.other().is_some_and(|other| other.is_a_persons_tool())
-    }
-
     /// Whether the copy still lists the field as Fairlead's.
     fn was_sent(&self, managers: &Managers) -> bool {
         managers.makers().any(|it| it.is_fairlead()) && !managers.is_within_atomic()
@@ -137,6 +157,10 @@ impl Walk<'_> {
         }
         let drift = Drift::new(self.path.trim_start_matches('.'), change, by.map(|it| (it.name, it.time)));
         let is_repaired = (self.rules.repairs)(&drift);
+        let stands = !is_repaired && change != Change::Added && self.found.standing.len() < MOST_STANDING;
+        if let Some(by) = by.filter(|_| stands) {
+            self.found.standing.insert(self.path[..self.managed_at].into(), (by.name.into(), by.time.map(Into::into)));
+        }
         self.found.drift.push((drift, json::fingerprint(&found)));
         is_repaired
     }
@@ -149,14 +173,27 @@ impl Walk<'_> {
         let was_empty = applied.or(wanted).and_then(Value::as_object).is_some_and(Map::is_empty);
         let managers = if was_empty { managers.clone().of_empty_map() } else { managers.clone() };
         let names = [wanted, copy].into_iter().flatten().filter_map(Value::as_object).flat_map(Map::keys);
-        let (was_in_dropped_map, mut merged) = (self.is_in_dropped_map, Map::new());
-        self.is_in_dropped_map |= is_dropped;
+        let mut old_names = applied.and_then(Value::as_object).into_iter().flat_map(Map::keys);
+        let loses_field = match wanted {
+            Some(wanted) => old_names.any(|name| wanted.get(name).is_none()),
+            None => is_dropped || self.loses_field,
+        };
+        let (outer, mut merged) = (std::mem::replace(&mut self.loses_field, loses_field), Map::new());
         for name in names.collect::<BTreeSet<_>>() {
             let [applied, wanted, copy] = [applied, wanted, copy].map(|map| map?.get(name));
             let walk = |walk: &mut Self| walk.value(Versions { applied, wanted, copy }, &managers.field(name));
             merged.extend(self.at(format_args!(".{name}"), walk).map(|field| (name.clone(), field)));
         }
-        self.is_in_dropped_map = was_in_dropped_map;
+        self.loses_field = outer;
+        // As when a probe's httpGet is put back beside the exec that took its place.
+        let has = |map: Option<&Value>, name: &str| map.is_some_and(|map| map.get(name).is_some());
+        if self.rules.clearing == Clearing::Leftovers
+            && !self.is_in_metadata()
+            && merged.keys().any(|it| !has(copy, it))
+        {
+            merged
+                .retain(|name, _| has(wanted, name) || managers.field(name).makers().all(|it| !it.is_a_persons_tool()));
+        }
         (wanted.is_some() || !merged.is_empty()).then_some(merged.into())
     }
 
@@ -169,9 +206,12 @@ impl Walk<'_> {
     /// For a field or an item that only the copy has.
     fn members_own(&mut self, own: &Value, managers: &Managers) -> Option<Value> {
         self.found.has_more = true;
-        let is_default = |it: &Manager| it.is_fairlead() && !managers.is_within_atomic();
+        // A class that once travelled from the hub is in no record, and the member would not fill it in again.
+        let is_class = self.path.strip_prefix(".spec.").is_some_and(|field| FILLED_BY_ADMISSION.contains(&field));
+        let is_default = |it: &Manager| it.is_fairlead() && !managers.is_within_atomic() && !is_class;
         let is_cleared = match self.rules.clearing {
-            Clearing::None if !self.is_in_dropped_map => false,
+            // A default may have been derived from the field that goes. The member fills in again what still holds.
+            Clearing::None if !self.loses_field => false,
             Clearing::None | Clearing::Leftovers => {
                 self.found.depends_on_managers = true;
                 managers.makers().any(|it| is_default(&it))
@@ -229,8 +269,9 @@ impl Walk<'_> {
         }
 
         // If we manage an atomic list, nobody but admission has written it since we did.
-        let is_as_written = managers.is_atomic() && managers.other().is_none() && pairs.iter().any(|it| it.1.is_some());
-        let (mut ours, mut has_put_back) = (Vec::new(), false);
+        let is_as_written =
+            managers.is_atomic() && managers.are_only_fairlead() && pairs.iter().any(|it| it.1.is_some());
+        let (mut ours, mut put_back) = (Vec::new(), Vec::new());
         for (to, (record, at)) in pairs.iter().copied().enumerate() {
             let versions = Versions { applied: record, wanted: Some(wanted[to]), copy: at.map(|at| copy[at]) };
             let is_missing = at.is_none() && record.is_some_and(|record| record::is_same(record, wanted[to]));
@@ -240,7 +281,7 @@ impl Walk<'_> {
                 }
                 false => walk.value(versions, &managers_of(versions.copy.unwrap_or(wanted[to]))),
             });
-            has_put_back |= is_missing && item.is_some();
+            put_back.extend((is_missing && item.is_some()).then_some(wanted[to]));
             ours.extend(item.map(|item| (at, item)));
         }
         let mut theirs = Vec::new();
@@ -248,12 +289,15 @@ impl Walk<'_> {
             let managers = managers_of(copy[at]);
             let item = self.at(step(at, copy[at]), |walk| walk.members_own(copy[at], &managers));
             // One that another writer put in the place of ours would clash with it.
-            let is_stand_in = has_put_back && managers.makers().any(|it| !it.is_fairlead());
+            let is_like =
+                |ours: &&Value| self.rules.clearing == Clearing::Leftovers || lists::is_renamed(ours, copy[at], key);
+            let is_stand_in =
+                managers.makers().any(|it| !it.is_fairlead()) && put_back.iter().take(lists::LOOK_AHEAD).any(is_like);
             theirs.extend(item.filter(|_| !is_stand_in && !has_lost_track).map(|item| (at, item)));
         }
 
         let is_edited = !versions.applied.zip(versions.wanted).is_some_and(|(old, new)| record::is_same(old, new));
-        if !is_edited && !has_put_back && !ours.iter().map(|(at, _)| at).is_sorted() {
+        if !is_edited && put_back.is_empty() && !ours.iter().map(|(at, _)| at).is_sorted() {
             let by = managers.other().filter(|_| managers.is_atomic());
             if !self.is_repaired(Change::Changed, versions.copy, by, by.is_none()) {
                 ours.sort_by_key(|(at, _)| *at);

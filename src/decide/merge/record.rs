@@ -3,10 +3,12 @@
 
 use serde_json::{Value, json};
 
+use super::Standing;
 use crate::api::{
     json,
     marks::{APPLIED_FIELDS, STAMP},
     names::digest,
+    object::decode,
 };
 
 /// In bytes. A longer string is recorded by its digest.
@@ -64,7 +66,7 @@ pub fn is_within(recorded: &Value, value: &Value) -> bool {
 }
 
 /// Records `fields` on an object that is about to be written. A stored format.
-pub fn note(object: &mut Value, fields: &Value) {
+pub fn note(object: &mut Value, fields: &Value, standing: &Standing) {
     json::remove(object, &["metadata", "annotations", APPLIED_FIELDS]);
     let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
     let taken: usize = annotations.map(|(key, text)| key.len() + text.as_str().map_or(0, str::len)).sum();
@@ -78,7 +80,10 @@ pub fn note(object: &mut Value, fields: &Value) {
                 *value = digest_of(&fields[field][key]);
             }
         }
-        json!({"fields": outline, "stamp": stamp}).to_string()
+        let drift = Some(standing).filter(|standing| !standing.is_empty() && depth > 0);
+        let mut record = json!({"fields": outline, "stamp": stamp});
+        drift.into_iter().for_each(|drift| record["drift"] = json!(drift));
+        record.to_string()
     };
     if let Some(text) = DEPTHS.into_iter().map(at_depth).find(|text| text.len() <= room) {
         json::set_annotation(object, APPLIED_FIELDS, &text);
@@ -86,11 +91,12 @@ pub fn note(object: &mut Value, fields: &Value) {
 }
 
 /// None if there is no record, or if a release that keeps none has written the copy since.
-pub fn on(copy: &Value) -> Option<Value> {
+pub fn on(copy: &Value) -> Option<(Value, Standing)> {
     let mut record: Value = json::annotation(copy, APPLIED_FIELDS)?.parse().ok()?;
     let stamp = &copy["metadata"]["annotations"][STAMP];
     let is_current = stamp.is_null() || record["stamp"] == digest_of(stamp);
-    json::remove(&mut record, &["fields"]).filter(|_| is_current)
+    let standing = decode(&record["drift"]).unwrap_or_default();
+    Some((json::remove(&mut record, &["fields"]).filter(|_| is_current)?, standing))
 }
 
 #[cfg(test)]
@@ -99,7 +105,7 @@ mod tests {
 
     fn noted(kind: &str, fields: &Value) -> Value {
         let mut object = json!({"kind": kind, "metadata": {"annotations": {STAMP: "s"}}});
-        note(&mut object, fields);
+        note(&mut object, fields, &Standing::new());
         object
     }
 
@@ -110,6 +116,10 @@ mod tests {
             r##"{"fields":{"data":{"a":"short","b":"#4533c7a66d877961"},"list":[1]},"stamp":"#0f4657778ae14ff7"}"##;
         assert_eq!(json::annotation(&copy, "fairlead.dev/applied-fields"), Some(text));
         assert!(on(&copy).is_some());
+        let standing = Standing::from([(".list".into(), ("kubectl".into(), Some("T".into())))]);
+        note(&mut copy, &json!({}), &standing);
+        assert!(json::annotation(&copy, APPLIED_FIELDS).unwrap().starts_with(r#"{"drift":{".list":["kubectl","T"]},"#));
+        assert_eq!(on(&copy), Some((json!({}), standing)));
         json::set_annotation(&mut copy, STAMP, "later");
         assert_eq!(on(&copy), None);
     }
@@ -122,7 +132,7 @@ mod tests {
             let copy = noted(kind, &fields);
             let text = json::annotation(&copy, APPLIED_FIELDS).unwrap();
             assert!(text.len() < 200 && !text.contains("MTIzNA") && !text.contains("hunter2"), "{text}");
-            let (record, mut edited) = (on(&copy).unwrap(), fields.clone());
+            let (record, mut edited) = (on(&copy).unwrap().0, fields.clone());
             edited["data"]["pin"] = "other".into();
             assert!(is_same(&record, &fields) && !is_same(&record, &edited));
         }

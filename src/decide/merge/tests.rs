@@ -18,7 +18,7 @@ fn merge(
 ) -> (Value, String) {
     let (object, nobody) = (managed(by), BTreeSet::new());
     let clearing = if applied.is_some() { Clearing::None } else { Clearing::WrittenBy(&nobody) };
-    let rules = Merge { clearing, repairs: &|_| repairs, is_unmanaged: by.is_empty() };
+    let rules = Merge { clearing, repairs: &|_| repairs, is_unmanaged: by.is_empty(), standing: &Standing::new() };
     let merged = rules.run(Versions { applied, wanted: Some(wanted), copy: Some(copy) }, &Managers::of(&object));
     let words = |(it, _): &(Drift, _)| format!("{} {:?} {}", it.path, it.change, it.manager.as_deref().unwrap_or("-"));
     (merged.fields, merged.drift.iter().map(words).collect::<Vec<_>>().join("; "))
@@ -27,7 +27,7 @@ fn merge(
 #[test]
 fn an_edit_goes_through_and_what_the_member_filled_in_stays() {
     let named = |name: &str| json!({"name": name});
-    let ours = [("fairlead", json!({"f:a": {}, "f:m": {".": {}, "f:x": {}, "f:default": {}}}))];
+    let ours = [("fairlead", json!({"f:a": {}, "f:alias": {}, "f:m": {".": {}, "f:x": {}, "f:default": {}}}))];
     for (applied, wanted, copy, expected) in [
         (json!({"a": 1}), json!({"a": 2}), json!({"a": 1, "class": "c"}), json!({"a": 2, "class": "c"})),
         (json!({"a": 1}), json!({}), json!({"a": 1, "class": "c"}), json!({"class": "c"})),
@@ -37,6 +37,7 @@ fn an_edit_goes_through_and_what_the_member_filled_in_stays() {
             json!({"a": "pinned", "b": 1}),
             json!({"a": "pinned", "b": 2}),
         ),
+        (json!({"a": 1}), json!({}), json!({"a": 1, "alias": 1}), json!({})),
         (json!({"a": "tag"}), json!({"a": "next"}), json!({"a": "pinned"}), json!({"a": "next"})),
         (json!({"m": {"x": 1}}), json!({}), json!({"m": {"x": 1, "default": 1, "own": 1}}), json!({"m": {"own": 1}})),
         (json!({"m": {"x": 1}}), json!({}), json!({"m": {"x": 1, "default": 1}}), json!({})),
@@ -80,6 +81,7 @@ fn the_managers_tell_drift_from_the_members_own() {
     for (wanted, copy, by, expected) in [
         (json!({"a": 1}), json!({"a": 2}), vec![("fairlead", a.clone())], ""),
         (json!({"a": 1}), json!({"a": 2}), vec![("autoscaler", a.clone())], "a Changed autoscaler"),
+        (json!({"a": 1}), json!({"a": 0}), vec![("fairlead", b.clone())], "a Changed -"),
         (json!({"a": 1}), json!({"a": 2}), vec![], "a Changed -"),
         (json!({"a": 1}), json!({}), vec![("fairlead", a.clone())], ""),
         (json!({"a": 1}), json!({}), vec![("fairlead", b.clone())], "a Removed -"),
@@ -94,7 +96,12 @@ fn the_managers_tell_drift_from_the_members_own() {
         (json!({"l": ["a", "b"]}), json!({"l": ["b", "a"]}), vec![("fairlead", list.clone())], ""),
         (json!({"l": ["a", "b"]}), json!({"l": ["a"]}), vec![("fairlead", list.clone())], ""),
         (json!({"l": ["a", "b"]}), json!({"l": ["a"]}), vec![("operator", list.clone())], "l[1] Removed operator"),
-        (json!({"l": [{"port": 1}]}), json!({"l": [{"port": 2}]}), vec![("operator", port(2))], "l[port=1] Removed -"),
+        (
+            json!({"l": [{"port": 1, "to": 8}]}),
+            json!({"l": [{"port": 2, "to": 8}]}),
+            vec![("operator", port(2))],
+            "l[port=1] Removed -",
+        ),
     ] {
         let case = format!("{wanted} {copy} {by:?}");
         assert_eq!(merge(Some(&wanted), &wanted, &copy, &by, false), (copy.clone(), expected.into()), "{case}");
@@ -105,6 +112,24 @@ fn the_managers_tell_drift_from_the_members_own() {
     let (wanted, copy) = (json!({"l": [{"port": 1}]}), json!({"l": [{"port": 2}]}));
     let both = (json!({"l": [{"port": 1}, {"port": 2}]}), "l[port=1] Removed -".into());
     assert_eq!(merge(Some(&wanted), &wanted, &copy, &[("fairlead", list)], true), both);
+    assert_eq!(merge(Some(&wanted), &wanted, &copy, &[("operator", port(2))], true), both, "or an operator");
+}
+
+#[test]
+fn drift_in_an_atomic_list_is_still_known_after_an_edit_has_made_us_its_manager() {
+    let hosts = |hosts: &[&str]| json!({"l": hosts.iter().map(|host| json!({"host": host})).collect::<Value>()});
+    let (applied, wanted, copy) = (hosts(&["a", "b"]), hosts(&["a", "b", "c"]), hosts(&["fix", "b"]));
+    let run = |applied, copy, manager, standing, repairs| {
+        let object = managed(&[(manager, json!({"f:l": {}}))]);
+        let rules = Merge { clearing: Clearing::None, repairs: &move |_| repairs, is_unmanaged: false, standing };
+        rules.run(Versions { applied: Some(applied), wanted: Some(&wanted), copy: Some(copy) }, &Managers::of(&object))
+    };
+    let nothing = Standing::new();
+    let edited = run(&applied, &copy, "kubectl", &nothing, false);
+    assert_eq!(edited.fields, hosts(&["fix", "b", "c"]));
+    let repaired = run(&wanted, &edited.fields, "fairlead", &edited.standing, true);
+    assert_eq!((&repaired.fields, repaired.standing.len()), (&wanted, 0));
+    assert_eq!((&*repaired.drift[0].0.path, repaired.drift[0].0.manager.as_deref()), ("l[0].host", Some("kubectl")));
 }
 
 #[test]
@@ -140,8 +165,8 @@ fn random_map(random: &mut fastrand::Rng, depth: u8) -> Value {
 
 fn recorded(manifest: &Value) -> Value {
     let mut object = json!({});
-    record::note(&mut object, manifest);
-    record::on(&object).unwrap()
+    record::note(&mut object, manifest, &Standing::new());
+    record::on(&object).unwrap().0
 }
 
 /// Adds a field to every map.

@@ -102,10 +102,11 @@ pub enum Write {
     },
     /// Gives a Work a new resourceVersion, so that a delete or a scale-down which is still on its way fails.
     TakeBack(Arc<WorkSummary>),
-    /// Marks a Work whose removal the deletion brake holds.
-    Hold {
+    /// Sets or removes one annotation on a Work.
+    Annotate {
         work: Arc<WorkSummary>,
-        cause: String,
+        key: &'static str,
+        value: Option<String>,
     },
     /// `preserve` first tells the Work to leave its copy running, and `with_data` that its template was deleted.
     DeleteWork {

@@ -5,6 +5,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 use super::{
     Progress, Role, Stage, Staged,
     batch::{About, Count, Read, Removal, Write, version},
+    brake::mark_cut_off,
     claim::{priority_of, refusals},
     facts::{Facts, Need, Template},
     wait::Wait,
@@ -212,6 +213,7 @@ pub fn store(facts: &Facts, progress: &mut Progress, template: &Template, mut wa
     announce_evictions(progress, &current.spec, &wanted.spec);
     let mut writes: Vec<_> =
         moves::taken_back(current, &wanted, &facts.works).into_iter().map(Write::TakeBack).collect();
+    writes.extend(mark_cut_off(facts, current, &wanted));
     progress.counts.push(Count::Apply(if facts.binding.is_some() { "updated" } else { "created" }));
     writes.push(match facts.binding {
         Some(_) => Write::PatchBinding(Box::new(wanted), patch),

@@ -1,5 +1,7 @@
 //! The deletion brake's gate on the removal of Works.
 
+use std::sync::Arc;
+
 use super::{
     Progress,
     batch::{About, Removal, Write},
@@ -19,30 +21,63 @@ use crate::{
     },
 };
 
+/// In seconds. A template that changes hands this soon after an edit does so because of it.
+const JUST_NOW: i64 = 30;
+
 /// None for a removal that the brake does not cover.
 fn cause_of(facts: &Facts, work: &WorkSummary, reason: Removal) -> Option<String> {
     let (cluster, binding) = (work.cluster(), facts.binding.as_ref());
     let is_forced = || facts.member(cluster).is_some_and(|it| it.metadata.annotation(UNJOIN_FORCED).is_some());
+    let is_asked = binding.is_some() || facts.is_terminating();
     let cause = match reason {
         Removal::Evicted | Removal::Unassigned => return None,
         Removal::ClusterLeft if is_forced() => return None,
-        Removal::TemplateDeleted | Removal::TemplateReplaced if binding.is_some() || facts.is_terminating() => {
-            facts.brake.covers_deleted_templates.then_some(cause::DELETED_TEMPLATES)?.into()
+        Removal::TemplateDeleted | Removal::TemplateReplaced if is_asked && !facts.brake.covers_deleted_templates => {
+            return None;
         }
         // Whatever else happens to it meanwhile does not give it a new allowance.
         _ if work.is_held() => return work.meta.annotation(HELD).map(Into::into),
         Removal::ClusterLeft => cause::unjoin(cluster),
         Removal::Unplaced => Move::on(&binding?.metadata)?.cause?.what,
+        Removal::TemplateDeleted | Removal::TemplateReplaced if is_asked => cause::DELETED_TEMPLATES.into(),
         Removal::TemplateDeleted | Removal::TemplateReplaced => cause::NO_BINDING.into(),
         Removal::BindingDeleted => cause::DELETED_BINDINGS.into(),
-        // Ordinarily a dependency goes after its workload has, or has come to need another.
-        Removal::ParentLeft => {
-            let mut parents = facts.parents.iter().filter(|parent| parent.has_work_in(cluster));
-            let is_cut_off = parents.any(|parent| parent.living().is_some_and(|it| it.edges.dependencies.is_empty()));
-            is_cut_off.then_some(cause::NO_DEPENDENCIES)?.into()
-        }
+        Removal::ParentLeft => is_cut_off(facts, cluster).then_some(cause::NO_DEPENDENCIES)?.into(),
     };
     Some(cause)
+}
+
+/// Whether a workload in that cluster has had `propagateDeps` turned off. Ordinarily a dependency goes after its
+/// workload has, or has come to need another.
+fn is_cut_off(facts: &Facts, cluster: &str) -> bool {
+    let mut parents = facts.parents.iter().filter(|parent| parent.has_work_in(cluster));
+    parents.any(|parent| parent.living().is_some_and(|it| !it.edges.propagates_dependencies))
+}
+
+fn mark(work: &Arc<WorkSummary>, cause: Option<&str>) -> Write {
+    Write::Annotate { work: work.clone(), key: HELD, value: cause.map(Into::into) }
+}
+
+/// Once the binding has dropped such a workload, only the mark says why the Work is to go.
+pub fn mark_cut_off(facts: &Facts, before: &Binding, after: &Binding) -> Vec<Write> {
+    if !facts.brake.is_on || before.spec.required_by == after.spec.required_by {
+        return Vec::new();
+    }
+    let (was_required, is_wanted) = (before.spec.required_in(), after.spec.destinations());
+    let dropped =
+        living(&facts.works).filter(|(cluster, _)| was_required.contains(cluster) && !is_wanted.contains(cluster));
+    let cut_off = dropped.filter(|(cluster, work)| !work.is_held() && is_cut_off(facts, cluster));
+    cut_off.map(|(_, work)| mark(work, Some(cause::NO_DEPENDENCIES))).collect()
+}
+
+/// Takes the mark off Works whose hold is over, and that wait for something else now. They would keep it open.
+pub fn unmark<'a>(facts: &Facts, staying: impl Iterator<Item = &'a Arc<WorkSummary>>) -> Result<Vec<Write>, Need> {
+    let mut writes = Vec::new();
+    for (work, cause) in staying.filter_map(|work| Some((work, work.meta.annotation(HELD)?))) {
+        let ledger = Ledger::on(facts.answers.brake.as_ref().ok_or(Need::Brake)?);
+        writes.extend((!ledger.holds_for(cause, facts.now())).then(|| mark(work, None)));
+    }
+    Ok(writes)
 }
 
 /// Leaves out the deletions that have to wait, and adds the writes that record the others and mark those.
@@ -78,7 +113,9 @@ pub fn gate(facts: &Facts, progress: &mut Progress, deletions: Vec<Write>) -> Re
                     if progress.events.iter().all(|event| event.message != message) {
                         progress.events.push(About::Template.warning("RemovalHeld", message));
                     }
-                    marks.push(Write::Hold { work: work.clone(), cause: cause.clone() });
+                    marks.push(mark(work, Some(&cause)));
+                    // The cause may have been mended already, which is noticed only for a Work that has the mark.
+                    progress.revisit_after(0);
                 }
                 progress.waits.push(Wait::Brake { cluster, cause });
             }
@@ -104,12 +141,19 @@ pub fn note_cause(facts: &Facts, progress: &Progress, before: &Binding, after: &
     }
     let dropped =
         moving.from.iter().filter(|(cluster, kept)| kept.is_none() && earlier.from.get(*cluster) != Some(&None));
-    let what =
-        dropped.filter(|(it, _)| !moving.evicted.contains(*it) && !is_of_the_mistake(it)).find_map(|(cluster, _)| {
-            let member = facts.member(cluster).filter(|member| !member.metadata.is_deleting())?;
-            let is_allowed = allows(after.spec.placement.as_ref(), member);
-            cause::of_dropping(cluster, is_allowed, before, after, &owner.policy.object.metadata)
-        });
+    let required = before.spec.required_in();
+    let is_ordinary = |cluster: &str| {
+        moving.evicted.contains(cluster)
+            || is_of_the_mistake(cluster)
+            || (required.contains(cluster) && !before.spec.targets(cluster))
+    };
+    let (policy, edited_at) = (&owner.policy.object.metadata, facts.template().map_or(0, |it| it.meta.edited_at));
+    let was_relabelled = !owner.was_holder && edited_at > policy.edited_at && facts.now() - edited_at < JUST_NOW;
+    let what = dropped.filter(|(cluster, _)| !is_ordinary(cluster)).find_map(|(cluster, _)| {
+        let member = facts.member(cluster).filter(|member| !member.metadata.is_deleting())?;
+        let cause = cause::of_dropping(cluster, allows(after.spec.placement.as_ref(), member), before, after, policy)?;
+        Some(if was_relabelled { cause::relabelled(&facts.key) } else { cause })
+    });
     if let Some(what) = what {
         let before = moving.cause.take().map_or_else(|| before.spec.clusters.clone(), |first| first.before);
         moving.cause = Some(Cause { what, before });

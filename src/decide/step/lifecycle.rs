@@ -1,6 +1,6 @@
 //! The first stage: whether there is a template, and whether the binding and the Works are its own.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Progress, Role, Stage, Staged,
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{
         binding::Binding,
-        marks::{BINDING_FINALIZER, DEPENDENCIES_FINALIZER},
+        marks::{BINDING_FINALIZER, DEPENDENCIES_FINALIZER, TEMPLATE_DELETED},
         object::Meta,
     },
     decide::{aggregate::WorkSummary, claim},
@@ -30,7 +30,19 @@ pub fn begin(facts: &Facts, progress: &mut Progress) -> Staged {
         // A terminating namespace keeps its Works until it is gone, so that its workloads are dealt with first.
         let outlived =
             facts.works.iter().filter(|work| !work.is_bound() && template.is_none_or(|it| it.uid != work.template_uid));
-        let writes = deletions(facts, outlived, reason_of_loss(template));
+        let mut writes = deletions(facts, outlived, reason_of_loss(template));
+        // They may be the garbage collector's to delete, so they are told now that the namespace was meant to go.
+        let is_untold = |work: &&Arc<WorkSummary>| {
+            template.is_some_and(|it| it.is_deleting() && it.uid == work.template_uid)
+                && !work.is_bound()
+                && work.meta.annotation(TEMPLATE_DELETED).is_none()
+        };
+        let tell = |work: &Arc<WorkSummary>| Write::Annotate {
+            work: work.clone(),
+            key: TEMPLATE_DELETED,
+            value: Some("true".into()),
+        };
+        writes.extend(facts.works.iter().filter(is_untold).map(tell));
         if !writes.is_empty() {
             return progress.write_and_start_over(writes);
         }

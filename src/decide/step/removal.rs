@@ -6,7 +6,7 @@ use super::{
     Progress, Role, Stage, Staged,
     batch::{About, Read, Removal, Write},
     bind::store,
-    brake::gate,
+    brake::{gate, unmark},
     claim::announce,
     copies::{CopyIntent, table},
     facts::{Facts, Need},
@@ -83,12 +83,16 @@ pub fn remove_surplus(facts: &Facts, progress: &mut Progress) -> Staged {
         }
     }
     progress.waits.extend(table.waits);
+    let is_staying = |cluster: &str| !matches!(table.rows.get(cluster), Some(CopyIntent::Remove(_)));
+    let unmarked =
+        unmark(facts, living(&facts.works).filter(|(cluster, _)| is_staying(cluster)).map(|(_, work)| work))?;
     if by_reason.is_empty() || must_await_watch(facts, progress) {
-        return progress.go_to(Stage::BindingStatus);
+        return progress.write(unmarked, Stage::BindingStatus);
     }
     progress.reads.extend(table.grounds);
     let writes = by_reason.into_iter().flat_map(|(reason, works)| deletions(facts, works, reason)).collect();
-    let (writes, _) = gate(facts, progress, writes)?;
+    let (mut writes, _) = gate(facts, progress, writes)?;
+    writes.extend(unmarked);
     progress.write_or_warn(writes, vec![About::Both.warning("CleanupWorkFailed", "")], Stage::BindingStatus)
 }
 
