@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::object::Name,
     decide::copy,
+    pass::brake,
     runtime::{error::Result, workers::Revisit},
 };
 
@@ -64,6 +65,19 @@ pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
         }
     }
     Ok(None)
+}
+
+/// A Work whose copy was held is back. Once all are, the hold no longer counts this member.
+pub async fn note_return_of(member: &Member, work: &Name) {
+    let was_last = {
+        let mut held = member.held_strays.lock();
+        held.works.remove(work) && held.works.is_empty()
+    };
+    // If this fails, the count expires by itself.
+    let forget = async || brake::edit(&member.context.hub, |ledger| ledger.forget_strays(&member.name)).await;
+    if was_last && forget().await.is_err() {
+        let _ = forget().await;
+    }
 }
 
 /// Starts a watch on any kind that has managed objects and no Work to lead to them.

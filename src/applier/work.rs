@@ -36,7 +36,7 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
         member.finished.retain(|_, copy| work_of(&copy.unpack()).as_ref() != Some(&job.key.work));
         return stray::remove(&member, &job.key.work).await;
     };
-    member.held_strays.lock().works.remove(&job.key.work);
+    stray::note_return_of(&member, &job.key.work).await;
     let mut work: Work = stored.body.decode()?;
     let (hub, meta) = (&member.context.hub, &work.metadata);
     if meta.is_deleting() {

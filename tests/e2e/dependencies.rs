@@ -78,7 +78,7 @@ fn a_dependency_inherits_the_right_to_overwrite_and_the_wish_to_be_preserved() {
     space.delete("Deployment/other");
     space.expect("ResourceBinding/c-configmap", "/spec/requiredBy/0/name", "web-deployment");
     space.delete("Deployment/web");
-    space.member(1).expect("ConfigMap/c", "/metadata/labels", Value::Null);
+    space.member(1).expect("ConfigMap/c", "/metadata/labels", json!({"fairlead.dev/released": "true"}));
     assert_eq!(space.member(1).read("ConfigMap/c", "/data/key"), "hub");
 }
 

@@ -30,7 +30,9 @@ fn a_cluster_keeps_its_replicas_until_the_gainer_has_them_ready_but_a_scale_down
     space.patch("PropagationPolicy/p", placed_on(&[2]));
     let held = "member1 keeps a share of 4 while it waits for member2 to have its share of 4 ready";
     space.expect(BINDING, HELD, held);
-    space.expect(BINDING, MOVE, r#"{"from":{"member1":null},"to":["member2"]}"#);
+    let what = format!("generation 2 of PropagationPolicy {}/p changed the placement", space.namespace);
+    let cause = json!({"before": [{"name": "member1", "replicas": 4}], "what": what});
+    space.expect(BINDING, MOVE, json!({"cause": cause, "from": {"member1": null}, "to": ["member2"]}).to_string());
     expect_explained(&space, held);
     space.expect_replicas("web", json!([4, 4, null]));
 

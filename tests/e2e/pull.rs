@@ -349,7 +349,7 @@ fn an_agent_reports_drift_obeys_a_pause_and_keeps_data(world: &World) {
     let member = space.member(1);
     space.create(policy("p", "PersistentVolumeClaim", &[1, 2]));
     space.create(volume_claim("data").with(labelled("tier", "hub")));
-    bind_claim(member, "data");
+    space.members.iter().for_each(|member| bind_claim(member, "data"));
     world.succeed(&["pause-repair", "member1"]);
     member.patch_as("kubectl-label", claim, labelled("tier", "local"));
     crate::drift::expect_drift(world, &space, &["metadata.labels.tier changed kubectl-label Paused"]);

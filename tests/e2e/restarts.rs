@@ -137,12 +137,8 @@ fn a_members_webhook_that_edits_our_copy_starts_no_loop_even_across_a_restart() 
     world.settle();
     world.stop("a");
     world.start("a", &[]);
-    let mut log = Vec::new();
-    eventually("a dry run", true, || {
-        log.extend(proxy.take_log());
-        log.iter().any(|seen| seen.uri.contains("dryRun"))
-    });
+    eventually("the Works replayed", true, || world.metric("a", &["passes_total", "work", "done"]) >= 2);
     world.settle();
-    log.extend(proxy.take_log());
+    let log = proxy.take_log();
     assert_eq!(log.iter().filter(|seen| seen.is_write() && seen.uri.contains("/deployments")).count(), 1);
 }

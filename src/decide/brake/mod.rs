@@ -220,6 +220,10 @@ impl Ledger {
         }
     }
 
+    pub fn forget_strays(&mut self, cluster: &str) {
+        self.0.values_mut().filter_map(|entry| entry.hold.as_mut()).for_each(|hold| _ = hold.strays.remove(cluster));
+    }
+
     /// Brings the counts up to date, and forgets a hold whose cause was mended or whose copies have gone.
     pub fn tend(&mut self, works_held_for: impl Fn(&str) -> usize, now: Seconds) {
         self.0.retain(|cause, entry| {
