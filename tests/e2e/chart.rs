@@ -51,6 +51,53 @@ fn values_that_are_misspelt_or_contradict_each_other_are_refused() {
     operator.refuse(json!({"image": {"tags": "1"}}), "tags");
 }
 
+/// No adapter serves the metric, and no autoscaler runs.
+#[test]
+fn autoscaling_on_queue_delay_is_off_by_default_and_turning_it_on_keeps_the_replicas() {
+    let world = World::bare(0);
+    let kubelet = Kubelet::new(&world, &world.hub, "ops");
+    let (ops, release) = (&kubelet.api, Release::new("fairlead", "fairlead", "ops", &world.fleet.hub().kubeconfig));
+    let off = || json!({"hub": {"kubeconfigSecret": "hub"}});
+    let on = || off().with(json!({"autoscaling": {"enabled": true, "queueDelay": "500m"}}));
+    for (autoscaling, complaint) in [
+        (json!({"minReplicas": 11}), "autoscaling.minReplicas is 11"),
+        (json!({"maxReplicas": 65}), "autoscaling.maxReplicas is 65"),
+        (json!({"queueDelay": "500ms"}), "autoscaling.queueDelay is"),
+        (json!({"queueDelay": 0}), "autoscaling.queueDelay is"),
+        (json!({"queueDelay": -1}), "autoscaling.queueDelay is"),
+        (json!({"queueDelayMetric": "a/b"}), "queueDelayMetric"),
+    ] {
+        release.refuse(on().with(json!({"autoscaling": autoscaling})), complaint);
+    }
+    let separate = |role: &str, own: Value| on().with(json!({"roles": {"separate": true, role: {"autoscaling": own}}}));
+    release.refuse(separate("applier", json!({"maxReplicas": 2})), "minReplicas for the role applier");
+    release.refuse(separate("api", json!({"queueDelay": 1})), "roles.api.autoscaling.queueDelay");
+
+    release.succeed("install", off());
+    assert!(ops.list("HorizontalPodAutoscaler").is_empty());
+    release.refuse_to("upgrade", on(), "kubectl -n ops scale deployment fairlead --replicas 4");
+    let scale = format!("{}/scale?fieldManager=kubectl", ops.path("Deployment/fairlead"));
+    ops.must("PATCH", &scale, &json!({"spec": {"replicas": 4}}));
+    for _ in 0..2 {
+        release.succeed("upgrade", on());
+        assert_eq!(ops.read("Deployment/fairlead", "/spec/replicas"), 4);
+    }
+    let scaler = |name: &str, pointer: &str| ops.read(&format!("HorizontalPodAutoscaler/{name}"), pointer);
+    let on_delay = |name: &str, delay: &str| {
+        let target = json!({"type": "AverageValue", "averageValue": delay});
+        json!([{"type": "Pods", "pods": {"metric": {"name": name}, "target": target}}])
+    };
+    assert_eq!(scaler("fairlead", "/spec/scaleTargetRef/name"), "fairlead");
+    assert_eq!(scaler("fairlead", "/spec/metrics"), on_delay("fairlead_queue_delay_seconds", "500m"));
+    assert_eq!(scaler("fairlead", "/spec/behavior/scaleDown/stabilizationWindowSeconds"), 1800);
+    assert_eq!(ops.read("PodDisruptionBudget/fairlead", "/spec/maxUnavailable"), 1);
+
+    release.succeed("upgrade", separate("applier", json!({"queueDelay": 1.5, "queueDelayMetric": "work_delay"})));
+    assert_eq!(scaler("fairlead-api", "/spec/metrics/0/resource/name"), "cpu");
+    assert_eq!(scaler("fairlead-decision-engine", "/spec/metrics"), on_delay("fairlead_queue_delay_seconds", "500m"));
+    assert_eq!(scaler("fairlead-applier", "/spec/metrics"), on_delay("work_delay", "1500m"));
+}
+
 /// The hub that the chart brings, as its administrator sees it.
 struct BundledHub {
     api: Api,

@@ -89,6 +89,12 @@ volumeMounts:
   {{- if $.Values.roles.separate -}}
     {{- $settings := deepCopy $shared -}}
     {{- range $field, $value := pick $own "replicas" "resources" }}{{ $_ := set $settings $field $value }}{{ end -}}
+    {{- if eq $role "api" -}}
+      {{- if ($own.autoscaling).queueDelay -}}
+        {{- fail "roles.api.autoscaling.queueDelay has no effect: that role has no queue" -}}
+      {{- end -}}
+      {{- $_ := unset $settings.autoscaling "queueDelay" -}}
+    {{- end -}}
     {{- range $field, $value := $own.autoscaling }}{{ $_ := set $settings.autoscaling $field $value }}{{ end -}}
     {{- $_ := set $settings "args" (concat (list (printf "--roles=%s" $role)) $shared.args ($own.args | default list)) -}}
     {{- $_ := set $all $role (set $settings "name" (printf "%s-%s" $name $role)) -}}
@@ -99,6 +105,39 @@ volumeMounts:
   {{- end -}}
 {{- end -}}
 {{- toJson $all -}}
+{{- end -}}
+
+{{/* Takes (list $ SETTINGS ACCOUNT), since a role's values are known only once they are merged. */}}
+{{- define "fairlead.checkAutoscaling" -}}
+{{- $it := (index . 1).autoscaling -}}
+{{- $for := ternary "" (printf " for the role %s" (last .)) (eq (last .) "all") -}}
+{{- $delay := dig "queueDelay" "" $it | toString -}}
+{{- if and $delay (not (and (regexMatch "^([0-9]+m?|[0-9]*[.][0-9]+)$" $delay) (regexMatch "[1-9]" $delay))) -}}
+{{- fail (printf "autoscaling.queueDelay%s is %q; it must be a quantity of seconds above zero, such as 2, 0.5 or 500m" $for $delay) -}}
+{{- end -}}
+{{- if $it.enabled -}}
+  {{- $min := int $it.minReplicas -}}
+  {{- $max := int $it.maxReplicas -}}
+  {{- if gt $min $max -}}
+    {{- fail (printf "autoscaling.minReplicas%s is %d, which is above autoscaling.maxReplicas, %d" $for $min $max) -}}
+  {{- else if and $delay (gt $max 64) -}}
+    {{- fail (printf "autoscaling.maxReplicas%s is %d, but a role has only 64 shards to share out" $for $max) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes (list $ NAME). A count that only Helm has set falls back to 1 when the manifest leaves it out. */}}
+{{- define "fairlead.checkCountIsKept" -}}
+{{- $namespace := (first .).Release.Namespace -}}
+{{- $live := lookup "apps/v1" "Deployment" $namespace (last .) -}}
+{{- $count := dig "spec" "replicas" 0 $live | int -}}
+{{- $owners := list -}}
+{{- range dig "metadata" "managedFields" list $live -}}
+  {{- if hasKey (dig "fieldsV1" "f:spec" dict .) "f:replicas" }}{{ $owners = append $owners .manager }}{{ end -}}
+{{- end -}}
+{{- if and (gt $count 1) (eq (uniq $owners | join ",") "helm") -}}
+{{- fail (printf "autoscaling.enabled would drop %s from %d replicas to 1 until the autoscaler acts. Take the count from Helm by changing it, then upgrade again: kubectl -n %s scale deployment %s --replicas %d" (last .) $count $namespace (last .) (add1 $count)) -}}
+{{- end -}}
 {{- end -}}
 
 {{/* The Secret with the hub administrator's kubeconfig. */}}

@@ -72,6 +72,7 @@ spec:
 ---
 {{ include "fairlead.budget" (list $ $it.name $account) }}
 {{- with $it.autoscaling }}
+{{- include "fairlead.checkAutoscaling" (list $ $it $account) }}
 {{- if .enabled }}
 ---
 apiVersion: autoscaling/v2
@@ -81,11 +82,28 @@ spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $it.name }}}
   minReplicas: {{ int .minReplicas }}
   maxReplicas: {{ int .maxReplicas }}
+  {{- if .queueDelay }}
+  {{- include "fairlead.checkCountIsKept" (list $ $it.name) }}
+  metrics:
+    - type: Pods
+      pods:
+        metric: {name: {{ .queueDelayMetric | default "fairlead_queue_delay_seconds" | quote }}}
+        target: {type: AverageValue, averageValue: {{ quote .queueDelay }}}
+  {{- /* Each step hands shards over, and their replay raises the delay for a while, so wait that out. */}}
+  behavior:
+    scaleUp:
+      stabilizationWindowSeconds: 300
+      policies: [{type: Pods, value: 1, periodSeconds: 300}]
+    scaleDown:
+      stabilizationWindowSeconds: 1800
+      policies: [{type: Pods, value: 1, periodSeconds: 600}]
+  {{- else }}
   metrics:
     - type: Resource
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: {{ int .cpuUtilization }}}
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

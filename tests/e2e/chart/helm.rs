@@ -53,7 +53,12 @@ impl Release {
 
     #[track_caller]
     pub fn refuse(&self, values: Value, complaint: &str) {
-        let output = self.with_values("template", values);
+        self.refuse_to("template", values, complaint);
+    }
+
+    #[track_caller]
+    pub fn refuse_to(&self, verb: &str, values: Value, complaint: &str) {
+        let output = self.with_values(verb, values);
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && said.contains(complaint), "no word of {complaint} in: {said}");
     }
