@@ -98,7 +98,8 @@ impl Stage {
     ) -> Result<(String, String)> {
         let name = self.ledger.lock().create(namespace, placement, Instant::now());
         let replicas = 2 * if placement.is_divided { placement.members.len() } else { 1 };
-        let uid = self.hub.create(DEPLOYMENTS, namespace, objects::deployment(&name, group, replicas)).await?;
+        let deployment = objects::deployment(&name, group, replicas, self.options.unlike);
+        let uid = self.hub.create(DEPLOYMENTS, namespace, deployment).await?;
         Ok((name, uid))
     }
 
@@ -108,7 +109,8 @@ impl Stage {
 
     pub(crate) async fn edit(&self, name: &str, replicas: Option<usize>) -> Result<()> {
         let revision = self.ledger.lock().edit(name, Instant::now());
-        self.hub.patch(DEPLOYMENTS, &self.namespace_of(name), name, &objects::edit(revision, replicas)).await
+        let patch = objects::edit(name, revision, replicas, self.options.unlike);
+        self.hub.patch(DEPLOYMENTS, &self.namespace_of(name), name, &patch).await
     }
 
     pub(crate) async fn delete(&self, name: &str) -> Result<()> {

@@ -61,6 +61,7 @@ impl Template {
 
 /// A create or an edit that has reached all its members.
 pub struct Delivery {
+    pub name: String,
     pub namespace: String,
     pub sent: Instant,
     pub arrived: Instant,
@@ -128,7 +129,12 @@ impl Ledger {
             && template.members_without(revision).next().is_none()
         {
             template.under_way.pop_front();
-            self.deliveries.push(Delivery { namespace: template.namespace.clone(), sent, arrived: now });
+            self.deliveries.push(Delivery {
+                name: name.into(),
+                namespace: template.namespace.clone(),
+                sent,
+                arrived: now,
+            });
         }
         if template.steps_left() > 0 {
             self.unsettled.insert(name.into());
@@ -139,6 +145,11 @@ impl Ledger {
 
     pub fn steps_left(&self) -> usize {
         self.unsettled.iter().map(|name| self.templates[name].steps_left()).sum()
+    }
+
+    /// When the latest of a template's changes to arrive did so.
+    pub fn last_arrival(&self, name: &str) -> Option<Instant> {
+        self.deliveries.iter().rfind(|delivery| delivery.name == name).map(|delivery| delivery.arrived)
     }
 
     /// The resourceVersion of every copy and binding, by template.
@@ -181,6 +192,7 @@ mod tests {
         assert!(ledger.touched_since(&versions).contains(&name));
         let delays: Vec<_> = ledger.deliveries.iter().map(|d| (d.arrived - d.sent).as_secs()).collect();
         assert_eq!((delays, ledger.steps_left()), (vec![3, 5], 1));
+        assert_eq!(ledger.last_arrival(&name), Some(at(7)));
 
         ledger.see(Source::Binding, "n", &name, Some(Sighting { is_applied: true, ..Sighting::default() }), at(8));
         ledger.delete(&name, at(9));

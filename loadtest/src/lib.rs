@@ -13,6 +13,7 @@ mod replicas;
 pub mod report;
 mod simulated;
 pub mod stage;
+mod unlike;
 mod usage;
 mod watch;
 
@@ -25,6 +26,8 @@ use std::{
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
 /// A line of progress.
 pub fn say(line: impl Display) {
     static BEGAN: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -32,11 +35,20 @@ pub fn say(line: impl Display) {
 }
 
 /// For conditions that are cheap to look at.
-async fn until(what: &str, patience: Duration, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+async fn until(what: &str, patience: Duration, holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    poll(POLL_EVERY, what, patience, holds).await
+}
+
+async fn poll(
+    every: Duration,
+    what: &str,
+    patience: Duration,
+    mut holds: impl AsyncFnMut() -> Result<bool>,
+) -> Result<()> {
     let began = Instant::now();
     while !holds().await? {
         ensure!(began.elapsed() < patience, "waited {} for {what}", humantime::format_duration(patience));
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        tokio::time::sleep(every).await;
     }
     Ok(())
 }

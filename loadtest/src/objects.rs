@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::unlike::Manifest;
+
 /// On a template that has been edited. It lets a watch on metadata tell which edit a copy has.
 pub const REVISION: &str = "loadtest.fairlead.dev/revision";
 
@@ -10,26 +12,37 @@ fn containers(tag: u64) -> Value {
     json!([{"name": "app", "image": format!("registry.example/app:{tag}"), "env": env}])
 }
 
-pub fn deployment(name: &str, group: Option<usize>, replicas: usize) -> Value {
+pub fn deployment(name: &str, group: Option<usize>, replicas: usize, is_unlike: bool) -> Value {
     let mut labels = json!({"app": name});
     if let Some(group) = group {
         labels["group"] = group.to_string().into();
     }
-    json!({
+    let mut deployment = json!({
         "metadata": {"name": name, "labels": labels},
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": {"app": name}},
             "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": containers(1)}},
         },
-    })
+    });
+    if is_unlike {
+        let own = Manifest::of(name, 1);
+        deployment["metadata"]["annotations"] = own.annotations.into();
+        let pod = &mut deployment["spec"]["template"];
+        pod["metadata"]["annotations"] = own.pod_annotations.into();
+        pod["spec"]["containers"] = own.containers.into();
+    }
+    deployment
 }
 
 /// A new image, and perhaps a new size.
-pub fn edit(revision: u64, replicas: Option<usize>) -> Value {
+pub fn edit(name: &str, revision: u64, replicas: Option<usize>, is_unlike: bool) -> Value {
+    // A merge patch replaces a list whole.
+    let containers: Value =
+        if is_unlike { Manifest::of(name, revision + 1).containers.into() } else { containers(revision + 1) };
     let mut patch = json!({
         "metadata": {"annotations": {REVISION: revision.to_string()}},
-        "spec": {"template": {"spec": {"containers": containers(revision + 1)}}},
+        "spec": {"template": {"spec": {"containers": containers}}},
     });
     if let Some(replicas) = replicas {
         patch["spec"]["replicas"] = replicas.into();

@@ -55,6 +55,9 @@ pub struct Options {
     /// Namespaces that they are spread over
     #[arg(long, value_name = "N", default_value = "20", value_parser = count, help_heading = SIZES)]
     pub namespaces: usize,
+    /// Make each template a different manifest of 2 to 20 KB
+    #[arg(long, help_heading = SIZES)]
+    pub unlike: bool,
     /// Templates in trickle and lifecycle
     #[arg(long, value_name = "N", default_value = "100", value_parser = count, help_heading = SIZES)]
     pub samples: usize,
@@ -73,9 +76,12 @@ pub struct Options {
     /// Simulated members in fan-out
     #[arg(long, value_name = "N", default_value = "500", value_parser = count, help_heading = SIZES)]
     pub fan_out_members: usize,
-    /// Templates on each of them
+    /// Templates in fan-out
     #[arg(long, value_name = "N", default_value = "50", value_parser = count, help_heading = SIZES)]
     pub fan_out_templates: usize,
+    /// Members that each of them goes to; must divide --fan-out-members [default: all]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = SIZES)]
+    pub fan_out_copies: Option<usize>,
     /// Make simulated members report each Deployment ready, a second after they get it
     #[arg(long, help_heading = SIZES)]
     pub rollouts: bool,
@@ -98,7 +104,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "32", value_parser = count, help_heading = SIZES)]
     pub floor_concurrency: usize,
 
-    /// Changes a second in trickle, churn and kill
+    /// Changes a second in trickle, churn, kill and handover
     #[arg(long, value_name = "N", default_value = "5", value_parser = count, help_heading = TIMES)]
     pub rate: usize,
     /// Each replica's cap on requests a second to the hub, in scale-out
@@ -107,7 +113,7 @@ pub struct Options {
     /// How long churn lasts
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration, help_heading = TIMES)]
     pub churn_for: Duration,
-    /// How long idle, restart and kill watch
+    /// How long idle, restart, cold-start and kill watch
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration, help_heading = TIMES)]
     pub watch_for: Duration,
     /// The hub is quiet once it takes fewer than five writes in this time

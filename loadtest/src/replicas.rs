@@ -11,9 +11,11 @@ use anyhow::{Context, Result, ensure};
 use fairlead::local::{Fleet, free_port};
 use parking_lot::Mutex;
 
-use crate::{api::Api, metrics, until};
+use crate::{POLL_EVERY, api::Api, metrics, poll, until};
 
 const SHARDS: usize = 64;
+/// Each look costs the replicas CPU, so this is only for short waits that are timed.
+const POLL_CLOSELY_EVERY: Duration = Duration::from_millis(10);
 
 pub struct Replicas {
     pub fleet: Fleet,
@@ -40,15 +42,42 @@ impl Replicas {
     }
 
     pub fn add(&self, count: usize) -> Result<()> {
-        for _ in 0..count {
-            let name = format!("fairlead{}", self.started.fetch_add(1, Ordering::Relaxed) + 1);
-            let address = format!("127.0.0.1:{}", free_port()?);
-            let fixed = ["run", "--kubeconfig=hub.kubeconfig", "--context=hub", "--listen", &address].map(String::from);
-            self.fleet.processes.start(&name, &self.program, &[&fixed[..], &self.flags].concat())?;
-            let api = Api::new(&name, kube::Config::new(format!("http://{address}").parse()?))?;
-            self.running.lock().insert(name, api);
-        }
+        (0..count).try_for_each(|_| self.add_one().map(drop))
+    }
+
+    /// Returns its name.
+    pub fn add_one(&self) -> Result<String> {
+        let name = format!("fairlead{}", self.started.fetch_add(1, Ordering::Relaxed) + 1);
+        let address = format!("127.0.0.1:{}", free_port()?);
+        let fixed = ["run", "--kubeconfig=hub.kubeconfig", "--context=hub", "--listen", &address].map(String::from);
+        self.fleet.processes.start(&name, &self.program, &[&fixed[..], &self.flags].concat())?;
+        let api = Api::new(&name, kube::Config::new(format!("http://{address}").parse()?))?;
+        self.running.lock().insert(name.clone(), api);
+        Ok(name)
+    }
+
+    /// Sends SIGTERM. From then on the replica does not count as running.
+    pub fn terminate(&self, name: &str) -> Result<()> {
+        let id = self.id_of(name)?;
+        self.running.lock().remove(name);
+        // The standard library sends only SIGKILL.
+        let status = std::process::Command::new("/bin/sh").arg("-c").arg(format!("kill -s TERM {id}")).status();
+        ensure!(status.context("cannot run /bin/sh")?.success(), "cannot send SIGTERM to {name}");
         Ok(())
+    }
+
+    pub async fn await_end(&self, name: &str, patience: Duration) -> Result<()> {
+        until(&format!("{name} to end"), patience, async || Ok(self.fleet.processes.id(name).is_none())).await
+    }
+
+    /// Sends SIGTERM to all at once, and waits until they have ended. Returns how many there were.
+    pub async fn stop_all(&self, patience: Duration) -> Result<usize> {
+        let names: Vec<_> = self.running.lock().keys().cloned().collect();
+        names.iter().try_for_each(|name| self.terminate(name))?;
+        for name in &names {
+            self.await_end(name, patience).await?;
+        }
+        Ok(names.len())
     }
 
     pub fn kill(&self, name: &str) {
@@ -91,7 +120,15 @@ impl Replicas {
 
     /// Waits until the running replicas hold every shard, in even shares.
     pub async fn await_shards(&self, patience: Duration) -> Result<()> {
-        until("the replicas to hold all shards", patience, async || {
+        self.poll_shards(POLL_EVERY, patience).await
+    }
+
+    pub async fn await_shards_closely(&self, patience: Duration) -> Result<()> {
+        self.poll_shards(POLL_CLOSELY_EVERY, patience).await
+    }
+
+    async fn poll_shards(&self, every: Duration, patience: Duration) -> Result<()> {
+        poll(every, "the replicas to hold all shards", patience, async || {
             self.ids()?;
             // A replica that has just started does not listen yet.
             let Ok(all) = self.metrics().await else { return Ok(false) };

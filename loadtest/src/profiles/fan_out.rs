@@ -1,4 +1,4 @@
-//! A few templates, each on every one of many simulated members.
+//! Templates on many simulated members: each on all of them, or on one of several equal groups.
 
 use anyhow::{Result, ensure};
 
@@ -31,11 +31,20 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let stage = &Stage::start(options, Layout::simulated(options, options.fan_out_members)).await?;
     let outcome = checked(stage, Profile::FanOut, async |outcome| {
         let (namespace, count) = (stage.new_namespace().await?, options.fan_out_templates);
-        let everywhere = Placement { members: 0..stage.members.len(), is_divided: false };
+        let copies = options.fan_out_copies.unwrap_or(options.fan_out_members);
+        let groups = options.fan_out_members / copies;
+        let place = |group: usize| Placement { members: group * copies..(group + 1) * copies, is_divided: false };
+        let label = |group: usize| (groups > 1).then_some(group);
+        outcome.count("copies of each template", copies);
         outcome.note("controllers' memory before any template", stage.usage()?.unwrap_or_default().resident_mib, "MiB");
-        in_bulk("templates", count, async |_| stage.create_placed(&namespace, None, &everywhere).await).await?;
-        let (_, writes) =
-            timed(stage, outcome, stage.create_policy(&namespace, "all", selector(None), &everywhere)).await?;
+        let create =
+            async |index: usize| stage.create_placed(&namespace, label(index % groups), &place(index % groups)).await;
+        in_bulk("templates", count, create).await?;
+        let policy = async |group: usize| {
+            let name = label(group).map_or("all".into(), |group| format!("group-{group}"));
+            stage.create_policy(&namespace, &name, selector(label(group)), &place(group)).await
+        };
+        let (_, writes) = timed(stage, outcome, async { in_bulk("policies", groups, policy).await.map(drop) }).await?;
         let statuses = writes.matching("resourcebindings/status ") as f64;
         outcome.note("status writes per binding", statuses / count as f64, "");
         note_writes(outcome, count, writes);

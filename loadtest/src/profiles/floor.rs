@@ -18,6 +18,7 @@ use crate::{
     options::Options,
     report::Report,
     stage::{Layout, Stage},
+    unlike::Manifest,
 };
 
 /// A template's namespace, name and uid.
@@ -27,6 +28,13 @@ struct Sample {
     identity: Identity,
     /// As JSON: the template's marks, its binding, its events, and each member's Work and copy.
     objects: String,
+}
+
+/// A template for which the sample's writes are repeated.
+struct Target {
+    identity: Identity,
+    /// With `--unlike`, as JSON: what its copies have in place of the sample's, with the hub's defaults.
+    content: Option<String>,
 }
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -45,6 +53,8 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         stage.own_replicas()?.kill_all();
 
         let templates = in_bulk("templates", options.templates, create).await?;
+        let templates =
+            in_parallel(options.floor_concurrency, templates.into_iter().map(|to| Target::read(stage, to))).await?;
         let before = stage.hub.own_writes();
         let writes = in_parallel(options.floor_concurrency, templates.iter().map(|to| sample.repeat(stage, to)));
         let (seconds, _) = timed(stage, outcome, async { writes.await.map(drop) }).await?;
@@ -65,6 +75,34 @@ fn as_sent(mut object: Value) -> Value {
     object
 }
 
+impl Target {
+    async fn read(stage: &Stage, identity: Identity) -> Result<Self> {
+        let mut content = None;
+        if stage.options.unlike {
+            let stored = stage.hub.get(DEPLOYMENTS, &identity[0], &identity[1]).await?;
+            let (annotations, pod) = (&stored["metadata"]["annotations"], &stored["spec"]["template"]);
+            content = Some(json!({"metadata": {"annotations": annotations}, "spec": {"template": pod}}).to_string());
+        }
+        Ok(Self { identity, content })
+    }
+}
+
+/// Takes out what `--unlike` gave the template of this name alone.
+fn remove_content(object: &mut Value, name: &str) {
+    if let Some(annotations) = object["metadata"]["annotations"].as_object_mut() {
+        let own = Manifest::of(name, 1).annotations;
+        annotations.retain(|key, _| !own.contains_key(key));
+    }
+    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+        spec.remove("template");
+    }
+}
+
+/// The Deployment in a Work, and the copy.
+fn deployments([work, copy]: &mut [Value; 2]) -> [&mut Value; 2] {
+    [&mut work["spec"]["workload"]["manifests"][0], copy]
+}
+
 impl Sample {
     async fn read(stage: &Stage, identity: Identity) -> Result<Self> {
         let ([namespace, name, _], hub) = (&identity, &stage.hub);
@@ -78,17 +116,28 @@ impl Sample {
             let work = work.with_context(|| format!("{name} has no Work for {}", member.name))?;
             members.push([work, member.get(DEPLOYMENTS, namespace, name).await?].map(as_sent));
         }
-        let marks = json!({"metadata": {"labels": meta["labels"], "annotations": meta["annotations"]}});
+        let mut marks = json!({"metadata": {"labels": meta["labels"], "annotations": meta["annotations"]}});
+        if stage.options.unlike {
+            members
+                .iter_mut()
+                .flat_map(deployments)
+                .chain([&mut marks])
+                .for_each(|object| remove_content(object, name));
+        }
         let is_about_it = |event: &Value| event["involvedObject"]["name"].as_str().is_some_and(|n| n.starts_with(name));
         let events: Vec<_> = events.into_iter().filter(is_about_it).map(as_sent).collect();
         Ok(Self { objects: json!([marks, as_sent(binding), events, members]).to_string(), identity })
     }
 
-    async fn repeat(&self, stage: &Stage, identity: &Identity) -> Result<()> {
+    async fn repeat(&self, stage: &Stage, Target { identity, content }: &Target) -> Result<()> {
         let text =
             self.identity.iter().zip(identity).fold(self.objects.clone(), |text, (old, new)| text.replace(old, new));
-        let (marks, binding, events, members): (Value, Value, Vec<Value>, Vec<[Value; 2]>) =
+        let (marks, binding, events, mut members): (Value, Value, Vec<Value>, Vec<[Value; 2]>) =
             serde_json::from_str(&text)?;
+        if let Some(content) = content {
+            let content: Value = serde_json::from_str(content)?;
+            members.iter_mut().flat_map(deployments).for_each(|object| json_patch::merge(object, &content));
+        }
         let ([namespace, name, _], hub) = (identity, &stage.hub);
         let report_binding = create(hub, BINDINGS, binding).await?;
         hub.patch(DEPLOYMENTS, namespace, name, &marks).await?;

@@ -2,10 +2,12 @@
 
 mod burst;
 mod bystanders;
+mod cold_start;
 mod crashes;
 mod fan_out;
 mod flood;
 mod floor;
+mod handover;
 mod lifecycle;
 mod policies;
 mod scale_out;
@@ -46,13 +48,17 @@ pub enum Profile {
     Restart,
     /// kill -9 of one replica, during edits
     Kill,
+    /// SIGTERM to all replicas, and a new start
+    ColdStart,
+    /// A replica joins and leaves, during edits and without any
+    Handover,
     /// One namespace's delay while another is flooded
     Flood,
     /// The cost of matching among few and many policies, and of editing one
     Policies,
     /// The writes of a burst, sent blind with no controller
     Floor,
-    /// Every template on hundreds of simulated members
+    /// Templates on hundreds of simulated members
     FanOut,
     /// One replica against several, each with a capped request rate
     ScaleOut,
@@ -77,11 +83,15 @@ impl Profile {
         let need = match self {
             Self::Growth if options.grow_to <= options.templates => "--grow-to above --templates",
             Self::Policies if options.policies <= policies::FEW => "--policies above 10",
+            Self::FanOut if options.fan_out_copies.is_some_and(|n| !options.fan_out_members.is_multiple_of(n)) => {
+                "--fan-out-copies to divide --fan-out-members"
+            }
             Self::FanOut if !is_foreign => return fan_out::require_open_files(options),
             _ if !is_foreign => return Ok(()),
             Self::Floor => "a hub with no controller, so it cannot run with --kubeconfig",
             Self::FanOut | Self::Bystanders => "to join simulated members, so it cannot run with --kubeconfig",
             Self::ScaleOut => "to start replicas and cap their request rate, so it cannot run with --kubeconfig",
+            Self::ColdStart | Self::Handover => "to start and stop replicas, so it cannot run with --kubeconfig",
             Self::Restart if options.restart_command.is_none() => {
                 "--restart-command, to kill and start the controllers"
             }
@@ -100,7 +110,7 @@ impl Profile {
 pub async fn run_on(stage: &Stage, profile: Profile) -> Result<Outcome> {
     use Profile::*;
     ensure!(profile.shares_a_fleet(), "{profile} needs a fleet to itself");
-    if matches!(profile, Growth | Trickle | Churn | Idle | Restart | Kill) {
+    if matches!(profile, Growth | Trickle | Churn | Idle | Restart | Kill | ColdStart | Handover) {
         burst::populate(stage).await?;
     }
     checked(stage, profile, async |outcome| match profile {
@@ -111,6 +121,8 @@ pub async fn run_on(stage: &Stage, profile: Profile) -> Result<Outcome> {
         Idle => steady::idle(stage, outcome).await,
         Restart => crashes::restart(stage, outcome).await,
         Kill => crashes::kill(stage, outcome).await,
+        ColdStart => cold_start::run(stage, outcome).await,
+        Handover => handover::run(stage, outcome).await,
         Flood => flood::run(stage, outcome).await,
         Policies => policies::run(stage, outcome).await,
         _ => burst::run(stage, outcome).await,
@@ -182,5 +194,13 @@ mod tests {
             Profile::value_variants().iter().filter(|p| needs(p).is_none()).map(Profile::to_string).collect();
         assert_eq!(able, ["burst", "growth", "trickle", "lifecycle", "idle", "flood"]);
         assert!(needs(&Profile::Restart).unwrap().starts_with("restart needs --restart-command"));
+    }
+
+    #[test]
+    fn fan_out_refuses_groups_that_would_be_uneven() {
+        for (copies, is_even) in [("1", true), ("2", true), ("4", true), ("3", false), ("8", false)] {
+            let options = Options::parse_from(["loadtest", "--fan-out-members=4", "--fan-out-copies", copies]);
+            assert_eq!(Profile::FanOut.require_means(&options).is_ok(), is_even, "{copies}");
+        }
     }
 }

@@ -22,10 +22,11 @@ use crate::{
 
 const THROUGHPUT: &str = "throughput";
 const DATA_MEMORY: &str = "data memory of the largest replica";
+const CPU: &str = "CPU of the largest replica";
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let alone = round(options, 1).await?;
-    let baseline = [THROUGHPUT, DATA_MEMORY].map(|name| (name, alone.figure(name)));
+    let baseline = [THROUGHPUT, DATA_MEMORY, CPU].map(|name| (name, alone.figure(name)));
     report.add(alone)?;
     let mut together = round(options, options.scale_replicas).await?;
     for (name, alone) in baseline {
@@ -48,10 +49,8 @@ async fn round(options: &Options, replicas: usize) -> Result<Outcome> {
         let pair = |group: usize| Placement { members: 2 * group..2 * group + 2, is_divided: true };
         let create = async |index| stage.create_placed(&namespace, Some(index % pairs), &pair(index % pairs)).await;
         stage.quiet().await?;
-        let heaps = || -> Result<Vec<_>> {
-            stage.own_replicas()?.ids()?.into_iter().map(|id| Ok(Usage::of(id)?.heap_mib)).collect()
-        };
-        let empty = heaps()?;
+        let usages = || -> Result<Vec<_>> { stage.own_replicas()?.ids()?.into_iter().map(Usage::of).collect() };
+        let empty = usages()?;
         in_bulk("templates", count, create).await?;
         let policy = async |group: usize| {
             stage.create_policy(&namespace, &format!("pair-{group}"), selector(Some(group)), &pair(group)).await
@@ -60,8 +59,12 @@ async fn round(options: &Options, replicas: usize) -> Result<Outcome> {
             timed(stage, outcome, async { in_bulk("policies", pairs, policy).await.map(drop) }).await?;
         note_writes(outcome, count, writes);
         outcome.note(THROUGHPUT, count as f64 / seconds, "templates a second");
-        let largest = heaps()?.iter().zip(empty).map(|(full, empty)| full - empty).fold(0.0, f64::max);
-        outcome.note(DATA_MEMORY, largest, "MiB");
+        let full = usages()?;
+        let largest_gain = |of: fn(&Usage) -> f64| {
+            full.iter().zip(&empty).map(|(full, empty)| of(full) - of(empty)).fold(0.0, f64::max)
+        };
+        outcome.note(DATA_MEMORY, largest_gain(|usage| usage.heap_mib), "MiB");
+        outcome.note(CPU, largest_gain(|usage| usage.cpu_seconds), "s");
         Ok(())
     })
     .await
