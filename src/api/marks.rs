@@ -53,6 +53,8 @@ pub const CLUSTER_FINALIZER: &str = "karmada.io/cluster-controller";
 pub const SYSTEM: &str = "karmada.io/system";
 pub const SKIP_NAMESPACE_SYNC: &str = "namespace.karmada.io/skip-auto-propagation";
 
+/// On a claimed template and on its Works: a label with their shard. Every decision engine watches those without it.
+pub const SHARD: &str = "fairlead.dev/shard";
 /// On a copy: which hub, Cluster and Work wrote it.
 pub const STAMP: &str = "fairlead.dev/stamp";
 /// On a copy: the manifest that was applied last, in short.

@@ -45,5 +45,6 @@ pub mod policy;
 pub mod quantity;
 pub mod resource;
 pub mod scoring;
+pub mod shard;
 pub mod time;
 pub mod work;

@@ -81,6 +81,7 @@ impl Member {
         });
         let Meta { name, uid, .. } = cluster.metadata.clone();
         start_watcher(&actors, &context.hub, Selection::all(&WORKS).within(&execution_namespace(&name)), works.clone());
+        context.works.lock().insert(name.clone(), Arc::downgrade(&works));
         let member = Arc::new(Self {
             origin: Origin { hub: context.hub_id.clone(), cluster: uid },
             contact: watch::Sender::new(Contact::NotTried),

@@ -14,10 +14,15 @@ mod tally;
 mod work;
 pub mod writer;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures::FutureExt;
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
@@ -40,7 +45,7 @@ use crate::{
         actors::Actors,
         client::{Client, Rate, Selection},
         events::Recorder,
-        shard::{Fence, Ownership, Shard, Shards},
+        shard::{Fence, Ownership, Shard, ShardLoads, Shards},
         store::{Change, Store, no_terms},
         watch::start_watcher,
         workers::RetryLimits,
@@ -49,6 +54,10 @@ use crate::{
 
 /// A member that is slow or away must not keep its shard from moving.
 const LONGEST_WARM_UP: Duration = Duration::from_secs(5);
+
+/// What a member's connection, watches and probes cost, in Works.
+const LOAD_OF_A_MEMBER: u32 = 10;
+const REPORT_LOADS: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -72,6 +81,8 @@ struct Context {
     interpreter: Arc<Interpreter>,
     events: Arc<Recorder>,
     settings: Settings,
+    /// By cluster, the Works of the members that are served.
+    works: Arc<Mutex<HashMap<String, Weak<Store<writer::StoredWork>>>>>,
 }
 
 struct Running {
@@ -103,7 +114,10 @@ pub fn start(
     };
     start_watcher(actors, hub, selection, clusters.clone());
     let events = Arc::new(Recorder::new(settings.tells_all));
-    let context = Context { hub: hub.clone(), hub_id, clusters, interpreter, events, settings };
+    let context = Context { hub: hub.clone(), hub_id, clusters, interpreter, events, settings, works: Arc::default() };
+    if context.settings.agent.is_none() {
+        actors.run("applier's loads", report_loads(context.clone(), ownership.clone()));
+    }
     actors.run("applier", supervise(actors.clone(), context, ownership, changed));
 }
 
@@ -122,6 +136,7 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
     context.interpreter.synced().await;
     ownership.offer();
     let mode = if context.settings.agent.is_some() { PULL } else { PUSH };
+    let mut started = 0;
     loop {
         let (mut next, awaited) = (HashMap::new(), ownership.awaited());
         for cluster in context.clusters.all().into_iter().filter(|cluster| cluster.spec.sync_mode == mode) {
@@ -130,7 +145,9 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
             let kept =
                 running.remove(&name).filter(|old| old.connection == connection && old.fence.is_same_tenure(&fence));
             let member = kept.unwrap_or_else(|| {
-                let (group, guard) = actors.group();
+                // All of a member's actors share a thread. The first thread has the hub's watches, so it comes last.
+                started += 1;
+                let (group, guard) = actors.on_thread(started).group();
                 let (warm, waker) = (CancellationToken::new(), clusters_changed.clone());
                 let session = connect::follow(group.clone(), context.clone(), cluster, fence.clone(), warm.clone());
                 let warming = warm.clone();
@@ -156,6 +173,25 @@ async fn supervise(actors: Actors, context: Context, ownership: Arc<Ownership>, 
             _ = shards_changed.changed() => {}
             () = clusters_changed.notified() => {}
         }
+    }
+}
+
+/// Lets the leader even out the appliers' loads.
+async fn report_loads(context: Context, ownership: Arc<Ownership>) {
+    loop {
+        sleep(REPORT_LOADS).await;
+        let mut loads: ShardLoads = ownership.owned().iter().map(|shard| (shard.index(), 0)).collect();
+        context.works.lock().retain(|cluster, works| {
+            let (Some(works), shard) = (works.upgrade(), Shard::of(cluster).index()) else { return false };
+            if !works.is_synced() {
+                loads.remove(&shard);
+            } else if let Some(load) = loads.get_mut(&shard) {
+                *load =
+                    load.saturating_add(LOAD_OF_A_MEMBER).saturating_add(works.count().try_into().unwrap_or(u32::MAX));
+            }
+            true
+        });
+        ownership.set_loads(loads);
     }
 }
 

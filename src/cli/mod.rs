@@ -131,8 +131,7 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<ExitCode> {
-    let runtime = std::cell::Cell::new(Some(crate::runtime::thread::runtime()?));
-    let system = actix::System::with_tokio_rt(|| runtime.take().expect("actix asks for its runtime once"));
+    let system = actix::System::new();
     let outcome = system.block_on(async {
         match command {
             Command::Up(args) => up::run(args).await,

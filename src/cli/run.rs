@@ -38,6 +38,7 @@ use crate::{
         error::Error,
         lease::{LONGEST_NOTICE, Membership},
         queue::Backoff,
+        shard::Shard,
         trace::Exporter,
         workers::RetryLimits,
     },
@@ -123,6 +124,12 @@ pub struct Args {
     #[command(flatten)]
     skips: SkipArgs,
 
+    /// Take the label fairlead.dev/shard off everything, as is needed before going back to a release without it
+    #[arg(long)]
+    no_shard_labels: bool,
+    /// Threads that run passes [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    worker_threads: Option<u8>,
     /// PropagationPolicies in flight
     #[arg(long, value_name = "N", default_value = "8")]
     concurrent_propagation_policy_syncs: NonZeroU16,
@@ -201,6 +208,12 @@ impl Args {
         }
     }
 
+    /// An agent serves one member, whose actors share a thread.
+    fn threads(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(Shard::COUNT));
+        self.worker_threads.map_or(if self.cluster.is_some() { 1 } else { cores }, usize::from)
+    }
+
     fn brake(&self) -> Brake {
         Brake { covers_deleted_templates: self.deletion_brake_covers_templates, ..self.deletion_brake }
     }
@@ -254,7 +267,8 @@ pub async fn run(args: Args) -> Result<()> {
     let (agent, config) = (args.agent().await?, args.hub.config().await?);
     let skip_flags = args.skips.flags();
     let (skips, exporter) = (skip_flags.parsed().map_err(anyhow::Error::msg)?, Exporter::start()?);
-    let (actors, mut membership) = (Actors::new(), Membership::new());
+    let (actors, mut membership) = (Actors::with_threads(args.threads()), Membership::new());
+    membership.takes_shard_labels = !args.no_shard_labels;
     let rate = Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst };
     let hub = Client::new(config.clone(), Some(rate), HUB_DEADLINE)?.measured(&actors.metrics, HUB);
     let engine_shards = args.roles.contains(&Role::DecisionEngine).then(|| membership.add_role(ENGINE));

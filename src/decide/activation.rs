@@ -3,7 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{claim, interpret};
-use crate::api::{binding::Binding, json, marks::ACTIVATED, names::digest, object::Meta, policy::Policy};
+use crate::api::{
+    binding::Binding,
+    json,
+    marks::{ACTIVATED, SHARD},
+    names::digest,
+    object::Meta,
+    policy::Policy,
+};
 
 pub struct Activation {
     /// Whether the binding takes the policy as it is now.
@@ -32,7 +39,8 @@ pub fn of(template: &Value, policy: &Policy, binding: Option<&Binding>) -> Activ
 
 /// A stored format: were it to change, every Lazy policy would take effect at once.
 fn content_digest(template: &Value) -> String {
-    let (mut content, meta) = (template.clone(), claim::marked(&Meta::of(template), None));
+    let (mut content, mut meta) = (template.clone(), claim::marked(&Meta::of(template), None));
+    meta.labels.remove(SHARD);
     json::remove(&mut content, &["status"]);
     let annotations: Vec<_> = meta.annotations.iter().filter(|(key, _)| !interpret::is_hub_annotation(key)).collect();
     json::set(&mut content, &["metadata"], json!([meta.labels, annotations]));
@@ -46,7 +54,7 @@ mod tests {
 
     #[test]
     fn the_digest_is_a_stored_format_and_covers_only_what_the_author_wrote() {
-        let metadata = json!({"resourceVersion": "9", "annotations": {ACTIVATED: "x", "clusterpropagationpolicy.karmada.io/name": "p"}});
+        let metadata = json!({"resourceVersion": "9", "labels": {SHARD: "7"}, "annotations": {ACTIVATED: "x", "clusterpropagationpolicy.karmada.io/name": "p"}});
         assert_eq!(
             content_digest(&deployment(json!({"metadata": metadata, "status": {"replicas": 1}}))),
             "cda518a1c42da004"

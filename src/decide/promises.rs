@@ -34,6 +34,8 @@ pub fn check(facts: &Facts, batch: &Batch) -> Verdict {
     // By cluster: the Work, and the replicas that it is left with. None if it is deleted.
     let mut losses = BTreeMap::new();
     for write in &batch.writes {
+        let deletes = matches!(write, Write::DeleteWork { .. } | Write::DeleteBinding);
+        require(!facts.is_partial || !deletes, "nothing is deleted before the lists have ended")?;
         match write {
             Write::Work { current, share, body, cluster } => {
                 require(!matches!(facts.template, Lookup::Unknown(_)), "what cannot be read freezes")?;

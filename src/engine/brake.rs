@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Engine;
+use super::{Engine, Lists};
 use crate::{
     api::resource::LEASES,
     decide::brake::{Ledger, lease_name},
@@ -23,7 +23,7 @@ const PERIOD: Duration = Duration::from_secs(3);
 pub async fn follow(engine: Arc<Engine>) {
     loop {
         tokio::time::sleep(PERIOD).await;
-        engine.synced().await;
+        engine.synced(Lists::All).await;
         if let Err(error) = look(&engine).await {
             tracing::debug!(%error, "cannot follow the deletion brake");
         }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
 
 use super::{
     Engine,
@@ -17,16 +18,18 @@ use crate::{
         names::{PULL, execution_namespace},
         object::{Meta, Name},
         operations::TaintPolicy,
-        resource::CLUSTERS,
+        resource::{CLUSTERS, WORKS},
     },
-    decide::{schedule::fleet::ClusterInfo, taints, validate},
-    pass::unjoin,
+    decide::{aggregate::WorkSummary, schedule::fleet::ClusterInfo, taints, validate},
+    pass::{cache, unjoin},
     runtime::{
-        client::{Client, Part},
+        client::{Client, Part, Selection},
         error::Result,
         events::{Event, Recorder},
         queue::{Job, Lane},
         shard::shard_of_name,
+        store::Store,
+        watch::start_watcher,
         workers::Revisit,
     },
 };
@@ -34,16 +37,23 @@ use crate::{
 const RECHECK_DEPARTURE: Duration = Duration::from_millis(500);
 
 /// How a leaving cluster is getting on.
-#[derive(Default)]
 pub struct Departure {
+    /// Its Works, of all shards.
+    works: Arc<Store<WorkSummary>>,
+    _stops_watching_when_dropped: DropGuard,
+    patience: Patience,
+}
+
+#[derive(Default)]
+struct Patience {
     /// The Cluster's. One that joins under the same name and leaves again starts afresh.
     uid: String,
-    /// How many Works it had left, and since when.
+    /// How many Works the cluster had left, and since when.
     progress: Option<(usize, Instant)>,
     is_abandoned: bool,
 }
 
-impl Departure {
+impl Patience {
     fn has_stalled(&mut self, uid: &str, remaining: Option<usize>, grace: Duration) -> bool {
         if self.uid != uid || remaining.is_none() {
             *self = Self { uid: uid.into(), ..Self::default() };
@@ -57,15 +67,18 @@ impl Departure {
     }
 }
 
-pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
+pub async fn reconcile(engine: Arc<Engine>, job: Job<Name>, departure: &mut Option<Departure>) -> Result<Revisit> {
+    let name = job.key;
     match (engine.host(shard_of_name(&name)), engine.cache.clusters.get(&name)) {
         (Some(ShardHost { hub, .. }), Some(cluster)) if !cluster.metadata.is_deleting() => {
-            engine.departures.remove(&name.name);
+            *departure = None;
             engine.admit(&hub, &cluster).await?;
             engine.taint(&hub, &name).await.map(|()| None)
         }
         (Some(host), Some(cluster)) if cluster.metadata.has_finalizer(CLUSTER_FINALIZER) => {
-            let outcome = engine.dismiss(&host, &cluster).await;
+            let begun = departure.get_or_insert_with(|| engine.begin_departure(&name.name));
+            let outcome = engine.dismiss(&host, &cluster, begun).await;
+            departure.take_if(|_| matches!(outcome, Ok(None)));
             if let Some(error) = outcome.as_ref().err().filter(|error| error.is_lasting()) {
                 let event =
                     Event::warning(&CLUSTERS, &cluster.metadata, "RemoveExecutionSpaceFailed", &error.to_string());
@@ -74,7 +87,7 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) ->
             outcome
         }
         _ => {
-            engine.departures.remove(&name.name);
+            *departure = None;
             Ok(None)
         }
     }
@@ -112,10 +125,10 @@ impl Engine {
 
     /// An agent's rights go with its namespace, so its finalizers would hold that for ever. Its copies stay.
     async fn let_go_of_works(&self, hub: &Client, space: &Name) -> Result<()> {
-        let works = self.cache.works.within(&space.name);
+        let works = hub.list(&Selection::all(&WORKS).within(&space.name).metadata_only()).await?;
         if self.cache.namespaces.fetch(hub, space).await?.is_some_and(|live| Meta::of(&live).is_deleting()) {
-            for meta in works.iter().map(|work| &work.meta).filter(|meta| meta.is_deleting()) {
-                self.cache.works.set_metadata(hub, meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;
+            for meta in works.iter().map(Meta::of).filter(Meta::is_deleting) {
+                self.cache.works.set_metadata(hub, &meta, &meta.clone().without_finalizer(WORK_FINALIZER)).await?;
             }
         }
         Ok(())
@@ -152,18 +165,24 @@ impl Engine {
         written.map(drop)
     }
 
+    fn begin_departure(&self, cluster: &str) -> Departure {
+        let ((group, guard), works) = (self.actors.group(), cache::works());
+        start_watcher(&group, &self.hub, Selection::all(&WORKS).within(&execution_namespace(cluster)), works.clone());
+        Departure { works, _stops_watching_when_dropped: guard, patience: Patience::default() }
+    }
+
     /// Each copy goes once its replicas serve elsewhere. If the member does not respond, it is left as it is.
-    async fn dismiss(&self, host: &ShardHost<'_>, cluster: &Arc<ClusterInfo>) -> Result<Revisit> {
+    async fn dismiss(
+        &self,
+        host: &ShardHost<'_>,
+        cluster: &Arc<ClusterInfo>,
+        departure: &mut Departure,
+    ) -> Result<Revisit> {
         let (hub, meta) = (&host.hub, &cluster.metadata);
         let space = Name::global(execution_namespace(&meta.name));
-        let has_stalled = |remaining| {
-            self.departures.entry(meta.name.clone()).or_default().has_stalled(
-                &meta.uid,
-                remaining,
-                self.settings.unjoin_grace,
-            )
-        };
-        if unjoin::remove_works(host, cluster, has_stalled).await? > 0 {
+        let Departure { works, patience, .. } = departure;
+        let has_stalled = |remaining| patience.has_stalled(&meta.uid, remaining, self.settings.unjoin_grace);
+        if !works.is_synced() || unjoin::remove_works(host, cluster, works.all(), has_stalled).await? > 0 {
             return Ok(Some(RECHECK_DEPARTURE));
         }
         // The Cluster outlasts its namespace, so that a member which joins under the same name starts clean.
@@ -177,7 +196,6 @@ impl Engine {
         self.events
             .routine(hub, &[(&CLUSTERS, meta)], "RemoveExecutionSpaceSucceed", &format!("{space} is gone"))
             .await;
-        self.departures.remove(&meta.name);
         Ok(None)
     }
 }
@@ -188,7 +206,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_member_is_abandoned_only_after_a_whole_grace_period_without_progress() {
-        let mut departure = Departure::default();
+        let mut patience = Patience::default();
         for (seconds_later, uid, remaining, expected) in [
             (0, "first", 9, false),
             (600, "first", 8, false),
@@ -201,7 +219,7 @@ mod tests {
         ] {
             tokio::time::advance(Duration::from_secs(seconds_later)).await;
             assert_eq!(
-                departure.has_stalled(uid, Some(remaining).filter(|it| *it > 0), Duration::from_secs(60)),
+                patience.has_stalled(uid, Some(remaining).filter(|it| *it > 0), Duration::from_secs(60)),
                 expected
             );
         }

@@ -24,7 +24,7 @@ use crate::{
         error::{Error, Result},
         events::{Event, Recorder},
         server::Server,
-        shard::Shard,
+        shard::{Labelling, Shard},
         store::Store,
     },
 };
@@ -33,12 +33,14 @@ pub struct ShardHost<'a> {
     engine: &'a Engine,
     /// It refuses to write once the shard is another replica's.
     pub hub: Client,
+    /// As it was when the pass began.
+    is_listing: bool,
 }
 
 impl Engine {
     /// None if the shard is another replica's.
     pub(super) fn host(&self, shard: Shard) -> Option<ShardHost<'_>> {
-        self.writer(shard).map(|hub| ShardHost { engine: self, hub })
+        self.writer(shard).map(|hub| ShardHost { engine: self, hub, is_listing: !self.listed().contains(shard) })
     }
 }
 
@@ -77,6 +79,14 @@ impl Host for ShardHost<'_> {
         self.engine.settings.brake
     }
 
+    fn labelling(&self) -> Labelling {
+        self.engine.ownership.labelling()
+    }
+
+    fn is_listing(&self) -> bool {
+        self.is_listing
+    }
+
     fn has_eviction_slot(&self, template: &ObjectKey, priority: i32) -> bool {
         self.engine.has_eviction_slot(template, priority)
     }
@@ -112,7 +122,7 @@ impl Host for ShardHost<'_> {
         self.engine.metrics.note_verdict(ENGINE, verdict);
     }
 
-    /// One at a time and off the thread that runs passes, so that it keeps nobody else waiting.
+    /// One at a time and off the threads that run passes, so that it keeps nobody else waiting.
     async fn compute(&self, heavy: Heavy) -> Result<Box<(Facts, Progress, Step)>> {
         let _one_at_a_time = self.engine.computing.lock().await;
         match tokio::task::spawn_blocking(heavy).await {

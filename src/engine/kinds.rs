@@ -2,18 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use parking_lot::RwLock;
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::DropGuard;
 
-use super::{Engine, fan_out::FanOut};
+use super::{Engine, Lists, fan_out::FanOut};
 use crate::{
     api::{
         object::{ObjectKey, split_api_version},
@@ -22,12 +25,11 @@ use crate::{
     decide::step::facts::Lookup,
     pass::cached::{Cached, KIND},
     runtime::{
-        actors::Actors,
-        client::Selection,
         discovery::Catalog,
         queue::{Backoff, Lane},
+        shard::{Shards, shard_of_template},
         store::{Store, revision},
-        watch::{start_alarm, start_watcher},
+        watch::{start_alarm, start_sharded_watcher},
     },
 };
 
@@ -43,7 +45,7 @@ type Watched = (Arc<Store<Cached>>, DropGuard);
 pub struct Kinds {
     catalog: RwLock<Option<Arc<Catalog>>>,
     watched: RwLock<BTreeMap<Resource, Watched>>,
-    started: watch::Sender<bool>,
+    is_started: AtomicBool,
 }
 
 impl Kinds {
@@ -57,11 +59,10 @@ impl Kinds {
         versions.map(|(_, (store, _))| store.clone()).collect()
     }
 
-    pub async fn synced(&self) {
-        let _ = self.started.subscribe().wait_for(|started| *started).await;
-        for store in self.stores() {
-            store.synced().await;
-        }
+    /// The shards of which every watched kind has been listed.
+    pub fn listed(&self) -> Shards {
+        let all = if self.is_started.load(Ordering::SeqCst) { Shards::ALL } else { Shards::NONE };
+        self.stores().iter().fold(all, |listed, store| listed & store.listed())
     }
 }
 
@@ -90,7 +91,7 @@ impl Engine {
         let mut stores = self.stores_of(template);
         stores.retain(|store| api_version.is_none_or(|version| store.resource.api_version == version));
         // Asked first: a list that ends after the search says nothing of what the search missed.
-        let is_listed = stores.iter().any(|store| store.is_synced());
+        let is_listed = stores.iter().any(|store| store.listed().contains(shard_of_template(template)));
         if let Some(fault) = stores.iter().find_map(|store| store.fault(&template.name)) {
             return Lookup::Unknown(fault);
         }
@@ -129,7 +130,7 @@ impl Engine {
             .collect()
     }
 
-    fn watch_wanted_kinds(&self, actors: &Actors) {
+    fn watch_wanted_kinds(&self) {
         let wanted = self.wanted_kinds();
         let mut watched = self.kinds.watched.write();
         watched.retain(|resource, _| wanted.contains(resource));
@@ -139,14 +140,14 @@ impl Engine {
         }
         for resource in wanted {
             watched.entry(resource).or_insert_with_key(|resource| {
-                let (group, guard) = actors.group();
+                let (group, guard) = self.actors.group();
                 if *resource == NAMESPACES {
                     return (self.cache.namespaces.clone(), guard);
                 }
-                let lane = if self.ownership.is_offered() { Lane::Live } else { Lane::Replay };
+                let lane = if self.shards.has_listed_any() { Lane::Live } else { Lane::Replay };
                 let store = self.cache.templates(resource);
                 self.wakers.listen_to_templates(&store, lane);
-                start_watcher(&group, &self.hub, Selection::all(resource), store.clone());
+                start_sharded_watcher(&group, &self.hub, resource, self.shards.subscribe(), store.clone());
                 (store, guard)
             });
         }
@@ -169,12 +170,12 @@ impl Engine {
     }
 }
 
-pub async fn follow(engine: Arc<Engine>, actors: Actors) {
+pub async fn follow(engine: Arc<Engine>) {
     let apis_changed = Arc::new(Notify::new());
     for resource in [&CRDS, &API_SERVICES] {
-        start_alarm(&actors, &engine.hub, resource, apis_changed.clone());
+        start_alarm(&engine.actors, &engine.hub, resource, apis_changed.clone());
     }
-    engine.synced().await;
+    engine.synced(Lists::Short).await;
     let (mut rounds, mut due) = (0, Instant::now());
     loop {
         tokio::select! {
@@ -186,8 +187,8 @@ pub async fn follow(engine: Arc<Engine>, actors: Actors) {
             () = apis_changed.notified() => (rounds, due) = (0, due.min(Instant::now() + COALESCE)),
             () = engine.wakers.kinds.notified() => {}
         }
-        engine.watch_wanted_kinds(&actors);
-        engine.kinds.started.send_replace(engine.kinds.catalog.read().is_some());
+        engine.watch_wanted_kinds();
+        engine.kinds.is_started.store(engine.kinds.catalog.read().is_some(), Ordering::SeqCst);
         sleep(COALESCE).await;
     }
 }

@@ -10,23 +10,24 @@ mod host;
 mod kinds;
 mod policy;
 mod rebalancer;
+mod shards;
 mod template;
 mod wakers;
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use dashmap::DashMap;
+use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 
 use self::{kinds::Kinds, wakers::Wakers};
 use crate::{
     api::{
-        object::{Name, decode},
+        object::decode,
         operations::{Rebalancer, TaintPolicy},
-        resource::{REBALANCERS, Scoped, TAINT_POLICIES},
+        resource::{BINDINGS, REBALANCERS, Scoped, TAINT_POLICIES, WORKS},
     },
-    decide::{brake::Brake, quota::owner_of, skip::Skips},
+    decide::{brake::Brake, skip::Skips},
     interpreter::Interpreter,
     pass::{cache::Cache, cached::DRIFTED},
     runtime::{
@@ -35,16 +36,16 @@ use crate::{
         error::Result,
         events::Recorder,
         metrics::Metrics,
-        queue::{Job, Key, Lane},
+        queue::{Job, Key},
         shard::{Ownership, Shard, Shards, shard_of_name, shard_of_template},
-        store::{Store, no_terms, revision},
-        watch::{Sink, start_watcher},
+        store::{Store, no_terms},
+        watch::{Sink, start_sharded_watcher, start_watcher},
         workers::{RetryLimits, Revisit, Workers},
     },
 };
 
-/// One kind that cannot be listed must not keep the replica from serving all the others.
-const WAIT_FOR_KINDS: Duration = Duration::from_secs(10);
+/// The name of the templates' queue.
+const TEMPLATES: &str = "template";
 const RECOUNT_DRIFT: Duration = Duration::from_secs(3);
 const CHORE_SYNCS: usize = 8;
 const FAN_OUTS: usize = 16;
@@ -74,7 +75,9 @@ struct Engine {
     taint_policies: Arc<Store<(String, Arc<TaintPolicy>)>>,
     rebalancers: Arc<Store<Rebalancer>>,
     /// For each of the stores above, whether no list is under way.
-    sync_flags: Vec<watch::Receiver<bool>>,
+    sync_flags: Vec<(Lists, watch::Receiver<bool>)>,
+    shards: shards::Watched,
+    actors: Actors,
     kinds: Kinds,
     interpreter: Arc<Interpreter>,
     events: Recorder,
@@ -82,10 +85,17 @@ struct Engine {
     pace: eviction::Pace,
     /// Held by the pass whose step is being computed on another thread.
     computing: Mutex<()>,
-    departures: DashMap<String, cluster::Departure>,
-    /// For each policy that is being deleted, its uid and how often we have looked whether its claims are gone.
-    releases: DashMap<Name, (String, u32)>,
 }
+
+/// The lists that a pass waits for.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Lists {
+    /// All but those that grow with the templates: bindings and Works.
+    Short,
+    All,
+}
+
+type Pass<K, S> = fn(Arc<Engine>, Job<K>, &mut Option<S>) -> BoxFuture<'_, Result<Revisit>>;
 
 pub fn start(
     actors: &Actors,
@@ -96,7 +106,7 @@ pub fn start(
 ) {
     let syncs = settings.policy_syncs;
     let wakers = Wakers {
-        templates: Workers::new("template", settings.template_syncs, shard_of_template),
+        templates: Workers::for_threads(actors.thread_count(), TEMPLATES, settings.template_syncs, shard_of_template),
         policies: Scoped {
             namespaced: Workers::new("propagation-policy", syncs.namespaced, shard_of_name),
             cluster: Workers::new("cluster-propagation-policy", syncs.cluster, shard_of_name),
@@ -122,16 +132,22 @@ pub fn start(
     let rebalancers =
         Store::new(&REBALANCERS, decode, no_terms, move |change| queue.add(change.name.clone(), change.lane));
     let own: [(_, Arc<dyn Sink>); 2] = [(&TAINT_POLICIES, taint_policies.clone()), (&REBALANCERS, rebalancers.clone())];
-    let mut sync_flags = Vec::new();
+    let (mut sync_flags, shards) = (Vec::new(), shards::Watched::default());
     for (resource, sink) in cache.sinks().into_iter().chain(own) {
-        sync_flags.extend(sink.sync_flag());
-        start_watcher(actors, hub, Selection::all(resource), sink);
+        let is_long = *resource == WORKS || BINDINGS.both().contains(&resource);
+        sync_flags.extend(sink.sync_flag().map(|flag| (if is_long { Lists::All } else { Lists::Short }, flag)));
+        match *resource == WORKS {
+            true => start_sharded_watcher(actors, hub, resource, shards.subscribe(), sink),
+            false => start_watcher(actors, hub, Selection::all(resource), sink),
+        }
     }
     let engine = Arc::new(Engine {
         cache,
         taint_policies,
         rebalancers,
         sync_flags,
+        shards,
+        actors: actors.clone(),
         kinds: Kinds::default(),
         hub: hub.clone(),
         interpreter,
@@ -139,50 +155,50 @@ pub fn start(
         metrics: actors.metrics.clone(),
         computing: Mutex::default(),
         pace: Default::default(),
-        departures: DashMap::new(),
-        releases: DashMap::new(),
         ownership,
         settings,
         wakers,
     });
-    engine.serve(actors, &engine.wakers.templates, template::reconcile);
-    engine.serve(actors, &engine.wakers.policies.namespaced, policy::reconcile);
-    engine.serve(actors, &engine.wakers.policies.cluster, policy::reconcile);
-    engine.serve(actors, &engine.wakers.clusters, cluster::reconcile);
-    engine.serve(actors, &engine.wakers.rebalancers, rebalancer::reconcile);
-    engine.serve(actors, &engine.wakers.quotas, template::reconcile_quota);
-    engine.serve(actors, &engine.wakers.checks, checks::check);
-    engine.serve(actors, &engine.wakers.fan_outs, fan_out::spread);
+    let Wakers { templates, policies, clusters, rebalancers, quotas, checks, fan_outs, .. } = &engine.wakers;
+    engine.serve(templates, Lists::Short, |engine, job, timers| template::reconcile(engine, job, timers).boxed());
+    for policies in policies.both() {
+        engine.serve(policies, Lists::Short, |engine, job, release| policy::reconcile(engine, job, release).boxed());
+    }
+    engine.serve(clusters, Lists::Short, |engine, job, departure| cluster::reconcile(engine, job, departure).boxed());
+    engine.serve::<_, ()>(rebalancers, Lists::All, |engine, job, _| rebalancer::reconcile(engine, job).boxed());
+    engine.serve::<_, ()>(quotas, Lists::All, |engine, job, _| template::reconcile_quota(engine, job).boxed());
+    engine.serve::<_, ()>(checks, Lists::Short, |engine, job, _| checks::check(engine, job).boxed());
+    engine.serve::<_, ()>(fan_outs, Lists::All, |engine, job, _| fan_out::spread(engine, job).boxed());
     actors.run("pull agents", agents::follow(engine.clone()));
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("deletion brake", brake::follow(engine.clone()));
     actors.run("drift gauge", engine.clone().count_drift());
     actors.run("interpreters", fan_out::follow_interpreters(engine.clone()));
-    actors.run("template kinds", kinds::follow(engine.clone(), actors.clone()));
-    actors.run("decision engine", engine.follow_shards());
+    actors.run("template kinds", kinds::follow(engine.clone()));
+    actors.run("decision engine", shards::follow(engine));
 }
 
 impl Engine {
-    fn serve<K: Key, F: Future<Output = Result<Revisit>> + Send + 'static>(
+    fn serve<K: Key, S: Send + Unpin + 'static>(
         self: &Arc<Self>,
-        actors: &Actors,
         workers: &Workers<K>,
-        pass: fn(Arc<Self>, Job<K>) -> F,
+        lists: Lists,
+        pass: Pass<K, S>,
     ) {
         let engine = self.clone();
-        workers.start(actors, self.settings.retries, move |job| {
+        workers.start_with_state(&self.actors, self.settings.retries, move |job, state| {
             let engine = engine.clone();
-            async move {
-                engine.synced().await;
+            Box::pin(async move {
+                engine.synced(lists).await;
                 engine.interpreter.synced().await;
-                pass(engine, job).await
-            }
+                pass(engine, job, state).await
+            })
         });
     }
 
-    /// Waits until no store that a decision reads is being listed.
-    async fn synced(&self) {
-        for flag in self.sync_flags.iter().filter(|flag| !*flag.borrow()) {
+    /// Waits until none of these lists is under way.
+    async fn synced(&self, lists: Lists) {
+        for (_, flag) in self.sync_flags.iter().filter(|(among, flag)| *among <= lists && !*flag.borrow()) {
             let _ = flag.clone().wait_for(|synced| *synced).await;
         }
     }
@@ -190,27 +206,6 @@ impl Engine {
     /// The hub, for writing on behalf of a shard. None if it is another replica's.
     fn writer(&self, shard: Shard) -> Option<Client> {
         self.ownership.fence(shard).map(|fence| self.hub.fenced(fence))
-    }
-
-    async fn follow_shards(self: Arc<Self>) {
-        let (mut changes, mut resyncs) = (self.ownership.changes(), self.hub.resyncs());
-        self.synced().await;
-        self.interpreter.synced().await;
-        let _ = tokio::time::timeout(WAIT_FOR_KINDS, self.kinds.synced()).await;
-        self.ownership.prepare(Shards::ALL);
-        self.ownership.offer();
-        loop {
-            let shards = tokio::select! {
-                _ = changes.changed() => self.ownership.take_gained(),
-                // Keys that failed during an outage need not sit out their backoff.
-                _ = resyncs.changed() => self.ownership.owned(),
-            };
-            self.keep_only_ours_whole();
-            if !shards.is_empty() {
-                self.replay(shards);
-            }
-            self.metrics.set_shards_held(crate::api::names::ENGINE, self.ownership.owned().len());
-        }
     }
 
     /// It counts pull members' copies too, whose agents the hub's monitoring may not reach.
@@ -221,45 +216,5 @@ impl Engine {
             let ours = drifted.iter().filter(|work| owned.contains(shard_of_template(&work.template)));
             self.metrics.drifted_copies.set(ours.count() as i64);
         }
-    }
-
-    fn keep_only_ours_whole(&self) {
-        let owned = self.ownership.owned();
-        if !owned.is_empty() {
-            *self.cache.kept_whole.lock() = owned;
-            for store in self.kinds.stores().iter().chain(self.cache.bindings.both()) {
-                store.shrink(|item| item.outline_unless_in(owned));
-            }
-        }
-    }
-
-    fn replay(&self, shards: Shards) {
-        let Wakers { templates, policies, clusters, rebalancers, .. } = &self.wakers;
-        let stores = self.kinds.stores().into_iter().chain(self.cache.bindings.both().map(Arc::clone));
-        let cached: Vec<_> = stores.chain([self.cache.namespaces.clone()]).flat_map(|store| store.all()).collect();
-        let works = self.cache.works.all();
-        let seen = cached
-            .iter()
-            .map(|item| (&item.meta, &item.template, item.edges().priority))
-            .chain(works.iter().map(|work| (&work.meta, &work.template, 0)));
-        let mut ours: Vec<_> = seen.filter(|(_, key, _)| shards.contains(shard_of_template(key))).collect();
-        // What changed last is what the previous owner is likeliest to have left undone.
-        ours.sort_by_cached_key(|(meta, _, priority)| Reverse((*priority, revision(&meta.resource_version))));
-        ours.into_iter().for_each(|(_, key, _)| templates.add(key.clone(), Lane::Replay));
-
-        let names = self.cache.policies.both().into_iter().flat_map(|store| store.names());
-        for name in names.filter(|name| shards.contains(shard_of_name(name))) {
-            policies.of(&name).add(name, Lane::Replay);
-        }
-        self.cache.clusters.names().into_iter().for_each(|name| clusters.add(name, Lane::Replay));
-        self.rebalancers.names().into_iter().for_each(|name| rebalancers.add(name, Lane::Replay));
-        let assigned = works.iter().filter_map(|work| owner_of(&work.meta));
-        self.cache
-            .quotas
-            .names()
-            .into_iter()
-            .chain(assigned)
-            .for_each(|name| self.wakers.quotas.add(name, Lane::Replay));
-        self.wake_checks();
     }
 }

@@ -29,7 +29,11 @@ use crate::{
 
 const RECHECK_CLAIMS: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 
-pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Name>) -> Result<Revisit> {
+/// For a policy that is being deleted: its uid, and how often we have looked whether its claims are gone.
+type Release = Option<(String, u32)>;
+
+pub async fn reconcile(engine: Arc<Engine>, job: Job<Name>, release: &mut Release) -> Result<Revisit> {
+    let Job { key: name, lane, .. } = job;
     let store = engine.cache.policies.of(&name);
     let hub = engine.writer(shard_of_name(&name));
     if let (Some(hub), Some(policy)) = (&hub, store.get(&name))
@@ -42,7 +46,7 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
     let claimed = engine.claimed_by(&name);
     let is_released = claimed.is_empty();
     // Waking them at every look would cut short the backoff of a template that cannot be released.
-    let looks = engine.count_look(&name, policy.as_ref().map(|policy| &policy.object.metadata));
+    let looks = count_look(release, policy.as_ref().map(|policy| &policy.object.metadata));
     if looks <= 1 {
         let selected = policy.iter().flat_map(|policy| &policy.object.spec.resource_selectors);
         let selected =
@@ -61,22 +65,22 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, lane, .. }: Job<Nam
             return Ok(Some(RECHECK_CLAIMS.delay(looks)));
         }
         store.set_metadata(&hub, meta, &meta.clone().without_finalizer(POLICY_FINALIZER.of(&name))).await?;
-        engine.releases.remove(&name);
+        *release = None;
         engine.wakers.kinds.notify_one();
     }
     Ok(None)
 }
 
-impl Engine {
-    /// How many passes, with this one, have seen the policy being deleted.
-    fn count_look(&self, name: &Name, policy: Option<&Meta>) -> u32 {
-        let before = self.releases.remove(name).map(|(_, release)| release);
-        let Some(Meta { uid, .. }) = policy.filter(|policy| policy.is_deleting()) else { return 0 };
-        let looks = before.filter(|(seen, _)| seen == uid).map_or(1, |(_, looks)| looks.saturating_add(1));
-        self.releases.insert(name.clone(), (uid.clone(), looks));
-        looks
-    }
+/// How many passes, with this one, have seen the policy being deleted.
+fn count_look(release: &mut Release, policy: Option<&Meta>) -> u32 {
+    let before = release.take();
+    let Some(Meta { uid, .. }) = policy.filter(|policy| policy.is_deleting()) else { return 0 };
+    let looks = before.filter(|(seen, _)| seen == uid).map_or(1, |(_, looks)| looks.saturating_add(1));
+    *release = Some((uid.clone(), looks));
+    looks
+}
 
+impl Engine {
     fn claimed_by(&self, policy: &Name) -> Vec<ObjectKey> {
         let (term, templates) = (claim_term(policy), self.kinds.stores());
         let stores = templates.iter().chain(self.cache.bindings.both());

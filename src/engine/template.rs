@@ -8,7 +8,8 @@ use crate::{
         object::{Name, ObjectKey},
         resource::QUOTAS,
     },
-    pass::{Pass, quota},
+    decide::step::{Timers, facts::Lookup},
+    pass::{Host, Pass, quota, shard_label},
     runtime::{
         error::Result,
         events::Event,
@@ -18,14 +19,32 @@ use crate::{
     },
 };
 
-pub async fn reconcile(engine: Arc<Engine>, Job { key, .. }: Job<ObjectKey>) -> Result<Revisit> {
+/// In seconds. While lists are under way a pass costs the hub two lists more, so only new edits get one.
+const NEW_EDIT: i64 = 10;
+
+pub async fn reconcile(engine: Arc<Engine>, job: Job<ObjectKey>, timers: &mut Option<Timers>) -> Result<Revisit> {
+    let (cache, stores) = (&engine.cache, engine.stores_of(&job.key));
+    let mended = shard_label::remove_wrong(cache, &stores, &job.key, |shard| engine.writer(shard)).await;
+    mended.and(run(&engine, job, timers).await)
+}
+
+async fn run(engine: &Engine, Job { key, lane, .. }: Job<ObjectKey>, timers: &mut Option<Timers>) -> Result<Revisit> {
     engine.wakers.resting.remove(&key);
     let Some(host) = engine.host(shard_of_template(&key)) else {
-        engine.cache.timers.remove(&key);
+        *timers = None;
         return Ok(None);
     };
+    if host.is_listing() {
+        engine.shards.put_off(key.clone(), lane);
+        let is_new_edit = matches!(host.find(&key, None), Lookup::Present((_, template))
+            if host.hub.now() - template.meta.edited_at <= NEW_EDIT
+                && !engine.cache.policies_for(&key, &template.meta.labels, None).is_empty());
+        if !is_new_edit {
+            return Ok(None);
+        }
+    }
     let mut pass = Pass::begin(&host, &key).await?;
-    let revisit = pass.run().await?;
+    let revisit = pass.run(timers).await?;
     if pass.progress.ignores_status {
         engine.wakers.resting.insert(key);
     }

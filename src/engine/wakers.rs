@@ -25,6 +25,7 @@ use crate::{
         client::Client,
         queue::Lane,
         store::{Change, Store},
+        watch::Sink,
         workers::Workers,
     },
 };
@@ -111,9 +112,11 @@ impl Wakers {
 
     /// `listed` is the lane for what the first list brings: a kind that a new policy names is live work.
     pub fn listen_to_templates(&self, store: &Store<Cached>, listed: Lane) {
-        let (wakers, resource) = (self.clone(), store.resource.clone());
+        let (wakers, resource, synced) = (self.clone(), store.resource.clone(), store.sync_flag());
         store.on_change(move |change| {
-            wakers.templates.add(resource.key(change.name.clone()), change.lane.min(listed));
+            let is_listing = synced.as_ref().is_some_and(|synced| !*synced.borrow());
+            let lane = if is_listing { change.lane.min(listed) } else { change.lane };
+            wakers.templates.add(resource.key(change.name.clone()), lane);
             if resource == NAMESPACES
                 && let Some(cluster) = cluster_of(&change.name.name)
             {

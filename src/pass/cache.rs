@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dashmap::DashMap;
+use dashmap::DashSet;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::MutexGuard;
@@ -27,7 +27,7 @@ use crate::{
         schedule::fleet::{ClusterInfo, Loads},
         selector::terms,
         skip::Skips,
-        step::{Step, Timers, batch::Write},
+        step::{Step, batch::Write},
         validate::{self, Checked},
     },
     runtime::{
@@ -56,7 +56,8 @@ pub struct Cache {
     pub loads: Arc<Mutex<Loads>>,
     /// The shards whose templates and bindings are kept whole.
     pub kept_whole: Arc<Mutex<Shards>>,
-    pub timers: DashMap<ObjectKey, Timers>,
+    /// The names that turned out to be taken by Works of shards that are not watched.
+    pub taken_work_names: DashSet<Name>,
     quota_locks: [tokio::sync::Mutex<()>; 32],
 }
 
@@ -79,7 +80,7 @@ impl Cache {
         Self {
             policies: POLICIES.map(|resource| Store::silent(resource, keep_policy, policy_terms)),
             overrides: OVERRIDES.map(|resource| Store::silent(resource, keep_override, no_terms)),
-            works: Store::silent(&WORKS, readable(|work| decode(work).map(WorkSummary::of)), work_terms),
+            works: works(),
             clusters: Store::silent(&CLUSTERS, readable(|cluster| decode(cluster).map(ClusterInfo::of)), no_terms),
             namespaces: templates(&NAMESPACES, kept_whole.clone()),
             quotas: Store::silent(&QUOTAS, readable(decode), no_terms),
@@ -87,7 +88,7 @@ impl Cache {
             priority_classes: Store::silent(&PRIORITY_CLASSES, readable(|class| decode(&class["value"])), no_terms),
             profiles: Store::silent(&PROFILES, readable(decode), no_terms),
             scores: Store::silent(&CLUSTER_SCORES, readable(decode), no_terms),
-            timers: DashMap::new(),
+            taken_work_names: DashSet::new(),
             quota_locks: Default::default(),
             skips,
             bindings,
@@ -160,6 +161,11 @@ impl Cache {
     pub async fn lock_quotas(&self, namespace: &str) -> MutexGuard<'_, ()> {
         self.quota_locks[fingerprint(&namespace) as usize % self.quota_locks.len()].lock().await
     }
+}
+
+/// A new store for Works.
+pub fn works() -> Arc<Store<WorkSummary>> {
+    Store::silent(&WORKS, readable(|work| decode(work).map(WorkSummary::of)), work_terms)
 }
 
 fn templates(resource: &Resource, whole: Arc<Mutex<Shards>>) -> Arc<Store<Cached>> {

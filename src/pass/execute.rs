@@ -10,9 +10,9 @@ use super::{Pass, Removed, brake::write_lease, cache::Assumed};
 use crate::{
     api::{
         json,
-        marks::{TAKEN_BACK, TEMPLATE_DELETED},
+        marks::{HELD, TAKEN_BACK, TEMPLATE_DELETED},
         names::work_names,
-        object::{Meta, Name, decode},
+        object::{Meta, Name, ObjectKey, decode},
         resource::{BINDINGS, Resource, Scoped},
     },
     decide::{
@@ -22,6 +22,7 @@ use crate::{
         step::{
             batch::{self, About, Batch, Count, Level, Read, Removal, Write},
             facts::{Lookup, Template},
+            shard_label,
         },
         validate::Checked,
     },
@@ -29,6 +30,7 @@ use crate::{
         client::Part,
         error::{Error, Result},
         events::Event,
+        require_readable,
         store::{Store, revision},
         trace,
     },
@@ -104,9 +106,8 @@ impl Pass<'_> {
             }
             Read::NoWork { template, cluster } => {
                 for name in work_names(template, cluster) {
-                    if cache.works.get(&name).is_none_or(|work| work.template == *template && work.is_of_a_template()) {
-                        cache.works.confirm(hub, &name, None).await?;
-                    }
+                    let live = cache.works.fetch(hub, &name).await?;
+                    require(live.is_none_or(|work| is_anothers(&work, template)))?;
                 }
                 Ok(())
             }
@@ -173,7 +174,11 @@ impl Pass<'_> {
             Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
             Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
             Write::Lease(both) => return write_lease(hub, &both[0], &both[1]).await,
-            Write::Work { .. } | Write::TakeBack(_) | Write::Annotate { .. } | Write::DeleteWork { .. } => {
+            Write::Work { .. }
+            | Write::TakeBack(_)
+            | Write::Annotate { .. }
+            | Write::Label(..)
+            | Write::DeleteWork { .. } => {
                 return Ok(());
             }
         };
@@ -254,7 +259,7 @@ impl Pass<'_> {
     async fn write_work(&self, write: Write) -> Result<()> {
         let (works, hub) = (&self.host.cache().works, self.host.hub());
         match write {
-            Write::Work { current: None, body, .. } => works.create(hub, self.with_change(body)).await.map(drop),
+            Write::Work { current: None, body, .. } => self.create_work(body).await,
             Write::Work { current: Some(work), body, .. } => {
                 works.patch(hub, &work.meta, Part::Main, self.with_change(body)).await.map(drop)
             }
@@ -262,10 +267,15 @@ impl Pass<'_> {
                 let patch = json!({"metadata": {"annotations": {TAKEN_BACK: work.meta.resource_version}}});
                 works.patch(hub, &work.meta, Part::Main, patch).await.map(drop)
             }
-            Write::Annotate { work, key, value } => works
-                .patch(hub, &work.meta, Part::Main, json!({"metadata": {"annotations": {key: value}}}))
-                .await
-                .map(drop),
+            Write::Annotate { work, key, value } => {
+                // The replica that counts the held Works has to see this one at once.
+                let mut patch = if key == HELD && value.is_some() { shard_label::patch(None) } else { json!({}) };
+                json::set(&mut patch, &["metadata", "annotations", key], value);
+                works.patch(hub, &work.meta, Part::Main, patch).await.map(drop)
+            }
+            Write::Label(work, shard) => {
+                works.patch(hub, &work.meta, Part::Main, shard_label::patch(shard)).await.map(drop)
+            }
             Write::DeleteWork { work, preserve: false, with_data: false, .. } => works.delete(hub, &work.meta).await,
             Write::DeleteWork { work, preserve, with_data, .. } => {
                 let mut patch =
@@ -277,6 +287,18 @@ impl Pass<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    async fn create_work(&self, body: Value) -> Result<()> {
+        let (cache, hub, name) = (self.host.cache(), self.host.hub(), Name::of(&body));
+        let created = cache.works.create(hub, self.with_change(body)).await;
+        if matches!(created, Err(Error::Stale))
+            && cache.works.get(&name).is_none()
+            && hub.read(&cache.works.resource, &name).await?.is_some_and(|work| is_anothers(&work, &self.facts.key))
+        {
+            cache.taken_work_names.insert(name);
+        }
+        created.map(drop)
     }
 
     /// The reason goes to the log, the trace and an event.
@@ -321,6 +343,12 @@ impl Pass<'_> {
     }
 }
 
+/// Whether a Work has only its name in common with a template's. One that cannot be read may be the template's.
+fn is_anothers(work: &Value, template: &ObjectKey) -> bool {
+    let work = require_readable(work).and_then(|()| decode(work)).map(WorkSummary::of);
+    work.is_ok_and(|work| work.template != *template || !work.is_of_a_template())
+}
+
 fn is_of_the_claim(write: &Write) -> bool {
     matches!(write, Write::CreateBinding(_) | Write::PatchBinding(..))
 }
@@ -333,6 +361,7 @@ fn work_of(write: &Write) -> Option<(String, Name)> {
         Write::Work { current: Some(work), .. }
         | Write::TakeBack(work)
         | Write::Annotate { work, .. }
+        | Write::Label(work, _)
         | Write::DeleteWork { work, .. } => Some(named(work)),
         _ => None,
     }

@@ -1,15 +1,16 @@
-//! Reads the facts that a pass begins with, from the cache and at one moment.
+//! Reads the facts that a pass begins with, from the cache.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Host,
     cache::Cache,
-    cached::{Cached, needs_term, works_term},
+    cached::{Cached, needs_term, parent_term, works_term},
 };
 use crate::{
     api::{
         binding::Binding,
+        names::{binding_names, work_names},
         object::{Meta, Name, ObjectKey, decode},
     },
     decide::{
@@ -20,17 +21,22 @@ use crate::{
         selector::terms,
         step::facts::{Facts, Lookup, Template},
     },
-    runtime::{error::Result, store::Store},
+    runtime::{error::Result, require_readable, store::Store},
 };
 
 /// Also returns the store that has the template.
 pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Arc<Store<Cached>>>)> {
     let (cache, bindings) = (host.cache(), host.cache().bindings.of(&key.name));
-    // These two may have to wait for the hub, so they come before the rest.
+    // These may have to wait for the hub, so they come before the rest.
     let is_in_terminating_namespace = is_terminating(host, &key.name.namespace).await?;
-    let binding: Option<Binding> = match cache.binding_of(key) {
-        Some(cached) => Some(decode(&cached.whole(bindings, host.hub()).await?)?),
-        None => None,
+    let is_partial = host.is_listing();
+    let (binding, works) = match cache.binding_of(key) {
+        _ if is_partial => (live_binding(host, key).await?, live_works(host, key).await?),
+        Some(cached) => (Some(decode(&cached.whole(bindings, host.hub()).await?)?), cache.works_of(key)),
+        None => (None, cache.works_of(key)),
+    };
+    let has_followers = |it: &Binding| {
+        !cache.bindings.namespaced.find_within(&parent_term(&it.metadata.name), &key.name.namespace).is_empty()
     };
     let (template, store) = match host.find(key, None) {
         Lookup::Present((store, cached)) => {
@@ -48,7 +54,10 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         is_skipped: cache.skips.object(key),
         is_binding_ahead_of_watch: binding.as_ref().is_some_and(|it| bindings.is_ahead_of_watch(&it.metadata.key())),
         is_binding_mutated: binding.is_none() && !cache.mutators.find(&bindings.resource.plural).is_empty(),
-        works: cache.works_of(key),
+        has_followers: key.name.is_namespaced() && binding.as_ref().is_some_and(has_followers),
+        labelling: host.labelling(),
+        is_partial,
+        works,
         brake: host.brake(),
         is_in_terminating_namespace,
         template,
@@ -69,6 +78,30 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         add_fleet(host, &mut facts);
     }
     Ok((facts, store))
+}
+
+async fn live_binding(host: &dyn Host, key: &ObjectKey) -> Result<Option<Binding>> {
+    for name in binding_names(key) {
+        let live = host.hub().get(&host.cache().bindings.of(&name).resource, &name).await?;
+        if let Some(binding) = live.as_ref().map(decode::<Binding>).transpose()?.filter(|it| it.template() == *key) {
+            return Ok(Some(binding));
+        }
+    }
+    Ok(None)
+}
+
+/// A template's Works have the same name for every cluster.
+async fn live_works(host: &dyn Host, key: &ObjectKey) -> Result<Vec<Arc<WorkSummary>>> {
+    let mut works = Vec::new();
+    for name in work_names(key, "") {
+        for live in host.hub().list_named(&host.cache().works.resource, &name.name).await? {
+            require_readable(&live)?;
+            works.push(Arc::new(WorkSummary::of(decode(&live)?)));
+        }
+    }
+    works.retain(|work| work.template == *key && work.is_of_a_template());
+    works.sort_by_key(|work| work.meta.key());
+    Ok(works)
 }
 
 fn add_fleet(host: &dyn Host, facts: &mut Facts) {

@@ -9,6 +9,7 @@ mod execute;
 pub mod gather;
 mod needs;
 pub mod quota;
+pub mod shard_label;
 mod traces;
 pub mod unjoin;
 
@@ -22,14 +23,14 @@ use self::{
     cached::Cached,
 };
 use crate::{
-    api::{binding::Binding, object::ObjectKey},
+    api::{binding::Binding, object::ObjectKey, shard::Labelling},
     decide::{
         brake::Brake,
         edges::Edges,
         promises::Verdict,
         schedule::fleet::Loads,
         step::{
-            self, Progress, Stage, Step,
+            self, Progress, Stage, Step, Timers,
             batch::{Count, Level, Removal, Write},
             facts::{Facts, Lookup},
             wait::Wait,
@@ -65,6 +66,13 @@ pub trait Host: Sync {
 
     fn brake(&self) -> Brake;
 
+    fn labelling(&self) -> Labelling {
+        Labelling::Leave
+    }
+    /// Whether the cache may lack bindings, or Works of the pass's shard.
+    fn is_listing(&self) -> bool {
+        false
+    }
     fn has_eviction_slot(&self, _template: &ObjectKey, _priority: i32) -> bool {
         true
     }
@@ -110,8 +118,7 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub async fn begin(host: &'a dyn Host, template: &ObjectKey) -> Result<Self> {
         let (facts, templates) = gather::facts(host, template).await?;
-        let timers = host.cache().timers.get(template).map(|timers| *timers).unwrap_or_default();
-        Ok(Self { templates, progress: Progress::begin(timers), ..Self::of(host, facts) })
+        Ok(Self { templates, ..Self::of(host, facts) })
     }
 
     /// For carrying out a batch that was decided elsewhere.
@@ -120,14 +127,11 @@ impl<'a> Pass<'a> {
         Self { host, facts, progress, removals, templates: None, size: 0, quota_lock: None, failure: None }
     }
 
-    /// Runs the pass to its end.
-    pub async fn run(&mut self) -> Result<Revisit> {
+    /// Runs the pass to its end. `timers` are what the template's last pass left, and this one leaves its own there.
+    pub async fn run(&mut self, timers: &mut Option<Timers>) -> Result<Revisit> {
+        self.progress.timers = timers.unwrap_or_default();
         let ended = self.run_until(|_| false).await;
-        let (timers, key) = (&self.host.cache().timers, &self.facts.key);
-        match self.progress.timers {
-            none if none == Default::default() => drop(timers.remove(key)),
-            some => drop(timers.insert(key.clone(), some)),
-        }
+        *timers = Some(self.progress.timers).filter(|timers| *timers != Timers::default());
         let revisit = ended?;
         for wait in &self.progress.waits {
             tracing::debug!(%wait, "the template waits");
@@ -194,6 +198,11 @@ impl<'a> Pass<'a> {
             let step;
             (self.facts, self.progress, step) = *host.compute(Box::new(heavy)).await?;
             return Ok((step, None));
+        }
+        if stage != Stage::Place {
+            let step = step::step(&self.facts, &Loads::default(), &mut self.progress);
+            let assumed = Assumed::count(host, &mut host.cache().loads.lock(), self.facts.binding.as_ref(), &step);
+            return Ok((step, assumed));
         }
         // Locked throughout, so that each of a burst's decisions sees the ones before it.
         let mut loads = host.cache().loads.lock();

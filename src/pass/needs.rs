@@ -251,7 +251,11 @@ fn destinations(cache: &Cache, facts: &Facts, clusters: Vec<String>) -> Result<V
         let destination = match is_open {
             false => Destination::Closed,
             true if with_work.contains(cluster.as_str()) => Destination::Open(None),
-            true => Destination::Open(free_name(&cache.works, work_names(&facts.key, &cluster), is_ours)?),
+            true => {
+                let mut names = work_names(&facts.key, &cluster);
+                names.retain(|name| !cache.taken_work_names.contains(name));
+                Destination::Open(free_name(&cache.works, names, is_ours)?)
+            }
         };
         Ok((cluster, destination))
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Host, Pass};
 use crate::{
-    api::{marks::WORK_FINALIZER, names::execution_namespace, object::Meta, resource::CLUSTERS},
+    api::{marks::WORK_FINALIZER, object::Meta, resource::CLUSTERS},
     decide::{
         aggregate::WorkSummary,
         schedule::fleet::ClusterInfo,
@@ -20,15 +20,15 @@ use crate::{
     },
 };
 
-/// Returns how many Works there were. `has_stalled` is told that number, and says if it has stood for too long.
+/// Returns how many Works were `remaining`, of all shards. `has_stalled` is told that number, and says if it has stood for too long.
 /// It is told None while the member has nothing to do, as when the deletion brake or a move holds all that is left.
 pub async fn remove_works(
     host: &dyn Host,
     cluster: &Arc<ClusterInfo>,
+    remaining: Vec<Arc<WorkSummary>>,
     has_stalled: impl FnOnce(Option<usize>) -> bool,
 ) -> Result<usize> {
     let (cache, hub, meta) = (host.cache(), host.hub(), &cluster.metadata);
-    let remaining = cache.works.within(&execution_namespace(&meta.name));
     // If our watch lags, these may be the Works of a member that has joined again since.
     if cache.clusters.fetch(hub, &meta.key()).await?.is_none_or(|live| live["metadata"]["uid"] != meta.uid) {
         return Err(Error::Stale);

@@ -12,7 +12,8 @@ use super::metrics::Metrics;
 /// A group of actors that stop together.
 #[derive(Clone)]
 pub struct Actors {
-    arbiter: ArbiterHandle,
+    /// Never empty. An actor starts on the first.
+    threads: Arc<[ArbiterHandle]>,
     stop: CancellationToken,
     deaths: watch::Sender<Vec<String>>,
     pub metrics: Arc<Metrics>,
@@ -21,8 +22,23 @@ pub struct Actors {
 impl Actors {
     /// Must be called inside an actix System.
     pub fn new() -> Self {
+        Self::with_threads(1)
+    }
+
+    /// The calling thread is the first of them.
+    pub fn with_threads(count: usize) -> Self {
         let (stop, deaths, metrics) = Default::default();
-        Self { arbiter: Arbiter::current(), stop, deaths, metrics }
+        let threads = [Arbiter::current()].into_iter().chain((1..count).map(|_| Arbiter::new().handle())).collect();
+        Self { threads, stop, deaths, metrics }
+    }
+
+    pub fn thread_count(&self) -> usize {
+        self.threads.len()
+    }
+
+    /// The same group, kept to one of its threads. Numbers beyond the last start over.
+    pub fn on_thread(&self, number: usize) -> Self {
+        Self { threads: [self.threads[number % self.threads.len()].clone()].into(), ..self.clone() }
     }
 
     /// A group within this one, which stops when its guard is dropped.
@@ -33,7 +49,7 @@ impl Actors {
 
     /// The same group, on a thread that nothing else can keep busy.
     pub fn on_own_thread(&self) -> Self {
-        Self { arbiter: Arbiter::new().handle(), ..self.clone() }
+        Self { threads: [Arbiter::new().handle()].into(), ..self.clone() }
     }
 
     /// The names of the actors that ended without being told to.
@@ -49,7 +65,7 @@ impl Actors {
     ) -> Addr<A> {
         let pulse = Pulse { name: name.into(), stop: self.stop.clone(), deaths: self.deaths.clone() };
         let stopped = self.stop.clone().cancelled_owned();
-        A::start_in_arbiter(&self.arbiter, move |context| {
+        A::start_in_arbiter(&self.threads[0], move |context| {
             let actor = make(pulse);
             context.spawn(stopped.into_actor(&actor).map(|(), _, context| context.stop()));
             actor

@@ -8,6 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicI64, Ordering},
     },
+    thread::{self, ThreadId},
     time::Duration,
 };
 
@@ -29,7 +30,7 @@ use super::{
     request::{JSON, Request, creation, deletion, preconditions, update},
     server::{Propagation, Server},
     shard::Fence,
-    thread, trace, wire,
+    trace, wire,
 };
 use crate::api::{
     object::{Meta, Name},
@@ -61,13 +62,22 @@ impl Rate {
 }
 
 struct Connection {
-    kube: kube::Client,
+    config: kube::Config,
+    /// Each thread has its own sockets, since handing requests and replies between threads costs a third more CPU.
+    by_thread: DashMap<ThreadId, kube::Client>,
     limiter: Option<DefaultDirectRateLimiter>,
     deadline: Duration,
     throttled_until: DashMap<String, Instant>,
     resyncs: watch::Sender<()>,
     /// How many seconds the server's clock is ahead of ours.
     skew: AtomicI64,
+}
+
+impl Connection {
+    fn on_this_thread(&self) -> Result<kube::Client> {
+        let connect = || kube::Client::try_from(self.config.clone()).map_err(|error| Error::Invalid(describe(&error)));
+        Ok(self.by_thread.entry(thread::current().id()).or_try_insert_with(connect)?.clone())
+    }
 }
 
 #[derive(Clone)]
@@ -90,10 +100,10 @@ impl Client {
         config.connect_timeout = Some(deadline);
         let agent = concat!("fairlead/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
-        let kube = kube::Client::try_from(config).map_err(|error| Error::Invalid(describe(&error)))?;
         let limiter = rate.map(Rate::limiter);
-        let (throttled_until, resyncs, skew) = Default::default();
-        let connection = Connection { kube, limiter, deadline, throttled_until, resyncs, skew };
+        let (by_thread, throttled_until, resyncs, skew) = Default::default();
+        let connection = Connection { config, by_thread, limiter, deadline, throttled_until, resyncs, skew };
+        connection.on_this_thread()?;
         Ok(Self { connection: Arc::new(connection), fence: None, meter: None })
     }
 
@@ -130,9 +140,6 @@ impl Client {
         metrics.request_time.observe([server], took, trace::id());
         if request.method != Method::GET {
             tracing::debug!(server, method, resource = request.topic, result, "wrote");
-            if *server == HUB && failure.is_none() {
-                thread::note_hub_write(took);
-            }
         }
     }
 
@@ -384,8 +391,8 @@ impl Client {
             .header(header::CONTENT_TYPE, content_type)
             .body(Body::from(request.body.clone()))
             .map_err(|error| Error::Invalid(describe(&error)))?;
-        let response =
-            self.connection.kube.send(outgoing).await.map_err(|error| Error::Unreachable(describe(&error)))?;
+        let kube = self.connection.on_this_thread()?;
+        let response = kube.send(outgoing).await.map_err(|error| Error::Unreachable(describe(&error)))?;
         response.headers().get(header::DATE).into_iter().for_each(|date| self.note_date(date));
         if response.status().is_success() {
             return Ok(response);

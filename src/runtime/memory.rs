@@ -153,6 +153,11 @@ impl Server for MemoryServer {
         Ok(self.objects(resource, namespace).iter().map(|object| json!({"metadata": object["metadata"]})).collect())
     }
 
+    async fn list_named(&self, resource: &Resource, name: &str) -> Result<Vec<Value>> {
+        let named = self.objects(resource, "").into_iter().filter(|object| object["metadata"]["name"] == name);
+        Ok(named.map(Arc::unwrap_or_clone).collect())
+    }
+
     async fn create(&self, resource: &Resource, mut object: Value) -> Result<Value> {
         json::set(&mut object, &["apiVersion"], &*resource.api_version);
         json::set(&mut object, &["kind"], &*resource.kind);

@@ -17,7 +17,6 @@ mod request;
 pub mod server;
 pub mod shard;
 pub mod store;
-pub mod thread;
 pub mod trace;
 pub mod watch;
 mod wire;

@@ -11,8 +11,10 @@ use super::{
 };
 use crate::api::{
     json,
+    marks::SHARD,
     object::{Meta, Name, remove_derived},
     resource::{Resource, SECRETS},
+    shard::Shards,
 };
 
 pub(super) const JSON: &str = "application/json";
@@ -37,8 +39,28 @@ impl Selection {
         Self { namespace: namespace.into(), ..self }
     }
 
-    pub fn labelled(mut self, key: &str, value: &str) -> Self {
-        self.filters.push(("labelSelector", format!("{key}={value}")));
+    pub fn labelled(self, key: &str, value: &str) -> Self {
+        self.with_labels(&format!("{key}={value}"))
+    }
+
+    /// The objects that have one of these shards in their label.
+    pub fn in_shards(self, shards: Shards) -> Self {
+        self.by_shard("in", shards)
+    }
+
+    /// All but those that have another shard in their label.
+    pub fn in_no_other_shard(self, shards: Shards) -> Self {
+        if shards == Shards::ALL { self } else { self.by_shard("notin", Shards::ALL - shards) }
+    }
+
+    fn by_shard(self, operator: &str, shards: Shards) -> Self {
+        let numbers: Vec<_> = shards.iter().map(|shard| shard.to_string()).collect();
+        self.with_labels(&format!("{SHARD} {operator} ({})", numbers.join(",")))
+    }
+
+    /// A selection can have one label selector.
+    pub fn with_labels(mut self, selector: &str) -> Self {
+        self.filters.push(("labelSelector", selector.into()));
         self
     }
 

@@ -26,6 +26,8 @@ pub trait Server: Send + Sync {
     /// Reads live. An object that is nested too deeply comes in part: see `require_readable`.
     async fn read(&self, resource: &Resource, name: &Name) -> Result<Option<Value>>;
     async fn list_metadata(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>>;
+    /// The objects of this name, in all namespaces.
+    async fn list_named(&self, resource: &Resource, name: &str) -> Result<Vec<Value>>;
     async fn create(&self, resource: &Resource, object: Value) -> Result<Value>;
     async fn patch(&self, resource: &Resource, seen: &Meta, part: Part, patch: Value) -> Result<Value>;
     async fn replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value>;
@@ -67,6 +69,10 @@ impl Server for Client {
 
     async fn list_metadata(&self, resource: &Resource, namespace: &str) -> Result<Vec<Value>> {
         self.list(&Selection::all(resource).within(namespace).metadata_only()).await
+    }
+
+    async fn list_named(&self, resource: &Resource, name: &str) -> Result<Vec<Value>> {
+        self.list(&Selection::all(resource).only(&Name::global(name))).await
     }
 
     async fn create(&self, resource: &Resource, object: Value) -> Result<Value> {

@@ -1,112 +1,17 @@
-//! Shards, which of them this replica holds, and the fence that every write must pass.
+//! Which shards this replica holds, and the fence that every write must pass.
 
-use std::{ops, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
 };
 
-use crate::api::{
-    names::{fnv1a, plain_binding_name},
-    object::{Name, ObjectKey},
-};
+pub use crate::api::shard::{Labelling, Shard, Shards, shard_of_name, shard_of_template};
 
-pub fn shard_of_name(name: &Name) -> Shard {
-    Shard::of(&name.to_string())
-}
-
-/// By the binding's name, so that templates which contend for one are in the same replica.
-pub fn shard_of_template(template: &ObjectKey) -> Shard {
-    shard_of_name(&Name::new(&template.name.namespace, plain_binding_name(template)))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shard(u8);
-
-impl Shard {
-    pub const COUNT: usize = 64;
-
-    /// A stored format: replicas of different releases must agree on it.
-    pub fn of(key: &str) -> Self {
-        // FNV mixes the last bytes poorly, and names often differ only there, so multiply and take the top bits.
-        Self((fnv1a(key.as_bytes()).wrapping_mul(0x9e37_79b1) >> 26) as u8)
-    }
-
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-}
-
-/// A set of shards, stored as a list of their numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<u8>", into = "Vec<u8>")]
-pub struct Shards(u64);
-
-impl Shards {
-    pub const ALL: Self = Self(u64::MAX);
-    pub const NONE: Self = Self(0);
-
-    pub fn contains(self, shard: Shard) -> bool {
-        self.0 >> shard.0 & 1 == 1
-    }
-
-    pub fn len(self) -> usize {
-        self.0.count_ones() as usize
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = Shard> {
-        (0..Shard::COUNT as u8).map(Shard).filter(move |shard| self.contains(*shard))
-    }
-}
-
-impl FromIterator<Shard> for Shards {
-    fn from_iter<I: IntoIterator<Item = Shard>>(shards: I) -> Self {
-        Self(shards.into_iter().fold(0, |bits, shard| bits | 1 << shard.0))
-    }
-}
-
-impl From<Vec<u8>> for Shards {
-    fn from(numbers: Vec<u8>) -> Self {
-        numbers.into_iter().map(Shard).filter(|shard| shard.index() < Shard::COUNT).collect()
-    }
-}
-
-impl From<Shards> for Vec<u8> {
-    fn from(shards: Shards) -> Self {
-        shards.iter().map(|shard| shard.0).collect()
-    }
-}
-
-impl ops::BitOr for Shards {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl ops::BitAnd for Shards {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl ops::Sub for Shards {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-}
+/// By the shard's number, how much work it is. A shard that is left out has not been measured.
+pub type ShardLoads = BTreeMap<usize, u32>;
 
 struct State {
     owned: Shards,
@@ -120,6 +25,9 @@ struct State {
     /// Acquired, and not yet replayed.
     gained: Shards,
     offered: bool,
+    is_listing: bool,
+    labelling: Labelling,
+    loads: ShardLoads,
 }
 
 /// One role's shards in this process. The Lease keeper changes it, and the role follows it.
@@ -142,11 +50,14 @@ impl Ownership {
             valid_until: None,
             gained: none,
             offered: false,
+            is_listing: false,
+            labelling: Labelling::Leave,
+            loads: ShardLoads::new(),
         };
         Arc::new(Self { state: Mutex::new(state), changes: watch::Sender::new(()), news })
     }
 
-    /// Says that the role has synced its inputs and can take shards.
+    /// Says that the role can take shards.
     pub fn offer(&self) {
         self.state.lock().offered = true;
         self.news.notify_one();
@@ -154,6 +65,34 @@ impl Ownership {
 
     pub fn is_offered(&self) -> bool {
         self.state.lock().offered
+    }
+
+    /// A role that lists only what its shards need has to take them before its first lists can end.
+    pub fn set_listing(&self, is_listing: bool) {
+        self.state.lock().is_listing = is_listing;
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let state = self.state.lock();
+        state.offered && !state.is_listing && state.is_valid()
+    }
+
+    pub fn labelling(&self) -> Labelling {
+        self.state.lock().labelling
+    }
+
+    pub fn set_labelling(&self, labelling: Labelling) {
+        if std::mem::replace(&mut self.state.lock().labelling, labelling) != labelling {
+            self.changes.send_replace(());
+        }
+    }
+
+    pub fn loads(&self) -> ShardLoads {
+        self.state.lock().loads.clone()
+    }
+
+    pub fn set_loads(&self, loads: ShardLoads) {
+        self.state.lock().loads = loads;
     }
 
     pub fn owned(&self) -> Shards {
@@ -164,6 +103,12 @@ impl Ownership {
     pub fn busy(&self) -> Shards {
         let state = self.state.lock();
         state.owned | Shards::ALL.iter().filter(|shard| state.writes[shard.index()] > 0).collect()
+    }
+
+    /// The shards held and those on their way, read at one moment.
+    pub fn owned_or_awaited(&self) -> Shards {
+        let state = self.state.lock();
+        state.owned | state.awaited
     }
 
     pub fn awaited(&self) -> Shards {
@@ -285,19 +230,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-
-    #[test]
-    fn the_hash_is_a_stored_format() {
-        let shards = ["", "member1", "member2", "default/nginx-deployment"].map(|key| Shard::of(key).index());
-        assert_eq!(shards, [17, 3, 18, 45]);
-    }
-
-    #[test]
-    fn similar_names_spread_over_all_shards() {
-        let mut counts = [0; Shard::COUNT];
-        (0..6400).for_each(|index| counts[Shard::of(&format!("member{index}")).index()] += 1);
-        assert!(counts.iter().all(|count| (60..140).contains(count)), "{counts:?}");
-    }
 
     #[tokio::test(start_paused = true)]
     async fn a_fence_closes_with_the_lease_and_for_good_with_the_tenure() {

@@ -12,12 +12,12 @@ use tokio::{
 
 use super::{
     actors::Actors,
-    client::{Client, Selection, describe},
+    client::{Client, Page, Selection, describe},
     error::{Error, Result, Streak},
     queue::{Backoff, Lane},
     wire::WatchEvent,
 };
-use crate::api::{object::Name, resource::Resource};
+use crate::api::{object::Name, resource::Resource, shard::Shards};
 
 /// Servers send a bookmark every minute, so a longer silence may be a dead connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -29,6 +29,10 @@ pub trait Sink: Send + Sync + 'static {
     fn begin_list(&self);
     /// The list is complete, so whatever was not put since it began is gone.
     fn end_list(&self, resource_version: &str);
+    /// From now on the watch leaves out the objects whose label has any other shard.
+    fn watch_only(&self, _shards: Shards) {}
+    /// The shards that were added to the watch have been listed.
+    fn end_list_of_shards(&self) {}
     fn put(&self, object: Value, lane: Lane);
     /// True if it has this very version already, and then the event needs no `put`.
     fn take_as_echo(&self, _event: &WatchEvent) -> bool {
@@ -45,6 +49,18 @@ pub trait Sink: Send + Sync + 'static {
 
 pub fn start_watcher(actors: &Actors, client: &Client, selection: Selection, sink: Arc<impl Sink + ?Sized>) {
     actors.run(format!("watcher of {}", selection.resource.plural), follow(client.clone(), selection, sink));
+}
+
+/// Watches the objects of a kind that have one of `shards` in their label, or none.
+pub fn start_sharded_watcher(
+    actors: &Actors,
+    client: &Client,
+    resource: &Resource,
+    shards: watch::Receiver<Shards>,
+    sink: Arc<impl Sink + ?Sized>,
+) {
+    let watcher = follow_shards(client.clone(), Selection::all(resource), shards, sink);
+    actors.run(format!("watcher of {}", resource.plural), watcher);
 }
 
 /// Rings whenever any object of a kind changes.
@@ -70,13 +86,23 @@ impl Sink for Notify {
 
 /// Keeps the sink up to date, forever.
 pub async fn follow(client: Client, selection: Selection, sink: Arc<impl Sink + ?Sized>) {
+    let always_all = watch::Sender::new(Shards::ALL);
+    follow_shards(client, selection, always_all.subscribe(), sink).await;
+}
+
+async fn follow_shards(
+    client: Client,
+    selection: Selection,
+    mut shards: watch::Receiver<Shards>,
+    sink: Arc<impl Sink + ?Sized>,
+) {
     let mut resyncs = client.resyncs();
-    let watcher = Watcher { client, selection, sink, overtaken: Mutex::default() };
+    let watcher = Watcher { client, selection, sink, version: Mutex::default(), overtaken: Mutex::default() };
     let mut failures = Streak::default();
     loop {
         let began = Instant::now();
         let session = async {
-            if let Err(error) = watcher.list_and_watch().await {
+            if let Err(error) = watcher.list_and_watch(&mut shards).await {
                 if began.elapsed() > RETRY.max * 8 {
                     failures = Streak::default();
                 }
@@ -94,41 +120,73 @@ struct Watcher<S: ?Sized> {
     client: Client,
     selection: Selection,
     sink: Arc<S>,
+    /// Where the watch resumes.
+    version: Mutex<String>,
     /// While pages are still coming: the objects of which the watch has later news.
     overtaken: Mutex<Option<HashSet<Name>>>,
 }
 
 impl<S: Sink + ?Sized> Watcher<S> {
-    /// The watch starts after the first page, so that a new object does not wait for a long list.
-    async fn list_and_watch(&self) -> Result<((), ())> {
-        self.sink.begin_list();
-        *self.overtaken.lock() = Some(HashSet::new());
-        let mut page = self.client.page(&self.selection, None).await?;
-        let version = page.resource_version.clone();
-        self.sink.reached(&version);
-        let pages = async {
-            loop {
-                for object in page.items() {
-                    if !self.overtaken.lock().as_ref().is_some_and(|names| names.contains(&Name::of(&object))) {
-                        self.sink.put(object, Lane::Replay);
-                    }
-                }
-                let Some(token) = page.next else { break };
-                page = self.client.page(&self.selection, Some(&token)).await?;
+    /// When the shards change, the watch resumes with a new selector, and only the shards that are new are listed.
+    async fn list_and_watch(&self, wanted: &mut watch::Receiver<Shards>) -> Result<()> {
+        // None until the first list has ended, which has the objects without a label too.
+        let mut listed = None;
+        loop {
+            let shards = *wanted.borrow_and_update();
+            listed = listed.map(|listed| listed & shards);
+            self.sink.watch_only(shards);
+            tokio::select! {
+                ended = self.list_and_watch_shards(shards, &mut listed) => return ended,
+                Ok(()) = wanted.changed() => {}
             }
-            *self.overtaken.lock() = None;
-            self.sink.end_list(&version);
+        }
+    }
+
+    /// The watch does not wait for more than the first page, so that a new object does not wait for a long list.
+    async fn list_and_watch_shards(&self, shards: Shards, listed: &mut Option<Shards>) -> Result<()> {
+        let watched = self.selection.clone().in_no_other_shard(shards);
+        *self.overtaken.lock() = Some(HashSet::new());
+        let mut first = None;
+        if listed.is_none() {
+            self.sink.begin_list();
+            let page = first.insert(self.client.page(&watched, None).await?);
+            self.version.lock().clone_from(&page.resource_version);
+            self.sink.reached(&page.resource_version);
+        }
+        let pages = async {
+            if let Some(page) = first {
+                let version = page.resource_version.clone();
+                self.put_pages(&watched, page).await?;
+                self.sink.end_list(&version);
+            } else if let Some(gained) = listed.map(|listed| shards - listed).filter(|gained| !gained.is_empty()) {
+                let gained = self.selection.clone().in_shards(gained);
+                self.put_pages(&gained, self.client.page(&gained, None).await?).await?;
+                self.sink.end_list_of_shards();
+            }
+            (*self.overtaken.lock(), *listed) = (None, Some(shards));
             Ok(())
         };
-        tokio::try_join!(biased; pages, self.watch_from(version.clone()))
+        tokio::try_join!(biased; pages, self.watch(&watched)).map(drop)
+    }
+
+    async fn put_pages(&self, selection: &Selection, mut page: Page) -> Result<()> {
+        loop {
+            for object in page.items() {
+                if !self.overtaken.lock().as_ref().is_some_and(|names| names.contains(&Name::of(&object))) {
+                    self.sink.put(object, Lane::Replay);
+                }
+            }
+            let Some(token) = page.next else { return Ok(()) };
+            page = self.client.page(selection, Some(&token)).await?;
+        }
     }
 
     /// Resumes after every break, and returns only when the history is gone.
-    async fn watch_from(&self, mut version: String) -> Result<()> {
+    async fn watch(&self, selection: &Selection) -> Result<()> {
         let mut failures = Streak::default();
         loop {
-            let (began, from) = (Instant::now(), version.clone());
-            let ended = self.stream(&mut version).await;
+            let (began, from) = (Instant::now(), self.version.lock().clone());
+            let ended = self.stream(selection, &from).await;
             if began.elapsed() > RETRY.max {
                 failures = Streak::default();
             }
@@ -136,22 +194,22 @@ impl<S: Sink + ?Sized> Watcher<S> {
                 // 504 is how a server says that our version is from its future, as after a restore.
                 Err(error) if matches!(error.code(), Some(404 | 410 | 504)) => return Err(error),
                 Err(error) => self.wait_after(&error, &mut failures).await,
-                Ok(()) if version == from => sleep(RETRY.base).await,
+                Ok(()) if *self.version.lock() == from => sleep(RETRY.base).await,
                 // A busy server ends a watch that falls behind, and a wait would put it further behind.
                 Ok(()) => {}
             }
         }
     }
 
-    async fn stream(&self, version: &mut String) -> Result<()> {
-        let mut body = self.client.watch(&self.selection, version, fastrand::u32(300..600)).await?;
+    async fn stream(&self, selection: &Selection, from: &str) -> Result<()> {
+        let mut body = self.client.watch(selection, from, fastrand::u32(300..600)).await?;
         let mut line = Vec::new();
         while let Ok(Some(frame)) = timeout(LONGEST_SILENCE, body.frame()).await {
             let frame = frame.map_err(|error| Error::Unreachable(describe(&error)))?;
             for piece in frame.data_ref().iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
-                    self.deliver(&line, version)?;
+                    self.deliver(&line)?;
                     line.clear();
                 }
             }
@@ -159,26 +217,31 @@ impl<S: Sink + ?Sized> Watcher<S> {
         Ok(())
     }
 
-    fn deliver(&self, line: &[u8], version: &mut String) -> Result<()> {
+    fn deliver(&self, line: &[u8]) -> Result<()> {
         let event = WatchEvent::read(line).ok_or_else(|| "a watch event is not JSON".to_owned())?;
         if event.type_ == "ERROR" {
             let status = event.object();
             let code = status["code"].as_u64().and_then(|code| code.try_into().ok());
             return Err(Error::from_status(code.unwrap_or(500), &status));
         }
+        let mut version = self.version.lock();
         if !event.resource_version.is_empty() {
             version.clone_from(&event.resource_version);
         }
         if let Some(names) = &mut *self.overtaken.lock() {
             names.insert(event.name.clone());
         }
-        // First, so that a write's late reply cannot bring back what this event removes.
-        self.sink.reached(version);
         match event.type_ {
             "ADDED" | "MODIFIED" if !self.sink.take_as_echo(&event) => self.sink.put(event.object(), Lane::Live),
-            "DELETED" => self.sink.remove(&event.object()),
+            "DELETED" => {
+                // First, so that a write's late reply cannot bring back what this event removes.
+                self.sink.reached(&version);
+                self.sink.remove(&event.object());
+            }
             _ => {}
         }
+        // Last, since a pass on another thread takes it to mean that the store has the change.
+        self.sink.reached(&version);
         Ok(())
     }
 

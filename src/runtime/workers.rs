@@ -1,4 +1,4 @@
-//! Worker actors. Each owns the queue of some shards, and keeps many of its keys in flight.
+//! Worker actors. Each owns the queue of some shards and the state of their keys, and keeps many keys in flight.
 
 use std::{
     collections::HashMap,
@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, Recipient, SpawnHandle, WrapFuture};
 use futures::{FutureExt, future::BoxFuture};
 use governor::DefaultDirectRateLimiter;
 use parking_lot::Mutex;
@@ -31,6 +31,9 @@ use super::{
 /// A worker for every this many passes in flight, so that small limits are not split into slivers.
 const PASSES_PER_WORKER: usize = 16;
 
+/// With fewer slots, a few slow passes would hold up all of a worker's keys.
+const FEWEST_SLOTS: usize = 4;
+
 /// The replay may fill one slot in this many, so that it leaves the servers some room for live changes.
 const SLOTS_PER_REPLAY: usize = 8;
 
@@ -43,12 +46,12 @@ pub struct RetryLimits {
     pub rate: Rate,
 }
 
-type Pass<K> = Arc<dyn Fn(Job<K>) -> BoxFuture<'static, Result<Revisit>> + Send + Sync>;
+type Pass<K, S> = Arc<dyn Fn(Job<K>, &mut Option<S>) -> BoxFuture<'_, Result<Revisit>> + Send + Sync>;
 
 struct Inbox<K: Key> {
     queue: Mutex<Queue<K>>,
     arrivals: Mutex<HashMap<K, Arrival>>,
-    worker: OnceLock<Addr<Worker<K>>>,
+    worker: OnceLock<Recipient<Wake>>,
     /// Mailboxes have no bound, so at most one wake-up is ever in one.
     woken: AtomicBool,
 }
@@ -64,6 +67,11 @@ pub struct Workers<K: Key> {
 
 impl<K: Key> Workers<K> {
     pub fn new(name: &'static str, concurrency: usize, shard: fn(&K) -> Shard) -> Self {
+        Self::for_threads(1, name, concurrency, shard)
+    }
+
+    /// With a worker for each thread, as far as `concurrency` goes round.
+    pub fn for_threads(threads: usize, name: &'static str, concurrency: usize, shard: fn(&K) -> Shard) -> Self {
         let inbox = |_| {
             Arc::new(Inbox {
                 queue: Mutex::default(),
@@ -72,7 +80,8 @@ impl<K: Key> Workers<K> {
                 woken: false.into(),
             })
         };
-        let count = concurrency.div_ceil(PASSES_PER_WORKER).clamp(1, Shard::COUNT);
+        let threads = threads.min(concurrency / FEWEST_SLOTS).max(1);
+        let count = concurrency.div_ceil(PASSES_PER_WORKER).next_multiple_of(threads).clamp(1, Shard::COUNT);
         Self { name, concurrency, shard, inboxes: (0..count).map(inbox).collect() }
     }
 
@@ -93,18 +102,29 @@ impl<K: Key> Workers<K> {
         limits: RetryLimits,
         pass: impl Fn(Job<K>) -> F + Send + Sync + 'static,
     ) {
-        let pass: Pass<K> = Arc::new(move |job| pass(job).boxed());
+        self.start_with_state::<()>(actors, limits, move |job, _| pass(job).boxed());
+    }
+
+    /// A worker lends each pass what the key's last pass left, and keeps what this one leaves. A panic leaves nothing.
+    pub fn start_with_state<S: Send + Unpin + 'static>(
+        &self,
+        actors: &Actors,
+        limits: RetryLimits,
+        pass: impl Fn(Job<K>, &mut Option<S>) -> BoxFuture<'_, Result<Revisit>> + Send + Sync + 'static,
+    ) {
+        let pass: Pass<K, S> = Arc::new(pass);
         let retries = Arc::new(limits.rate.limiter());
         actors.metrics.add_queue(self.name);
         for (index, inbox) in self.inboxes.iter().enumerate() {
             let (name, shared, pass, retries) = (self.name, inbox.clone(), pass.clone(), retries.clone());
             let (free, metrics) = ((self.concurrency + index) / self.inboxes.len(), actors.metrics.clone());
             let backoff = limits.backoff;
-            let worker = actors.start(format!("worker for {name}"), move |pulse| Worker {
+            let worker = actors.on_thread(index).start(format!("worker for {name}"), move |pulse| Worker {
                 _pulse: pulse,
                 name,
                 inbox: shared,
                 pass,
+                states: HashMap::new(),
                 free,
                 free_for_replay: free.div_ceil(SLOTS_PER_REPLAY),
                 backoff,
@@ -113,23 +133,24 @@ impl<K: Key> Workers<K> {
                 metrics,
                 timer: None,
             });
-            inbox.worker.get_or_init(|| worker).do_send(Wake);
+            inbox.worker.get_or_init(|| worker.recipient()).do_send(Wake);
         }
     }
 }
 
-async fn measured<K: Key>(
+async fn measured<K: Key, S>(
     queue: &'static str,
-    pass: Pass<K>,
+    pass: Pass<K, S>,
     job: Job<K>,
+    mut state: Option<S>,
     arrival: Option<Arrival>,
     metrics: Arc<Metrics>,
-) -> Result<Revisit> {
+) -> (Result<Revisit>, Option<S>) {
     let (began, failures) = (Instant::now(), job.failures);
     arrival.iter().for_each(|arrival| metrics.queue_wait.observe([queue], arrival.waited(), None));
     metrics.retries.of([queue]).inc_by((failures > 0).into());
     let key = if trace::is_on() { job.key.to_string() } else { String::new() };
-    let (result, trace_id) = trace::pass(queue, key, arrival, pass(job)).await;
+    let (result, trace_id) = trace::pass(queue, key, arrival, pass(job, &mut state)).await;
     match &result {
         Err(error) if error.is_race() => tracing::trace!(%error, "a pass starts over"),
         Err(error) if failures >= 4 && failures.is_power_of_two() => {
@@ -139,7 +160,7 @@ async fn measured<K: Key>(
         Ok(_) => {}
     }
     metrics.pass_time.observe([queue], began.elapsed(), trace_id);
-    result
+    (result, state)
 }
 
 struct Wake;
@@ -148,11 +169,12 @@ impl Message for Wake {
     type Result = ();
 }
 
-struct Worker<K: Key> {
+struct Worker<K: Key, S> {
     _pulse: Pulse,
     name: &'static str,
     inbox: Arc<Inbox<K>>,
-    pass: Pass<K>,
+    pass: Pass<K, S>,
+    states: HashMap<K, S>,
     free: usize,
     free_for_replay: usize,
     backoff: Backoff,
@@ -164,17 +186,17 @@ struct Worker<K: Key> {
     depth: (Gauge, i64),
 }
 
-impl<K: Key> Drop for Worker<K> {
+impl<K: Key, S> Drop for Worker<K, S> {
     fn drop(&mut self) {
         self.depth.0.dec_by(self.depth.1);
     }
 }
 
-impl<K: Key> Actor for Worker<K> {
+impl<K: Key, S: Send + Unpin + 'static> Actor for Worker<K, S> {
     type Context = Context<Self>;
 }
 
-impl<K: Key> Handler<Wake> for Worker<K> {
+impl<K: Key, S: Send + Unpin + 'static> Handler<Wake> for Worker<K, S> {
     type Result = ();
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
@@ -183,13 +205,14 @@ impl<K: Key> Handler<Wake> for Worker<K> {
     }
 }
 
-impl<K: Key> Worker<K> {
+impl<K: Key, S: Send + Unpin + 'static> Worker<K, S> {
     fn dispatch(&mut self, context: &mut Context<Self>) {
         let depth = self.inbox.queue.lock().depth() as i64;
         self.depth.0.inc_by(depth - std::mem::replace(&mut self.depth.1, depth));
         while self.free > 0 {
             let Some(job) = self.inbox.queue.lock().take(Instant::now(), self.free_for_replay > 0) else {
                 give_back_room(&mut self.inbox.arrivals.lock());
+                give_back_room(&mut self.states);
                 return self.set_timer(context);
             };
             let replays = usize::from(job.lane == Lane::Replay);
@@ -199,12 +222,17 @@ impl<K: Key> Worker<K> {
             let (failures, arrival) = (job.failures, self.inbox.arrivals.lock().remove(&key));
             // The span is at every level, so that a warning carries its fields whatever else is logged.
             let span = tracing::error_span!("pass", queue = self.name, %key, trace_id = tracing::field::Empty);
-            let run = measured(self.name, self.pass.clone(), job, arrival, self.metrics.clone());
+            let state = self.states.remove(&key);
+            let run = measured(self.name, self.pass.clone(), job, state, arrival, self.metrics.clone());
             // A task of its own contains a panic, and ends with the worker.
             let task = AbortOnDropHandle::new(tokio::spawn(run.instrument(span)));
             context.spawn(task.into_actor(self).map(move |result, worker, context| {
                 worker.free += 1;
                 worker.free_for_replay += replays;
+                let result = result.map(|(result, state)| {
+                    worker.states.extend(state.map(|state| (key.clone(), state)));
+                    result
+                });
                 let outcome = worker.judge(&key, failures, result);
                 worker.requeue(key, outcome, context);
             }));
@@ -293,6 +321,28 @@ mod tests {
             finished.recv().await.unwrap();
             assert!(actors.metrics.render().contains(r#"fairlead_passes_total{queue="test",result="panic"} 2"#));
             assert!(actors.deaths().borrow().is_empty());
+        });
+    }
+
+    #[test]
+    fn each_thread_has_a_worker_which_keeps_the_state_of_its_keys() {
+        actix::System::new().block_on(async {
+            let actors = Actors::with_threads(3);
+            let workers = Workers::for_threads(3, "test", 12, |name: &Name| Shard::of(&name.name));
+            let (done, mut finished) = mpsc::unbounded_channel();
+            (0..60).for_each(|index| workers.add(Name::global(index.to_string()), Lane::Live));
+            workers.start_with_state(&actors, limits(1000.0), move |job, seen: &mut Option<Vec<_>>| {
+                seen.get_or_insert_default().push((job.key, std::thread::current().id()));
+                seen.take_if(|seen| seen.len() == 3).into_iter().for_each(|seen| done.send(seen).unwrap());
+                Box::pin(async { Ok(seen.is_some().then_some(Duration::ZERO)) })
+            });
+            let mut threads = std::collections::HashSet::new();
+            for _ in 0..60 {
+                let seen = finished.recv().await.unwrap();
+                assert!(seen.iter().all(|pass| *pass == seen[0]), "{seen:?}");
+                threads.insert(seen[0].1);
+            }
+            assert_eq!(threads.len(), 3);
         });
     }
 

@@ -22,6 +22,7 @@ use crate::{
         names::execution_namespace,
         object::{Meta, Name, ObjectKey, decode},
         resource::{NAMESPACES, POLICIES, WORKS},
+        shard::{Shards, shard_of_template},
         work::{ManifestStatus, Work},
     },
     decide::{
@@ -29,7 +30,7 @@ use crate::{
         brake::{Brake, Ledger},
         claim,
     },
-    pass::{Pass, brake},
+    pass::brake,
     runtime::memory::WatchEvent,
 };
 
@@ -64,7 +65,11 @@ impl Fleet {
             hub.server.insert(cluster(name, cluster_status()));
             hub.server.insert(object(&NAMESPACES, &Name::global(execution_namespace(name)), json!({})));
         }
-        let engines = [(); 2].map(|()| Engine::new(&shared, &hub));
+        let engines = [0, 1].map(|half| {
+            let engine = Engine::new(&shared, &hub);
+            engine.watch_only(Shards::ALL.iter().filter(|shard| shard.index() % 2 == half).collect());
+            engine
+        });
         let mut fleet = Self { typo, random: fastrand::Rng::with_seed(seed), shared, hub, log: Vec::new(), engines };
         fleet.write(false);
         fleet.label("b", if typo == Typo::LabelOfTheOnlyCluster { "soon" } else { "prod" });
@@ -145,13 +150,10 @@ impl Fleet {
             self.random.shuffle(&mut due);
             while !due.is_empty() || !running.is_empty() {
                 if let Some(number) = (running.len() < 8).then(|| due.pop()).flatten() {
-                    let (engine, key) = (self.engines[number % 2].clone(), config_map_key(&number.to_string()));
+                    let key = config_map_key(&number.to_string());
+                    let engine = self.engines[shard_of_template(&key).index() % 2].clone();
                     let job = async move {
-                        if number == COPIES {
-                            brake::tend(&*engine).await
-                        } else {
-                            Pass::begin(&*engine, &key).await?.run().await.map(drop)
-                        }
+                        if number == COPIES { brake::tend(&*engine).await } else { engine.run(&key).await.map(drop) }
                     };
                     running.push(job.map(drop).boxed_local());
                     continue;

@@ -12,6 +12,7 @@ mod objects;
 mod races;
 mod replica;
 mod user;
+mod watch;
 mod world;
 
 use std::ops::Range;

@@ -148,6 +148,10 @@ impl Server for Link {
         self.look(self.server.list_metadata(resource, namespace)).await
     }
 
+    async fn list_named(&self, resource: &Resource, name: &str) -> Result<Vec<Value>> {
+        self.look(self.server.list_named(resource, name)).await
+    }
+
     async fn create(&self, resource: &Resource, object: Value) -> Result<Value> {
         let resource = resource.clone();
         let write = move |server: &MemoryServer| at_once(server.create(&resource, object)).map(Some);

@@ -1,11 +1,8 @@
 //! A replica of Fairlead: the real passes and the real writer of copies, on caches that lag as far as they are let.
 
-use std::{
-    collections::BTreeSet,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicI64, Ordering},
-    },
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicI64, Ordering},
 };
 
 use async_trait::async_trait;
@@ -13,7 +10,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{network::Link, objects::KINDS};
+use super::{network::Link, objects::KINDS, watch::Watch};
 use crate::{
     api::{
         common::AnyObject,
@@ -21,7 +18,7 @@ use crate::{
         marks::WORK_FINALIZER,
         names::execution_namespace,
         object::{Name, ObjectKey, decode, type_of},
-        resource::{Resource, WORKS},
+        resource::WORKS,
         time,
         work::{ManifestStatus, Work},
     },
@@ -30,24 +27,29 @@ use crate::{
         writer::{CopyWriter, StoredCopy, StoredWork},
     },
     decide::{
+        aggregate::WorkSummary,
         apply::{Memory, report},
         brake::Brake,
         copy::Origin,
         promises::Verdict,
         skip::{SkipFlags, Skips},
-        step::facts::Lookup,
+        step::{Timers, facts::Lookup},
     },
     interpreter::Interpreter,
-    pass::{Host, cache::Cache, cached::Cached},
+    pass::{
+        Host, Pass,
+        cache::{self, Cache},
+        cached::Cached,
+        shard_label,
+    },
     runtime::{
         client::Part,
         discovery::Catalog,
         error::{Error, Result},
-        memory::WatchEvent,
         metrics::Metrics,
         packed::Packed,
         server::Server,
-        shard::Shards,
+        shard::{Labelling, Shards},
         store::{Store, no_terms},
         watch::Sink,
     },
@@ -82,50 +84,15 @@ impl Shared {
     }
 }
 
-/// A store's place in a server's log of changes.
-pub struct Watch {
-    pub kind: String,
-    namespace: Option<String>,
-    sink: Arc<dyn Sink>,
-    position: Mutex<usize>,
-}
-
-impl Watch {
-    fn new(resource: &Resource, namespace: Option<String>, sink: Arc<dyn Sink>) -> Self {
-        Self { kind: resource.kind.to_string(), namespace, sink, position: Mutex::default() }
-    }
-
-    fn is_for(&self, event: &WatchEvent) -> bool {
-        event.key.kind == self.kind && self.namespace.as_ref().is_none_or(|it| *it == event.key.name.namespace)
-    }
-
-    /// For a store that is empty: brings the last version of each object.
-    pub fn list(&self, log: &[WatchEvent]) {
-        let mut seen = BTreeSet::new();
-        let last: Vec<_> = log.iter().rev().filter(|event| self.is_for(event) && seen.insert(&event.key)).collect();
-        last.iter().rev().for_each(|event| event.deliver_to(&*self.sink));
-        *self.position.lock() = log.len();
-    }
-
-    /// Brings at most this many changes, and says whether there were any.
-    pub fn advance(&self, log: &[WatchEvent], most: usize) -> bool {
-        let (mut position, mut brought) = (self.position.lock(), 0);
-        while let Some(event) = log.get(*position).filter(|_| brought < most) {
-            *position += 1;
-            if self.is_for(event) {
-                event.deliver_to(&*self.sink);
-                brought += 1;
-            }
-        }
-        brought > 0
-    }
-}
-
 pub struct Engine {
     shared: Arc<Shared>,
     hub: Link,
     cache: Cache,
     templates: [Arc<Store<Cached>>; 2],
+    timers: DashMap<ObjectKey, Timers>,
+    /// Stands in for the watch on a leaving cluster's Works.
+    pub all_works: Arc<Store<WorkSummary>>,
+    /// The last three are sharded.
     pub watches: Vec<Watch>,
 }
 
@@ -139,9 +106,31 @@ impl Engine {
         let cache = Cache::new(SKIPS.clone(), Shards::ALL);
         let templates = KINDS.each_ref().map(|resource| cache.templates(resource));
         let of_templates = templates.iter().map(|store| (&store.resource, store.clone() as Arc<dyn Sink>));
-        let watches =
-            cache.sinks().into_iter().chain(of_templates).map(|(kind, sink)| Watch::new(kind, None, sink)).collect();
-        Arc::new(Self { shared: shared.clone(), hub: hub.clone(), cache, templates, watches })
+        let (all_works, mut sinks) = (cache::works(), cache.sinks());
+        sinks.insert(0, (&WORKS, all_works.clone()));
+        sinks[1..].sort_by_key(|(resource, _)| **resource == WORKS);
+        let watches = sinks.into_iter().chain(of_templates).map(|(kind, sink)| Watch::new(kind, None, sink)).collect();
+        let (shared, hub, timers) = (shared.clone(), hub.clone(), DashMap::new());
+        Arc::new(Self { shared, hub, cache, templates, timers, all_works, watches })
+    }
+
+    pub fn watch_only(&self, shards: Shards) {
+        self.watches.iter().rev().take(3).for_each(|watch| watch.watch_only(shards));
+    }
+
+    /// A template's pass. It gives whether it wants another after a while.
+    pub async fn run(&self, template: &ObjectKey) -> Result<bool> {
+        let mut pass = Pass::begin(self, template).await?;
+        let mut timers = self.timers.remove(template).map(|(_, timers)| timers);
+        let ended = pass.run(&mut timers).await;
+        timers.into_iter().for_each(|timers| _ = self.timers.insert(template.clone(), timers));
+        Ok(ended?.is_some() || pass.facts.is_partial)
+    }
+
+    pub async fn remove_wrong_labels(&self, template: &ObjectKey, owned: Shards) -> Result<()> {
+        let (stores, hub) = (&self.templates[index_of(&template.kind)..][..1], &self.hub);
+        shard_label::remove_wrong(&self.cache, stores, template, |shard| owned.contains(shard).then(|| hub.clone()))
+            .await
     }
 }
 
@@ -167,13 +156,22 @@ impl Host for Engine {
         *self.shared.brake.lock()
     }
 
+    fn labelling(&self) -> Labelling {
+        Labelling::Add
+    }
+
+    fn is_listing(&self) -> bool {
+        self.watches.iter().any(Watch::is_listing)
+    }
+
     fn serves(&self, _: &str, _: &str) -> bool {
         true
     }
 
     fn find(&self, template: &ObjectKey, _: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)> {
         let store = &self.templates[index_of(&template.kind)];
-        store.get(&template.name).map_or(Lookup::Absent, |cached| Lookup::Present((store.clone(), cached)))
+        let missing = if self.is_listing() { Lookup::Unknown("it is being listed".into()) } else { Lookup::Absent };
+        store.get(&template.name).map_or(missing, |cached| Lookup::Present((store.clone(), cached)))
     }
 
     async fn verify_template(&self, template: &ObjectKey, version: Option<&str>) -> Result<()> {

@@ -1,5 +1,7 @@
 //! A user who keeps editing, the faults that strike meanwhile, and what must be true when both have stopped.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -10,13 +12,14 @@ use super::{
 use crate::{
     api::{
         json::{items, number},
-        marks::{BREAK_BEFORE_MAKE, MOVE, MOVE_ORDER},
+        marks::{BREAK_BEFORE_MAKE, MOVE, MOVE_ORDER, SHARD},
         names::execution_namespace,
-        object::Meta,
+        object::{Meta, ObjectKey},
         resource::{OVERRIDES, WORKS},
+        shard::{Shard, shard_of_template},
         time,
     },
-    decide::claim,
+    decide::{claim, step::shard_label},
 };
 
 pub struct User {
@@ -28,6 +31,8 @@ pub struct User {
     has_scaled_up: bool,
     leaving: Option<&'static str>,
     runs_once: bool,
+    /// If not, each member has the ConfigMaps already, and the workload's Works get a shard label.
+    has_dependencies: bool,
 }
 
 impl User {
@@ -36,8 +41,16 @@ impl User {
         let (runs_once, preserves) =
             [(true, false), (false, true)].get(random.usize(..10)).copied().unwrap_or_default();
         let replicas = if runs_once { 1 } else { random.i64(1..7) };
-        let mut user = Self { random, policy: Value::Null, replicas, has_scaled_up: false, leaving: None, runs_once };
+        let (policy, has_dependencies) = (Value::Null, seed % 3 != 1);
+        let mut user =
+            Self { random, policy, replicas, has_scaled_up: false, leaving: None, runs_once, has_dependencies };
         user.policy = policy_spec(user.placement());
+        user.policy["propagateDeps"] = has_dependencies.into();
+        for member in world.members.iter().filter(|_| !has_dependencies) {
+            for name in CONFIG_MAPS {
+                member.link.server.insert(object(&KINDS[1], &config_map_key(name).name, json!({})));
+            }
+        }
         user.policy["preserveResourcesOnDeletion"] = preserves.into();
         // A preserved copy is left without its marks, so going back to its cluster is a takeover.
         user.policy["conflictResolution"] = if preserves { "Overwrite" } else { "Abort" }.into();
@@ -181,6 +194,8 @@ impl User {
             4..7 => drop(world.network.lock().land_a_late_write()),
             7..12 => world.pass_time(random.i64(1..15)),
             12 => world.release_policy(),
+            13 if world.is_sharded => world.prepare(random.usize(..2)),
+            14 if world.is_sharded => Self::mislabel(world, random),
             13..30 => {
                 let member = &mut world.members[random.usize(..MEMBERS.len())];
                 _ = !member.is_slow && member.tick();
@@ -193,6 +208,16 @@ impl User {
             }
         }
         world.check(None)
+    }
+
+    /// Removes the shard label of a template or a Work, or gives it one that is likely to be wrong.
+    fn mislabel(world: &mut World, random: &mut fastrand::Rng) {
+        let works = world.hub.server.objects(&WORKS, "");
+        let keys: Vec<_> = works.iter().map(|work| ObjectKey::of(work)).chain(templates()).collect();
+        let (key, shard) = (&keys[random.usize(..keys.len())], shard_of_template(&templates()[random.usize(..4)]));
+        let shard = (random.u8(..4) > 0).then_some(shard);
+        world.note(format!("{key} gets the label {shard:?}"));
+        world.patch(key, shard_label::patch(shard));
     }
 
     pub fn random(&mut self) -> &mut fastrand::Rng {
@@ -237,17 +262,27 @@ impl User {
         )?;
         require(binding["metadata"]["annotations"][MOVE].is_null(), "the move is over")?;
         require(items(&binding["spec"]["gracefulEvictionTasks"]).is_empty(), "the evictions are over")?;
+        let (shard, each) = (shard_of_template(&web()), 1 + usize::from(self.has_dependencies));
+        require(Shard::on(&Meta::of(&template)) == Some(shard), "the template has its shard's label")?;
+        let label = Some(shard).filter(|_| !self.has_dependencies);
+        let is_labelled = |work: &Arc<Value>| Shard::on(&Meta::of(work)) == label;
+        require(world.hub.server.objects(&WORKS, "").iter().all(is_labelled), "each Work has its label")?;
         for member in &world.members {
+            require(member.log.iter().all(|it| Meta::of(&it.object).label(SHARD).is_none()), "no copy got the label")?;
             let target = targets.iter().find(|target| target["name"] == member.name);
             let works = world.hub.server.objects(&WORKS, &execution_namespace(member.name)).len();
-            require(works == 2 * usize::from(target.is_some()), "there are Works for the workload and one ConfigMap")?;
+            require(
+                works == each * usize::from(target.is_some()),
+                "there are Works for the workload and one ConfigMap",
+            )?;
             require(target.is_none() || self.leaving != Some(member.name), "a cluster that is leaving is empty")?;
             if let Some(target) = target {
                 let is_current = member.copy().is_some_and(|it| it["spec"]["template"] == template["spec"]["template"]);
                 require(is_current && member.serving() == number(&target["replicas"]), "each share serves")?;
             }
             let copies = KINDS.iter().map(|kind| member.link.server.objects(kind, "").len()).sum::<usize>();
-            require(world.promises.preserves || copies == works, "no copy is left over")?;
+            let own = if self.has_dependencies { 0 } else { CONFIG_MAPS.len() };
+            require(world.promises.preserves || copies == works + own, "no copy is left over")?;
         }
         self.has_scaled_up = false;
         world.promises.floor = if self.runs_once { 0 } else { self.replicas };

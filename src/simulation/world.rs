@@ -21,9 +21,10 @@ use crate::{
         names::{execution_namespace, work_names},
         object::{Meta, Name, ObjectKey},
         resource::{NAMESPACES, POLICIES},
+        shard::{Shards, shard_of_template},
     },
     decide::claim,
-    pass::{Host, Pass, unjoin},
+    pass::{Host, unjoin},
     runtime::{error::Error, memory::WatchEvent},
 };
 
@@ -31,8 +32,13 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
     Template(usize),
-    Work { member: usize, template: usize },
+    Work {
+        member: usize,
+        template: usize,
+    },
     Unjoin(usize),
+    /// This replica's removal of the labels that wrongly name its shards.
+    Labels(usize),
 }
 
 impl Job {
@@ -64,6 +70,8 @@ pub struct World {
     pub hub: Link,
     pub members: Vec<Member>,
     pub promises: Promises,
+    /// If not, each replica has always prepared for every shard.
+    pub is_sharded: bool,
     /// What has happened, to be shown if a promise breaks.
     pub history: Vec<Happening>,
     shared: Arc<Shared>,
@@ -110,6 +118,7 @@ impl World {
             hub,
             members,
             promises,
+            is_sharded: !seed.is_multiple_of(5),
             history,
             shared,
             log,
@@ -120,12 +129,32 @@ impl World {
             on_timer,
         };
         world.replicas = vec![world.replica(), world.replica()];
+        world.watch_own_shards();
         world
     }
 
     fn replica(&self) -> Replica {
         let applier = |member: &Member| Applier::new(&self.shared, member.name, member.name, &self.hub, &member.link);
         Replica { engine: Engine::new(&self.shared, &self.hub), appliers: self.members.iter().map(applier).collect() }
+    }
+
+    fn shards_of(&self, replica: usize) -> Shards {
+        let shard =
+            |job: &Job| if let Job::Template(at) = job { Some(shard_of_template(&templates()[*at])) } else { None };
+        let handed_over = self.handed_over.iter().filter_map(shard).collect();
+        if replica == 0 { Shards::ALL - handed_over } else { handed_over }
+    }
+
+    fn watch_own_shards(&self) {
+        for (at, replica) in self.replicas.iter().enumerate().filter(|_| self.is_sharded) {
+            replica.engine.watch_only(self.shards_of(at));
+        }
+    }
+
+    /// Lets a replica watch the shards that it may get, until the next handover or crash.
+    pub fn prepare(&mut self, replica: usize) {
+        self.note(format!("replica {replica} prepares"));
+        self.replicas[replica].engine.watch_only(Shards::ALL);
     }
 
     pub fn note(&mut self, what: impl Into<String>) {
@@ -158,11 +187,12 @@ impl World {
 
     pub fn jobs(&self) -> impl Iterator<Item = Job> + use<> {
         let works = (0..MEMBERS.len()).flat_map(|member| (0..3).map(move |template| Job::Work { member, template }));
-        (0..3).map(Job::Template).chain(works).chain((0..MEMBERS.len()).map(Job::Unjoin))
+        let labels = (0..2 * usize::from(self.is_sharded)).map(Job::Labels);
+        (0..3).map(Job::Template).chain(works).chain((0..MEMBERS.len()).map(Job::Unjoin)).chain(labels)
     }
 
     pub fn owner_of(&self, job: Job) -> usize {
-        self.handed_over.contains(&job.shard()).into()
+        if let Job::Labels(replica) = job { replica } else { self.handed_over.contains(&job.shard()).into() }
     }
 
     /// The jobs that are running or have news.
@@ -199,8 +229,15 @@ impl World {
         let Replica { engine, appliers } = &self.replicas[self.owner_of(job)];
         let engine = engine.clone();
         Some(match job {
-            Job::Template(template) => {
-                Box::pin(async move { Ok(Pass::begin(&*engine, &templates()[template]).await?.run().await?.is_some()) })
+            Job::Template(template) => Box::pin(async move { engine.run(&templates()[template]).await }),
+            Job::Labels(replica) => {
+                let owned = self.shards_of(replica);
+                Box::pin(async move {
+                    for template in &templates()[..3] {
+                        engine.remove_wrong_labels(template, owned).await?;
+                    }
+                    Ok(false)
+                })
             }
             Job::Work { member, template } => {
                 let (applier, template) = (appliers[member].clone(), templates()[template].clone());
@@ -211,7 +248,8 @@ impl World {
             Job::Unjoin(member) => {
                 let cluster = engine.cache().clusters.get(&Name::global(MEMBERS[member]));
                 let cluster = cluster.filter(|cluster| cluster.metadata.is_deleting())?;
-                Box::pin(async move { Ok(unjoin::remove_works(&*engine, &cluster, |_| false).await? > 0) })
+                let works = engine.all_works.within(&execution_namespace(MEMBERS[member]));
+                Box::pin(async move { Ok(unjoin::remove_works(&*engine, &cluster, works, |_| false).await? > 0) })
             }
         })
     }
@@ -245,14 +283,16 @@ impl World {
         if let Job::Work { member, .. } = job {
             self.replicas[self.owner_of(job)].appliers[member].begin_tenure();
         }
+        self.watch_own_shards();
         self.running.retain(|other, _| other.shard() != job.shard());
-        self.wake(|other| other.shard() == job.shard());
+        self.wake(|other| other.shard() == job.shard() || matches!(other, Job::Labels(_)));
     }
 
     /// Ends a replica's passes wherever they are. The next one begins with a list of everything.
     pub fn crash(&mut self, replica: usize) {
         self.note(format!("crash of replica {replica}"));
         self.replicas[replica] = self.replica();
+        self.watch_own_shards();
         for job in self.jobs().filter(|job| self.owner_of(*job) == replica).collect::<Vec<_>>() {
             self.running.remove(&job);
             self.resting.remove(&job);

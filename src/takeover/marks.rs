@@ -1,4 +1,7 @@
-//! What Karmada's webhooks add to every policy and Work, and its controllers cannot do without.
+//! What Karmada's webhooks add to every policy and Work, and its controllers cannot do without; and the
+//! one mark of Fairlead's that they would copy to members.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -8,30 +11,52 @@ use super::{edit, list};
 use crate::{
     api::{
         json,
-        object::{Meta, Name, decode},
+        marks::SHARD,
+        object::{Meta, Name, decode, split_api_version, type_of},
         placement::Placement,
-        resource::{OVERRIDES, POLICIES, Resource, WORKS},
+        resource::{BINDINGS, OVERRIDES, POLICIES, WORKS},
     },
     decide::copy,
-    runtime::client::{Client, Part, Selection},
+    runtime::{
+        client::{Client, Part, Selection},
+        discovery::Catalog,
+    },
 };
 
 const AT_ONCE: usize = 16;
 
 pub async fn add_karmadas(hub: &Client) -> Result<()> {
     for resource in POLICIES.both().into_iter().chain([&OVERRIDES.namespaced]) {
-        edit_all(hub, resource, fill_in_defaults).await?;
+        edit_all(hub, Selection::all(resource), fill_in_defaults).await?;
     }
-    edit_all(hub, &WORKS, mark_manifests).await
+    edit_all(hub, Selection::all(&WORKS), mark_manifests).await
 }
 
-async fn edit_all(hub: &Client, resource: &Resource, change: fn(&mut Value)) -> Result<()> {
+/// A template has the label only while it is claimed, and so has a binding.
+pub async fn remove_shard_labels(hub: &Client) -> Result<()> {
+    let (catalog, mut kinds) = (Catalog::default().refreshed(hub).await?, BTreeSet::new());
+    for bindings in BINDINGS.both() {
+        for binding in list(hub, Selection::all(bindings)).await? {
+            let (api_version, kind) = type_of(&binding["spec"]["resource"]);
+            let served = catalog.find_any_version(split_api_version(api_version).0, kind);
+            kinds.extend(served.map(|served| served.resource.clone()));
+        }
+    }
+    for resource in kinds.iter().chain([&WORKS]) {
+        let labelled = Selection::all(resource).with_labels(SHARD).metadata_only();
+        edit_all(hub, labelled, |object| drop(json::remove(object, &["metadata", "labels", SHARD]))).await?;
+    }
+    Ok(())
+}
+
+async fn edit_all(hub: &Client, selection: Selection, change: fn(&mut Value)) -> Result<()> {
+    let resource = &selection.resource.clone();
     let lacks_something = |object: &&Value| {
         let mut changed = (*object).clone();
         change(&mut changed);
         changed != **object
     };
-    let objects = list(hub, Selection::all(resource)).await?;
+    let objects = list(hub, selection).await?;
     let edits = objects
         .iter()
         .filter(lacks_something)

@@ -90,6 +90,7 @@ impl Switch<'_> {
             (self.tell)("giving policies and Works what Karmada's webhooks would have");
             self.remove_guards().await?;
             marks::add_karmadas(hub).await?;
+            marks::remove_shard_labels(hub).await?;
             (self.tell)("putting Karmada's webhooks back");
             webhooks::restore(hub).await?;
         }

@@ -134,6 +134,44 @@ fn members_end_up_matching_the_hub_whatever_goes_wrong() {
     storm.rage(setting("CHAOS_ROUNDS", 10), |random| change_something(&space, &checker, random), || checker.findings());
 }
 
+#[test]
+fn members_end_up_matching_the_hub_while_replicas_go_from_one_to_four_and_back() {
+    let world = World::joined(2);
+    let (names, mut random) = (["a", "b", "c", "d"], fastrand::Rng::with_seed(setting("CHAOS_SEED", 1)));
+    let (members, hubs) = ([1, 2].map(|at| Proxy::before_member(&world, at)), names.map(|_| Proxy::before_hub(&world)));
+    let proxies = || members.iter().chain(hubs.iter().map(|(proxy, _)| proxy));
+    let launch = |at: usize| world.launch(names[at], &[&FLAGS[..], &[&hubs[at].1]].concat());
+    launch(0);
+    let space = world.space();
+    checker::policies().into_iter().for_each(|policy| drop(space.create(policy)));
+    let checker = Checker::watching(&space);
+    for step in 0..7 {
+        proxies().for_each(|proxy| proxy.inject(flaky(random.u64(..))));
+        match step {
+            0 => {}
+            1..=3 => launch(step),
+            5 => world.kill(names[step - 4]),
+            _ => world.stop(names[step - 4]),
+        }
+        for _ in 0..CHANGES_PER_ROUND {
+            change_something(&space, &checker, &mut random);
+            std::thread::sleep(PACE);
+        }
+        proxies().for_each(Proxy::heal);
+        if let 3 | 6 = step {
+            eventually("late requests", false, || proxies().any(Proxy::has_late_requests));
+            checker.expect_nothing_wrong();
+            for name in &names[step - 3..] {
+                eventually(&format!("{name} has shards"), true, || world.metric(name, &["shards_held", "engine"]) > 0);
+                assert_eq!(
+                    world.metric(name, &["passes_total", "panic"]) + world.metric(name, &["writes_withheld"]),
+                    0
+                );
+            }
+        }
+    }
+}
+
 const APPS: u8 = 8;
 
 fn mounting(config_map: &str) -> Value {

@@ -31,6 +31,7 @@ mod races;
 mod removals;
 mod restarts;
 mod scheduling;
+mod sharding;
 mod status;
 mod takeover;
 mod traces;

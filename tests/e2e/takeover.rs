@@ -182,6 +182,7 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
         space.read("PropagationPolicy/late", "/spec/placement/replicaScheduling/replicaDivisionPreference"),
         "Weighted"
     );
+    assert_eq!(space.read("Deployment/late", "/metadata/labels/fairlead.dev~1shard"), Value::Null);
     let works = hub.within("karmada-es-member1").list("Work");
     assert_eq!(works[0]["spec"]["workload"]["manifests"][0]["metadata"]["labels"]["karmada.io/managed"], "true");
     assert_eq!(system.list("Secret"), [Value::Null; 0]);

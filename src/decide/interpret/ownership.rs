@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{group_and_kind, service};
 use crate::api::{
     json::{self, items, items_mut},
-    marks::{ACTIVATED, APPLIED_FIELDS, RELEASED, RETAIN_REPLICAS},
+    marks::{ACTIVATED, APPLIED_FIELDS, RELEASED, RETAIN_REPLICAS, SHARD},
     object::FILLED_BY_ADMISSION,
 };
 use crate::decide::{merge::managers::Managers, skip::is_service_account_token};
@@ -33,6 +33,11 @@ pub fn prune(template: &Value) -> Value {
     json::remove(&mut object, &["status"]);
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&field.as_str()));
+    }
+    // A template that had no labels of its own must give the same manifest as before it got this one.
+    if json::remove(&mut object, &["metadata", "labels", SHARD]).is_some() && object["metadata"]["labels"] == json!({})
+    {
+        json::remove(&mut object, &["metadata", "labels"]);
     }
     let mut remove = |path: &[&str]| drop(json::remove(&mut object, path));
     HUB_ANNOTATIONS.iter().for_each(|key| remove(&["metadata", "annotations", key]));

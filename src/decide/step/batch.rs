@@ -10,6 +10,7 @@ use crate::{
         json,
         object::{Meta, Name, ObjectKey},
         resource::Resource,
+        shard::Shard,
         work::Work,
     },
     decide::aggregate::WorkSummary,
@@ -108,6 +109,8 @@ pub enum Write {
         key: &'static str,
         value: Option<String>,
     },
+    /// Sets or removes a Work's shard label.
+    Label(Arc<WorkSummary>, Option<Shard>),
     /// `preserve` first tells the Work to leave its copy running, and `with_data` that its template was deleted.
     DeleteWork {
         work: Arc<WorkSummary>,

@@ -18,6 +18,7 @@ use crate::{
         policy::Policy,
         resource::Resource,
         scoring::{ClusterScore, Profile},
+        shard::Labelling,
         time::Seconds,
     },
     decide::{
@@ -57,6 +58,9 @@ pub struct Facts {
     pub key: ObjectKey,
     /// On the hub's clock.
     pub now_millis: i64,
+    /// Lists are under way, so other templates' bindings and Works may be missing. Its own were read live.
+    pub is_partial: bool,
+    pub labelling: Labelling,
     pub template: Lookup<Template>,
     /// It is in a namespace from which nothing propagates.
     pub is_skipped: bool,
@@ -77,6 +81,8 @@ pub struct Facts {
     pub works: Vec<Arc<WorkSummary>>,
     /// The bindings that may list it as a dependency, and those that its own binding says it follows.
     pub parents: Vec<Parent>,
+    /// A dependency's binding says that it follows this template's.
+    pub has_followers: bool,
     /// It has Works but no binding or claim, and so has a claimed template beside it, which may be its parent.
     pub has_unbound_neighbour: bool,
     /// In the order of their names.

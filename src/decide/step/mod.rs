@@ -9,9 +9,11 @@ mod claim;
 pub mod copies;
 pub mod facts;
 mod lifecycle;
+mod partial;
 mod place;
 pub mod quota;
 mod removal;
+pub mod shard_label;
 mod status;
 pub mod wait;
 mod works;
@@ -72,6 +74,7 @@ pub enum Stage {
     TemplateStatus,
     /// The binding goes, and its Works with it.
     TearDown(Removal),
+    /// Shard labels that no other write has carried are put right.
     Done,
 }
 
@@ -131,6 +134,7 @@ pub struct Progress {
     /// The binding with every change made but its placement.
     unplaced: Option<Binding>,
     has_moved: bool,
+    has_labelled: bool,
     /// Its pods would ask for more than a quota granted, so its Works stay as they are.
     is_over_quota: bool,
     /// A quota refused its count, and it is placed at the one that it had.
@@ -152,6 +156,22 @@ type Staged = Result<Step, Need>;
 
 /// `loads` is apart from the facts because each of a burst's decisions has to see the ones before it.
 pub fn step(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Step {
+    if facts.is_partial && !partial::may_run(progress.stage) {
+        progress.stage = Stage::Done;
+    }
+    let stage = progress.stage;
+    let mut step = run_stage(facts, loads, progress);
+    if facts.is_partial && !partial::may_take(facts, stage, &step) {
+        progress.stage = Stage::Done;
+        return Step::Next;
+    }
+    if let Step::Write(batch) = &mut step {
+        shard_label::add_to(facts, stage, &mut batch.writes);
+    }
+    step
+}
+
+fn run_stage(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Step {
     let noted = [progress.reads.len(), progress.events.len(), progress.counts.len(), progress.waits.len()];
     let staged = match progress.stage {
         Stage::Lifecycle => lifecycle::begin(facts, progress),
@@ -179,10 +199,6 @@ pub fn step(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Step {
 }
 
 impl Progress {
-    pub fn begin(timers: Timers) -> Self {
-        Self { timers, ..Self::default() }
-    }
-
     /// Goes on from the binding as it is stored, to see what keeps its surplus copies.
     pub fn skip_to_removals(&mut self) {
         self.stage = Stage::Remove;
@@ -240,6 +256,13 @@ impl Progress {
     fn finish(&mut self, facts: &Facts) -> Step {
         if !self.events.is_empty() || !self.counts.is_empty() {
             return Step::Write(self.notices());
+        }
+        // Last, so that a label which the hub refuses holds up nothing else.
+        if !facts.is_partial && !std::mem::replace(&mut self.has_labelled, true) {
+            let writes = shard_label::left_to_write(facts);
+            if !writes.is_empty() {
+                return Step::Write(Batch { writes, ..Batch::default() });
+            }
         }
         if self.waits.iter().any(Wait::is_polled) {
             self.revisit_after((self.polled_for(facts) / 2).clamp(20, 5000));

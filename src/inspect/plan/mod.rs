@@ -28,6 +28,7 @@ use super::{
 use crate::{
     api::{
         json,
+        names::execution_namespace,
         object::{ObjectKey, type_of},
         quantity::{Amounts, quantities},
         resource::{
@@ -182,7 +183,8 @@ impl<'a> Planner<'a> {
             pass::quota::sync_works(&sandbox, name).await?;
         }
         for cluster in sandbox.cache.clusters.all().iter().filter(|cluster| cluster.metadata.is_deleting()) {
-            pass::unjoin::remove_works(&sandbox, cluster, |_| false).await?;
+            let works = sandbox.cache.works.within(&execution_namespace(cluster.name()));
+            pass::unjoin::remove_works(&sandbox, cluster, works, |_| false).await?;
         }
         obey_works(&sandbox);
         let mut passes = Passes { sandbox: &sandbox, now, unborn: &self.unborn, outcomes: BTreeMap::new() };

@@ -231,6 +231,7 @@ mod tests {
             let setup = Setup {
                 duration: DURATION,
                 roles: vec![(String::new(), ownership.clone())],
+                takes_shard_labels: true,
                 news,
                 leave: leave.clone(),
                 new_identity: Box::new(|| uuid::Uuid::new_v4().to_string()),

@@ -84,12 +84,13 @@ pub struct Membership {
     leave: CancellationToken,
     left: CancellationToken,
     pub heartbeat: Heartbeat,
+    pub takes_shard_labels: bool,
 }
 
 impl Membership {
     pub fn new() -> Self {
         let (roles, news, leave, left, heartbeat) = Default::default();
-        Self { roles, news, leave, left, heartbeat }
+        Self { roles, news, leave, left, heartbeat, takes_shard_labels: true }
     }
 
     pub fn add_role(&mut self, role: &str) -> Arc<Ownership> {
@@ -100,7 +101,7 @@ impl Membership {
 
     /// Whether every role has synced, and may write.
     pub fn is_ready(&self) -> bool {
-        !self.leave.is_cancelled() && self.roles.iter().all(|(_, role)| role.is_offered() && role.is_valid())
+        !self.leave.is_cancelled() && self.roles.iter().all(|(_, role)| role.is_ready())
     }
 
     /// `hub` is the connection that the roles use, whose watches start over after a lapse.
@@ -135,7 +136,10 @@ impl Membership {
         if self.roles.is_empty() {
             return self.left.cancel();
         }
-        actors.run("heartbeat", self.heartbeat.clone().beat());
+        for thread in 0..actors.thread_count() {
+            actors.on_thread(thread).run("heartbeat", self.heartbeat.clone().beat(thread));
+        }
+        let takes_shard_labels = self.takes_shard_labels;
         let (hub, roles, news, leave, left) =
             (hub.clone(), self.roles.clone(), self.news.clone(), self.leave.clone(), self.left.clone());
         actors.on_own_thread().run("Lease keeper", async move {
@@ -145,7 +149,8 @@ impl Membership {
             };
             let connections = [hub, client.clone()];
             let on_lapse = Box::new(move || connections.iter().for_each(Client::resync));
-            let setup = Setup { duration, roles, news, leave, new_identity: Box::new(new_identity), on_lapse };
+            let new_identity = Box::new(new_identity);
+            let setup = Setup { duration, roles, takes_shard_labels, news, leave, new_identity, on_lapse };
             protocol(client, setup).await;
             left.cancel();
             std::future::pending().await

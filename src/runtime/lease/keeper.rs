@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    map::{MapVersion, Replicas, Report, ShardMap},
+    map::{MapVersion, Replicas, Report, ShardMap, labelling},
     record::{LEADER, Leases, Record},
 };
 use crate::runtime::{
@@ -27,6 +27,7 @@ pub const LONGEST_NOTICE: Duration = Duration::from_secs(8);
 pub struct Setup {
     pub duration: Duration,
     pub roles: Vec<(String, Arc<Ownership>)>,
+    pub takes_shard_labels: bool,
     /// Something changed that is worth a round now.
     pub news: Arc<Notify>,
     pub leave: CancellationToken,
@@ -135,7 +136,10 @@ impl<L: Leases> Keeper<L> {
             return if leaving { Ok(false) } else { self.enrol().await.map(|()| true) };
         }
         if let Some(map) = map.as_ref().filter(|_| !leaving) {
+            let peers = self.peers.values().map(|peer| peer.report.as_ref());
+            let labelling = labelling(self.setup.takes_shard_labels, peers);
             for (role, ownership) in &self.setup.roles {
+                labelling.into_iter().for_each(|labelling| ownership.set_labelling(labelling));
                 let grant = map.grant(role, &self.identity);
                 ownership.hold(grant.serves, grant.awaits);
             }
@@ -164,7 +168,8 @@ impl<L: Leases> Keeper<L> {
         self.release_all();
         self.identity = (self.setup.new_identity)();
         self.obeys = MapVersion::default();
-        let record = self.signed(Record::named(&self.identity), &Report::default());
+        let report = Report { takes_shard_labels: self.setup.takes_shard_labels, ..Report::default() };
+        let record = self.signed(Record::named(&self.identity), &report);
         self.own = Some(self.in_time(self.leases.write(record)).await?);
         tracing::info!(identity = self.identity, "joined the replicas");
         Ok(())
@@ -190,6 +195,10 @@ impl<L: Leases> Keeper<L> {
                 .collect(),
             obeys: self.obeys.clone(),
             prepared: roles.clone().map(|(role, ownership)| (role.clone(), ownership.prepared())).collect(),
+            loads: (roles.clone().map(|(role, ownership)| (role.clone(), ownership.loads())))
+                .filter(|(_, loads)| !loads.is_empty())
+                .collect(),
+            takes_shard_labels: self.setup.takes_shard_labels,
             busy: roles.map(|(role, ownership)| (role.clone(), ownership.busy())).collect(),
             leaving,
             is_suspect: false,

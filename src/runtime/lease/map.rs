@@ -7,7 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::shard::Shards;
+use super::balance;
+use crate::runtime::shard::{Labelling, ShardLoads, Shards};
 
 /// Tells one map from every other, even after the leader Lease was deleted and made again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,12 @@ pub struct Report {
     pub busy: BTreeMap<String, Shards>,
     /// By role, the shards that it awaits and could serve at once.
     pub prepared: BTreeMap<String, Shards>,
+    /// By role, for the roles whose shards differ in how much work they are.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub loads: BTreeMap<String, ShardLoads>,
+    /// It knows the shard label, and was not told to do without.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub takes_shard_labels: bool,
     /// It will never take another shard.
     pub leaving: bool,
     /// Not stored: the leader has missed some renewals, so others should prepare in case it is dead.
@@ -47,6 +54,15 @@ impl Report {
 
     pub fn has_left(&self) -> bool {
         self.leaving && self.busy.values().all(Shards::is_empty)
+    }
+}
+
+/// One replica that does not take the shard label is enough to have it removed. None while a peer has no report.
+pub fn labelling<'a>(takes_it: bool, peers: impl Iterator<Item = Option<&'a Report>>) -> Option<Labelling> {
+    let answers: Vec<_> = peers.map(|peer| Some(peer?.takes_shard_labels)).chain([Some(takes_it)]).collect();
+    match answers.contains(&Some(false)) {
+        true => Some(Labelling::Remove),
+        false => (!answers.contains(&None)).then_some(Labelling::Add),
     }
 }
 
@@ -99,7 +115,10 @@ impl ShardMap {
         for (role, grants) in &mut next.grants {
             self.collect_released(role, grants, replicas);
             plan_even_shares(role, grants, replicas);
-            advance_moves(role, grants, replicas);
+            let awaits_a_swap = balance::plan_swap(role, grants, replicas);
+            if !awaits_a_swap {
+                advance_moves(role, grants, replicas);
+            }
             grants.retain(|_, grant| *grant != Grant::default());
         }
         (next != *self).then(|| {
@@ -133,7 +152,11 @@ fn plan_even_shares(role: &str, grants: &mut BTreeMap<String, Grant>, replicas: 
     let mut willing: Vec<&String> =
         replicas.iter().filter(|(_, report)| is_willing(report)).map(|(name, _)| name).collect();
     // Those that have most get the odd shards, so that no shard moves for the sake of rounding.
-    willing.sort_by_key(|replica| Reverse(grant_of(replica).serves.len()));
+    let served = before.values().fold(Shards::NONE, |served, grant| served | grant.serves);
+    willing.sort_by_key(|replica| {
+        let Grant { serves, awaits, .. } = grant_of(replica);
+        Reverse((serves | (awaits - served)).len())
+    });
     let unheard = replicas.iter().filter(|(_, report)| report.is_none()).map(|(name, _)| grant_of(name).serves);
     let mut spare = unheard.fold(Shards::ALL, |spare, serves| spare - serves);
     let total = spare.len();
@@ -257,11 +280,57 @@ mod tests {
     }
 
     #[test]
+    fn swaps_even_out_the_load_and_come_to_an_end() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let names: Vec<_> = (0..random.usize(2..7)).map(|_| random.u64(..).to_string()).collect();
+            let mut map = converge(ShardMap::default(), &names);
+            // As many large clusters as replicas, all on one of them, and a few small ones anywhere.
+            let large: Shards = map.served_by("r", &names[0]).iter().take(names.len()).collect();
+            let load = |shard: Shard| if large.contains(shard) { 5000 } else { random.u32(..20) };
+            let loads: Vec<_> = Shards::ALL.iter().map(load).collect();
+            let step = |map: &ShardMap| {
+                let mut replicas = obedient(map, &names);
+                for (name, report) in replicas.iter_mut() {
+                    let own = map.served_by("r", name).iter().map(|shard| (shard.index(), loads[shard.index()]));
+                    report.as_mut().unwrap().loads.insert("r".into(), own.collect());
+                }
+                map.next(&replicas)
+            };
+            for _ in 0..4 * names.len() {
+                map = step(&map).unwrap_or(map);
+            }
+            assert_eq!(step(&map), None, "seed {seed}");
+            assert!(names.iter().all(|name| (map.served_by("r", name) & large).len() == 1), "seed {seed}");
+            // A leader that knows nothing of loads leaves it so.
+            assert_eq!(map.next(&obedient(&map, &names)), None, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn shard_labels_are_added_only_if_every_replica_takes_them() {
+        let (new, old) = (Report { takes_shard_labels: true, ..Report::default() }, Report::default());
+        for (takes_them, peers, expected) in [
+            (true, vec![], Some(Labelling::Add)),
+            (true, vec![Some(&new)], Some(Labelling::Add)),
+            (false, vec![Some(&new)], Some(Labelling::Remove)),
+            (true, vec![Some(&new), Some(&old)], Some(Labelling::Remove)),
+            (true, vec![None, Some(&old)], Some(Labelling::Remove)),
+            (true, vec![None, Some(&new)], None),
+        ] {
+            assert_eq!(labelling(takes_them, peers.iter().copied()), expected, "{peers:?}");
+        }
+    }
+
+    #[test]
     fn maps_and_reports_are_a_stored_format() {
         let version = json!({"lineage": "x", "epoch": 7});
         let map = json!({"version": version, "settled": true, "grants": {"applier": {"a": {"serves": [0, 63], "drains": [5], "awaits": [9]}}}});
         let report = json!({"roles": ["applier"], "obeys": version, "busy": {"applier": [0, 63]}, "prepared": {"applier": [9]}, "leaving": false});
         assert_eq!(json!(ShardMap::deserialize(&map).unwrap()), map);
         assert_eq!(json!(Report::deserialize(&report).unwrap()), report);
+        let mut fuller = report;
+        (fuller["loads"], fuller["takes_shard_labels"]) = (json!({"applier": {"0": 12, "63": 0}}), json!(true));
+        assert_eq!(json!(serde_json::from_str::<Report>(&fuller.to_string()).unwrap()), fuller);
     }
 }

@@ -1,5 +1,6 @@
 //! Shares the shards among replicas through Leases. docs/high-availability.md describes the protocol.
 
+mod balance;
 mod election;
 mod hub;
 mod keeper;

@@ -166,8 +166,15 @@ fn launch(shared: &Shared) {
     let (leave, mut identities) = (CancellationToken::new(), 0..);
     let new_identity = Box::new(move || format!("r{index}-{}", identities.next().unwrap()));
     let (on_lapse, duration) = (Box::new(|| {}), DURATION);
-    let setup =
-        Setup { duration, roles: roles.clone(), news: news.clone(), leave: leave.clone(), new_identity, on_lapse };
+    let setup = Setup {
+        duration,
+        roles: roles.clone(),
+        takes_shard_labels: true,
+        news: news.clone(),
+        leave: leave.clone(),
+        new_identity,
+        on_lapse,
+    };
     let mut keeper = Box::pin(Keeper::new(Network { world: shared.clone(), replica: index }, setup).run());
 
     // Only a keeper's step can add a writer, so checking after each one misses nothing.

@@ -21,8 +21,10 @@ use super::{
 };
 use crate::api::{
     json::fingerprint,
+    marks::SHARD,
     object::{Meta, Name},
     resource::{NAMESPACES, Resource},
+    shard::{Shard, Shards},
 };
 
 /// For how long a list is remembered, for callers that could share it.
@@ -56,6 +58,8 @@ struct Entry<T> {
     item: Option<Arc<T>>,
     uid: u64,
     revision: u64,
+    /// What its label says.
+    shard: Option<Shard>,
     /// The last list during which the watcher confirmed the entry, and the last during which anything did.
     watched_in: u32,
     written_in: u32,
@@ -68,6 +72,10 @@ struct State<T> {
     unreadable: BTreeMap<Name, String>,
     reached: u64,
     list: u32,
+    /// An object whose label has another shard is not taken in, since no watch would keep it up to date.
+    watched: Shards,
+    /// Those of the watched shards of which it has every object.
+    listed: Shards,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +94,8 @@ pub struct Store<T> {
     terms: fn(&T) -> Vec<String>,
     listeners: RwLock<Vec<Notify<T>>>,
     state: RwLock<State<T>>,
+    /// Held from a change until its listeners have heard of it, so that no other thread finds it half done.
+    changing: parking_lot::Mutex<()>,
     synced: watch::Sender<bool>,
     /// By namespace, when the last list that `catch_up` finished was asked for.
     caught_up: Mutex<BTreeMap<String, Instant>>,
@@ -135,9 +145,11 @@ impl<T: Send + Sync + 'static> Store<T> {
         terms: fn(&T) -> Vec<String>,
     ) -> Arc<Self> {
         let (entries, index, unreadable) = Default::default();
-        let state = RwLock::new(State { entries, index, unreadable, reached: 0, list: 0 });
-        let (listeners, synced, caught_up) = Default::default();
-        Arc::new(Self { resource: resource.clone(), keep: Box::new(keep), terms, listeners, state, synced, caught_up })
+        let (watched, listed) = (Shards::ALL, Shards::NONE);
+        let state = RwLock::new(State { entries, index, unreadable, reached: 0, list: 0, watched, listed });
+        let (resource, keep) = (resource.clone(), Box::new(keep));
+        let (listeners, changing, synced, caught_up) = Default::default();
+        Arc::new(Self { resource, keep, terms, listeners, state, changing, synced, caught_up })
     }
 
     /// `notify` hears of every change but our own writes.
@@ -165,6 +177,15 @@ impl<T: Send + Sync + 'static> Store<T> {
     pub async fn synced(&self) {
         // The sender is our own field, so the wait cannot fail.
         let _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// The shards of which it has every object. Of any other, an object that it lacks may exist.
+    pub fn listed(&self) -> Shards {
+        self.state.read().listed
+    }
+
+    pub fn count(&self) -> usize {
+        self.state.read().entries.len()
     }
 
     /// The revision up to which the watch has delivered every change.
@@ -342,7 +363,12 @@ impl<T: Send + Sync + 'static> Store<T> {
             return Ok(item);
         }
         let kept = (self.keep)(object).map_err(|error| format!("{} {name}: {error}", self.resource.kind));
+        let shard = Shard::in_label(object["metadata"]["labels"][SHARD].as_str());
+        let _changing = self.changing.lock();
         let mut state = self.state.write();
+        if shard.is_some_and(|shard| !state.watched.contains(shard)) {
+            return Ok(Arc::new(kept?));
+        }
         let (list, reached) = (state.list, state.reached);
         let watched = matches!(source, Source::Watch(_));
         let known = state.entries.get_mut(&name);
@@ -369,7 +395,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         };
         if !is_outdated {
             state.unreadable.remove(&name);
-            let entry = Entry { item: Some(item.clone()), uid, revision, watched_in, written_in: list };
+            let entry = Entry { item: Some(item.clone()), uid, revision, shard, watched_in, written_in: list };
             let old = self.replace(&mut state, &name, Some(entry));
             drop(state);
             if is_news || old.is_none() {
@@ -381,6 +407,7 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     /// Each write comes twice, as its reply and from the watch. The second only confirms the entry.
     fn see_again(&self, name: &Name, uid: u64, revision: u64, source: Source) -> Option<Arc<T>> {
+        let _changing = self.changing.lock();
         let State { entries, list, .. } = &mut *self.state.write();
         let entry =
             entries.get_mut(name).filter(|entry| (entry.uid, entry.revision) == (uid, revision) && revision > 0)?;
@@ -391,6 +418,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     fn tombstone(&self, name: &Name, uid: u64, source: Source) {
+        let _changing = self.changing.lock();
         let mut state = self.state.write();
         let Some(known) = state.entries.get(name).filter(|entry| entry.uid == uid) else { return };
         let tombstone = Entry { item: None, written_in: state.list, ..*known };
@@ -426,12 +454,21 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     fn evict(&self, name: &Name, lane: Lane, is_gone: impl FnOnce(&Entry<T>, u32) -> bool) {
+        let _changing = self.changing.lock();
         let mut state = self.state.write();
         if state.entries.get(name).is_some_and(|entry| is_gone(entry, state.list)) {
             let old = self.replace(&mut state, name, None);
             drop(state);
             self.announce(name, old, None, Source::Watch(lane));
         }
+    }
+
+    fn evict_all(&self, is_gone: impl Fn(&Entry<T>, u32) -> bool) {
+        let gone: Vec<_> = {
+            let state = self.state.read();
+            state.entries.iter().filter(|(_, entry)| is_gone(entry, state.list)).map(|(name, _)| name.clone()).collect()
+        };
+        gone.iter().for_each(|name| self.evict(name, Lane::Replay, &is_gone));
     }
 }
 
@@ -440,26 +477,28 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
         self.synced.send_replace(false);
         let mut state = self.state.write();
         state.list += 1;
+        state.listed = Shards::NONE;
         state.unreadable.clear();
     }
 
     fn end_list(&self, resource_version: &str) {
         let listed = revision(resource_version);
-        let is_gone =
-            |entry: &Entry<T>, list| entry.watched_in < list && (entry.written_in < list || entry.revision <= listed);
-        let missing: Vec<Name> = {
-            let state = self.state.read();
-            state
-                .entries
-                .iter()
-                .filter(|(_, entry)| is_gone(entry, state.list))
-                .map(|(name, _)| Name::clone(name))
-                .collect()
-        };
-        for name in missing {
-            self.evict(&name, Lane::Replay, is_gone);
-        }
+        self.evict_all(|entry, list| entry.watched_in < list && (entry.written_in < list || entry.revision <= listed));
+        self.end_list_of_shards();
         self.synced.send_replace(true);
+    }
+
+    fn watch_only(&self, shards: Shards) {
+        {
+            let mut state = self.state.write();
+            (state.watched, state.listed) = (shards, state.listed & shards);
+        }
+        self.evict_all(|entry, _| entry.shard.is_some_and(|shard| !shards.contains(shard)));
+    }
+
+    fn end_list_of_shards(&self) {
+        let mut state = self.state.write();
+        state.listed = state.watched;
     }
 
     fn put(&self, object: Value, lane: Lane) {

@@ -160,3 +160,28 @@ fn an_object_that_cannot_be_read_is_known_to_be_there() {
     fixture.watch("u", 5, false);
     assert_eq!(state(), (None, None));
 }
+
+#[test]
+fn an_object_of_a_shard_that_is_not_watched_is_not_held_and_not_known_to_be_absent() {
+    let (f, shard) = (Fixture::new(), Shard::of("a"));
+    let (own, others) = (Shards::from_iter([shard]), Shards::ALL - Shards::from_iter([shard]));
+    let labelled = |version| {
+        let mut object = object("u", version);
+        crate::api::json::set_label(&mut object, SHARD, &shard.to_string());
+        object
+    };
+    f.store.put(labelled(2), Lane::Live);
+    f.store.watch_only(others);
+    assert_eq!((f.cached(), f.store.listed()), (None, others));
+    f.store.record(&labelled(3)).unwrap();
+    assert_eq!(f.cached(), None);
+
+    f.store.watch_only(own);
+    f.store.put(labelled(3), Lane::Replay);
+    assert_eq!((f.cached().as_deref(), f.store.listed()), (Some("3"), Shards::NONE));
+    f.store.end_list_of_shards();
+    assert_eq!(f.store.listed(), own);
+    f.watch("u", 4, true);
+    f.store.watch_only(Shards::NONE);
+    assert_eq!(f.cached().as_deref(), Some("4"), "one without a label is everybody's");
+}

@@ -1,0 +1,186 @@
+//! Replicas that watch only their own shards, and serve before their lists have ended.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::harness::{
+    eventually,
+    objects::*,
+    proxy::{Fault, Proxy},
+    world::{Space, World, shared},
+};
+
+const SHARD: &str = "fairlead.dev/shard";
+
+fn fnv1a(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// As docs/architecture.md defines it.
+fn shard_of(namespace: &str, binding: &str) -> u32 {
+    fnv1a(&format!("{namespace}/{binding}")).wrapping_mul(0x9e37_79b1) >> 26
+}
+
+fn label_on(object: &Value) -> Option<u32> {
+    object["metadata"]["labels"][SHARD].as_str()?.parse().ok()
+}
+
+/// The Works of a template of this name, in the first member.
+fn works_of(world: &World, name: &str) -> Vec<Value> {
+    let mut works = world.hub.within("karmada-es-member1").list("Work");
+    works.retain(|work| work["spec"]["workload"]["manifests"][0]["metadata"]["name"] == name);
+    works
+}
+
+/// Those of a Deployment and of its Work in the first member.
+fn labels(world: &World, space: &Space, name: &str) -> [Option<u32>; 2] {
+    [label_on(&space.read(&format!("Deployment/{name}"), "")), works_of(world, name).first().and_then(label_on)]
+}
+
+fn engine_shards(world: &World, name: &str) -> BTreeSet<u32> {
+    serde_json::from_value(world.replica_in(&world.status(), name)["shards"]["decision-engine"].take()).unwrap()
+}
+
+#[test]
+fn a_replica_watches_only_its_shards_and_a_wrong_label_heals_with_no_change_to_a_copy() {
+    let world = World::running(2, &["a"], &[]);
+    let space = world.space_named("shop");
+    space.create(policy("p", "Deployment", &[1]));
+    let names: Vec<_> = (0..8).map(|index| format!("app-{index}")).collect();
+    names.iter().for_each(|name| drop(space.create(deployment(name, 1))));
+    names.iter().for_each(|name| space.expect_replicas(name, json!([1, null])));
+    let own = |name: &str| shard_of("shop", &format!("{name}-deployment"));
+    let expect_labels = |wanted: &dyn Fn(&str) -> Option<u32>| {
+        names.iter().for_each(|name| eventually(name, [wanted(name); 2], || labels(&world, &space, name)));
+    };
+    expect_labels(&|name| Some(own(name)));
+    let (link, through_proxy) = Proxy::before_hub(&world);
+    world.start("b", &[&through_proxy, "--roles=decision-engine"]);
+    world.settle();
+    let (copies, log) = (space.member(1).list("Deployment"), link.take_log());
+    assert!(copies.iter().all(|copy| label_on(copy).is_none()), "{copies:?}");
+    let others: Vec<_> = engine_shards(&world, "a").iter().map(u32::to_string).collect();
+    for plural in ["/deployments?", "/works?"] {
+        let reads: Vec<_> = log.iter().filter(|seen| seen.uri.contains(plural)).collect();
+        assert!(reads.iter().all(|seen| seen.uri.contains("labelSelector=fairlead.dev%2Fshard")), "{reads:?}");
+        let watch = &reads.iter().rfind(|seen| seen.uri.contains("watch=1")).unwrap().uri;
+        assert!(watch.contains(&format!("notin+%28{}%29", others.join("%2C"))), "{watch}");
+    }
+
+    // The other replica's shard, another of the same replica's, no shard, and no label.
+    for (index, name) in names.iter().enumerate() {
+        let wrong = [(own(name) ^ 32).to_string().into(), (own(name) ^ 1).to_string().into(), json!("07"), json!(null)];
+        let work = format!("Work/{}", works_of(&world, name)[0]["metadata"]["name"].as_str().unwrap());
+        space.patch(&format!("Deployment/{name}"), labelled(SHARD, &wrong[index % 4]));
+        world.hub.within("karmada-es-member1").patch(&work, labelled(SHARD, &wrong[index / 2]));
+    }
+    expect_labels(&|name| Some(own(name)));
+    assert_eq!(space.read("Deployment/app-2", "/metadata/labels/fairlead.dev~1shard"), own("app-2").to_string());
+
+    // One replica that does not take the label, as one of 20a67ab does not, has the others remove it.
+    world.start("c", &["--roles=applier", "--no-shard-labels"]);
+    expect_labels(&|_| None);
+    world.stop("c");
+    expect_labels(&|name| Some(own(name)));
+    world.settle();
+    assert_eq!(space.member(1).list("Deployment"), copies);
+
+    // A manifest that was exported from the hub and renamed has another template's label.
+    space.create(deployment("twin", 1).with(labelled(SHARD, (own("twin") ^ 32).to_string())));
+    space.expect_replicas("twin", json!([1, null]));
+    assert_eq!(label_on(&space.member(1).read("Deployment/twin", "")), None);
+
+    // An unjoin waits for the Works of every shard.
+    space.patch("PropagationPolicy/p", placed_on(&[1, 2]));
+    names.iter().for_each(|name| space.expect_replicas(name, json!([1, 1])));
+    world.succeed(&["unjoin", "member1"]);
+    assert_eq!(space.member(1).list("Deployment"), [Value::Null; 0]);
+    assert_eq!(["a", "b"].map(|name| world.metric(name, &["writes_withheld"])), [0; 2]);
+}
+
+#[test]
+fn edits_are_sent_while_a_list_is_under_way_and_nothing_is_taken_away_until_it_ends() {
+    let world = World::running(2, &["a"], &[]);
+    let space = world.space();
+    space.create(policy("p", "Deployment", &[1]));
+    for name in ["edited", "shrunk", "deleted"] {
+        space.create(deployment(name, 3));
+        space.expect_replicas(name, json!([3, null]));
+    }
+    world.settle();
+    world.stop("a");
+
+    let ((link, through_proxy), release) = (Proxy::before_hub(&world), CancellationToken::new());
+    let hold = release.clone();
+    link.inject(move |seen| match seen.uri.contains("/resourcebindings?") {
+        true => Fault::HoldUntil(hold.clone()),
+        false => Fault::None,
+    });
+    world.launch("a", &[&through_proxy, "--roles=decision-engine,applier"]);
+    space.delete("Deployment/deleted");
+    space.patch("Deployment/shrunk", spec(json!({"replicas": 1})));
+    // An edit counts as new for ten seconds, which a start on a busy machine may outlast.
+    let mut replicas = 3;
+    eventually("an edit in the member", true, || {
+        replicas += 1;
+        space.patch("Deployment/edited", spec(json!({"replicas": replicas})));
+        space.member(1).read("Deployment/edited", "/spec/replicas") != 3
+    });
+    space.patch("Deployment/shrunk", spec(json!({"replicas": 2})));
+    space.create(deployment("new", 1));
+    space.expect_replicas("new", json!([1, null]));
+    world.expect_ready("a", false);
+    ["shrunk", "deleted"].iter().for_each(|name| space.expect_replicas(name, json!([3, null])));
+
+    release.cancel();
+    world.expect_ready("a", true);
+    space.expect_replicas("edited", json!([replicas, null]));
+    space.expect_replicas("shrunk", json!([2, null]));
+    space.expect_replicas("deleted", json!([null, null]));
+    space.expect("ResourceBinding/new-deployment", "/status/conditions/type=FullyApplied/status", "True");
+    assert_eq!(world.metric("a", &["writes_withheld"]), 0);
+}
+
+#[test]
+fn two_replicas_templates_whose_works_would_have_the_same_name_both_arrive() {
+    let (world, mut seen) = (shared(), HashMap::new());
+    let of_a = engine_shards(world, "a");
+    let is_as = |namespace: &str| of_a.contains(&shard_of(namespace, "twin-configmap"));
+    let mut random = fastrand::Rng::with_seed(1);
+    let pair = std::iter::repeat_with(|| format!("n{:x}", random.u64(..))).find_map(|namespace| {
+        let other = seen.insert(fnv1a(&format!("{namespace}-twin-configmap")), namespace.clone())?;
+        (is_as(&other) != is_as(&namespace)).then_some([other, namespace])
+    });
+    for namespace in pair.unwrap() {
+        let space = world.space_named(&namespace);
+        space.create(policy("p", "ConfigMap/twin", &[1]));
+        space.create(config_map("twin", &namespace));
+        space.expect_data("twin", json!([namespace, null, null]));
+    }
+}
+
+#[test]
+fn two_busy_members_do_not_stay_with_one_applier_while_another_is_idle() {
+    let world = World::running(2, &["a"], &[]);
+    world.start("b", &[]);
+    world.settle();
+    let appliers = || {
+        let status = world.status();
+        [0, 1].map(|at| status["clusters"][at]["applier"].clone())
+    };
+    assert_eq!(appliers()[0], appliers()[1]);
+    for space in ["karmada-es-member1", "karmada-es-member2"].map(|name| world.hub.within(name)) {
+        (0..500).for_each(|index| drop(space.create(object("Work", &format!("work-{index}")).with(spec(json!({}))))));
+    }
+    eventually("the members' appliers differ", true, || {
+        let [first, second] = appliers();
+        first.is_string() && second.is_string() && first != second
+    });
+    world.settle();
+    let space = world.space();
+    space.create(policy("p", "ConfigMap", &[]));
+    space.create(config_map("c", "hub"));
+    space.expect_data("c", json!(["hub", "hub"]));
+}
