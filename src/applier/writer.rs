@@ -45,7 +45,9 @@ pub struct StoredWork {
 
 impl StoredWork {
     pub fn of(work: &Value) -> Result<Self, String> {
-        Ok(Self { tenant: Name::of(&work["spec"]["workload"]["manifests"][0]).namespace, body: Packed::new(work) })
+        // A template's Works have the same name for every cluster.
+        let body = Packed::like_others(work, work["metadata"]["name"].as_str());
+        Ok(Self { tenant: Name::of(&work["spec"]["workload"]["manifests"][0]).namespace, body })
     }
 }
 
@@ -58,7 +60,7 @@ impl StoredCopy {
     /// A copy's marks can be edited in the member, so they may only ever name a Work in its own execution namespace.
     pub fn of(copy: &Value, execution_namespace: &str) -> Self {
         let work = copy::work_of(copy).filter(|work| work.namespace == execution_namespace && !work.name.is_empty());
-        Self { work, body: Packed::new(copy) }
+        Self { work, body: Packed::like_others(copy, ObjectKey::of(copy)) }
     }
 }
 

@@ -98,22 +98,28 @@ pub mod terms {
     use super::*;
 
     pub fn of_object(name: &str, labels: &Labels) -> Vec<String> {
-        labels.iter().map(|(key, value)| label(key, value)).chain([format!("name {name}"), ANY.into()]).collect()
+        of_labels(labels).into_iter().chain([format!("name {name}"), ANY.into()]).collect()
+    }
+
+    pub fn of_labels(labels: &Labels) -> Vec<String> {
+        labels.iter().map(|(key, value)| label(key, value)).collect()
     }
 
     pub fn of_selector(selector: &ResourceSelector) -> Vec<String> {
         if let Some(name) = selector.name() {
             return vec![format!("name {name}")];
         }
-        let narrowed =
-            selector.label_selector.as_ref().and_then(|labels| match labels.match_labels.first_key_value() {
-                Some((key, value)) => Some(vec![label(key, value)]),
-                None => {
-                    let test = labels.match_expressions.iter().find(|test| test.operator == "In")?;
-                    Some(test.values.iter().map(|value| label(&test.key, value)).collect())
-                }
-            });
-        narrowed.unwrap_or_else(|| vec![ANY.into()])
+        of_label_selector(selector).unwrap_or_else(|| vec![ANY.into()])
+    }
+
+    /// None if the selector may pick an object whatever its labels.
+    pub fn of_label_selector(selector: &ResourceSelector) -> Option<Vec<String>> {
+        let labels = selector.label_selector.as_ref()?;
+        if let Some((key, value)) = labels.match_labels.first_key_value() {
+            return Some(vec![label(key, value)]);
+        }
+        let test = labels.match_expressions.iter().find(|test| test.operator == "In")?;
+        Some(test.values.iter().map(|value| label(&test.key, value)).collect())
     }
 
     const ANY: &str = "any";

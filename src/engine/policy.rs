@@ -11,12 +11,8 @@ use crate::{
         policy::{Policy, ResourceSelector},
         resource::{BINDINGS, POLICIES},
     },
-    decide::{
-        claim,
-        selector::{closeness, terms},
-        validate::Checked,
-    },
-    pass::cached::{Cached, claim_term},
+    decide::{claim, selector::closeness, validate::Checked},
+    pass::cached::{Cached, candidates, claim_term},
     runtime::{
         client::{Client, Selection},
         error::Result,
@@ -89,9 +85,9 @@ impl Engine {
 
     /// The templates that a selector picks, in a policy or a binding called `from`.
     pub(super) fn selected(&self, selector: &ResourceSelector, from: &Name) -> Vec<Arc<Cached>> {
-        let (namespace, terms) = (selector.namespace().unwrap_or(&from.namespace), terms::of_selector(selector));
+        let namespace = selector.namespace().unwrap_or(&from.namespace);
         let stores = self.kinds.versions_of(split_api_version(&selector.api_version).0, &selector.kind);
-        let near = stores.iter().flat_map(|store| terms.iter().flat_map(|term| store.find_within(term, namespace)));
+        let near = stores.iter().flat_map(|store| candidates(store, selector, namespace));
         near.filter(|cached| closeness(selector, from, &cached.template, &cached.meta.labels).is_some()).collect()
     }
 

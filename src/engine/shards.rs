@@ -79,7 +79,7 @@ pub async fn follow(engine: Arc<Engine>) {
             engine.replay_the_rest(gained);
         }
         let is_relabelling = std::mem::replace(&mut labelling, ownership.labelling()) != labelling;
-        unreplayed = if is_relabelling { owned } else { unreplayed | gained };
+        unreplayed = unreplayed | gained | if is_relabelling { owned } else { Shards::NONE };
         if !(unreplayed & listed).is_empty() {
             engine.replay_templates(unreplayed & listed);
         }
@@ -113,7 +113,8 @@ impl Engine {
     /// Returns the shards whose first lists have ended.
     fn note_lists(&self, wanted: Shards, kinds_awaited_since: &mut Option<Instant>) -> Shards {
         let with_works = self.with_all_works() & wanted;
-        let mut listed = (*self.shards.listed.lock() & wanted) | (with_works & self.kinds.listed());
+        let before = *self.shards.listed.lock();
+        let mut listed = (before & wanted) | (with_works & self.kinds.listed());
         if (with_works - listed).is_empty() {
             *kinds_awaited_since = None;
         } else if kinds_awaited_since.get_or_insert_with(Instant::now).elapsed() > WAIT_FOR_KINDS {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::Engine;
 use crate::{
     api::{
+        marks::SHARD,
         object::{Name, ObjectKey},
         resource::QUOTAS,
     },
-    decide::step::{Timers, facts::Lookup},
+    decide::step::{Timers, facts::Lookup, shard_label::REFUSED},
     pass::{Host, Pass, quota, shard_label},
     runtime::{
         error::Result,
@@ -25,6 +26,12 @@ const NEW_EDIT: i64 = 10;
 pub async fn reconcile(engine: Arc<Engine>, job: Job<ObjectKey>, timers: &mut Option<Timers>) -> Result<Revisit> {
     let (cache, stores) = (&engine.cache, engine.stores_of(&job.key));
     let mended = shard_label::remove_wrong(cache, &stores, &job.key, |shard| engine.writer(shard)).await;
+    if let Some(error) = mended.as_ref().err().filter(|error| error.is_lasting())
+        && let Lookup::Present((store, template)) = engine.look_for(&job.key, None)
+    {
+        let message = format!("it does not propagate until its wrong label {SHARD} is removed: {error}");
+        engine.events.persists(&engine.hub, Event::warning(&store.resource, &template.meta, REFUSED, &message)).await;
+    }
     mended.and(run(&engine, job, timers).await)
 }
 

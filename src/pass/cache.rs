@@ -66,7 +66,7 @@ impl Cache {
         let (kept_whole, loads) = (Arc::new(Mutex::new(kept_whole)), Arc::<Mutex<Loads>>::default());
         let bindings = BINDINGS.map(|resource| {
             let (whole, loads) = (kept_whole.clone(), loads.clone());
-            let keep = readable(move |object| Cached::binding(object, *whole.lock()));
+            let keep = readable(move |object| Cached::binding(object, now_in(&whole)));
             let store = Store::silent(resource, keep, Cached::binding_terms);
             store.on_any_change(move |change| {
                 if change.alters(|binding| binding.edges().load()) {
@@ -82,7 +82,7 @@ impl Cache {
             overrides: OVERRIDES.map(|resource| Store::silent(resource, keep_override, no_terms)),
             works: works(),
             clusters: Store::silent(&CLUSTERS, readable(|cluster| decode(cluster).map(ClusterInfo::of)), no_terms),
-            namespaces: templates(&NAMESPACES, kept_whole.clone()),
+            namespaces: namespaces(kept_whole.clone()),
             quotas: Store::silent(&QUOTAS, readable(decode), no_terms),
             mutators: Store::silent(&MUTATING_WEBHOOKS, readable(|all| Ok(bindings_mutated_by(all))), Vec::clone),
             priority_classes: Store::silent(&PRIORITY_CLASSES, readable(|class| decode(&class["value"])), no_terms),
@@ -118,7 +118,24 @@ impl Cache {
 
     /// A new store for a kind of template.
     pub fn templates(&self, resource: &Resource) -> Arc<Store<Cached>> {
-        templates(resource, self.kept_whole.clone())
+        let (whole, policies) = (self.kept_whole.clone(), self.policies.both().map(Arc::clone));
+        let parents = self.bindings.namespaced.clone();
+        // It may err either way: a pass reads the template from the hub if it needs more than was kept.
+        let is_selected = move |Cached { meta, template, .. }: &Cached| {
+            terms::of_object(&meta.name, &meta.labels).iter().any(|term| {
+                let (selects, needs) = (
+                    selector_term(&template.group, &template.kind, term),
+                    needs_term(&template.group, &template.kind, term),
+                );
+                let within = |is_namespaced| if is_namespaced { meta.namespace.as_str() } else { "" };
+                policies.iter().any(|store| store.has_within(&selects, within(store.resource.namespaced)))
+                    || parents.has_within(&needs, &meta.namespace)
+            })
+        };
+        let keep = readable(move |object| Ok(Cached::template_if(object, now_in(&whole), &is_selected)));
+        let store = Store::silent(resource, keep, Cached::template_terms);
+        store.compact_with(Cached::compaction(resource));
+        store
     }
 
     pub fn binding_of(&self, template: &ObjectKey) -> Option<Arc<Cached>> {
@@ -168,8 +185,14 @@ pub fn works() -> Arc<Store<WorkSummary>> {
     Store::silent(&WORKS, readable(|work| decode(work).map(WorkSummary::of)), work_terms)
 }
 
-fn templates(resource: &Resource, whole: Arc<Mutex<Shards>>) -> Arc<Store<Cached>> {
-    Store::silent(resource, readable(move |object| Ok(Cached::template(object, *whole.lock()))), Cached::template_terms)
+fn namespaces(whole: Arc<Mutex<Shards>>) -> Arc<Store<Cached>> {
+    let keep = readable(move |object| Ok(Cached::template(object, now_in(&whole))));
+    Store::silent(&NAMESPACES, keep, Cached::template_terms)
+}
+
+/// Lets go of the lock at once, so that threads decode side by side.
+fn now_in(shards: &Mutex<Shards>) -> Shards {
+    *shards.lock()
 }
 
 /// A policy that cannot be read is kept with a fault, so that it freezes what it may apply to.
@@ -225,7 +248,6 @@ pub struct Assumed<'a> {
     host: &'a dyn Host,
     before: Edges,
     after: Edges,
-    pub is_stored: bool,
 }
 
 impl<'a> Assumed<'a> {
@@ -238,15 +260,14 @@ impl<'a> Assumed<'a> {
         }
         let (before, after) = (current.map(Edges::of).unwrap_or_default(), Edges::of(wanted));
         loads.shift(Some(&before), Some(&after));
-        Some(Self { host, before, after, is_stored: false })
+        Some(Self { host, before, after })
     }
 }
 
 impl Drop for Assumed<'_> {
     fn drop(&mut self) {
         self.host.cache().loads.lock().shift(Some(&self.after), Some(&self.before));
-        if !self.is_stored {
-            self.host.note_room_freed(&self.after);
-        }
+        // Even one that was stored counted twice for a moment, which may have turned another away.
+        self.host.note_room_freed(&self.after);
     }
 }

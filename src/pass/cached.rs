@@ -11,6 +11,8 @@ use crate::{
         marks::CHANGE,
         names::binding_names,
         object::{Meta, Name, ObjectKey, decode, split_api_version, type_of},
+        policy::ResourceSelector,
+        resource::Resource,
     },
     decide::{claim, dependency, edges::Edges, schedule::UNSCHEDULABLE, selector::terms},
     runtime::{
@@ -18,7 +20,7 @@ use crate::{
         packed::Packed,
         server::Server,
         shard::{Shards, shard_of_template},
-        store::Store,
+        store::{Compaction, Store},
     },
 };
 
@@ -34,7 +36,7 @@ pub const HELD: &str = "held ";
 /// The index term of the Works whose copy has drift that stays.
 pub const DRIFTED: &str = "drifted";
 
-/// Packed, in bytes. Most of a kind may never propagate, as with Helm's release Secrets, so a larger one is read when needed.
+/// Packed, in bytes. A template that is selected may still never be claimed, so a larger one is read when needed.
 const LARGEST_UNCLAIMED: usize = 4096;
 
 pub fn kind_term(api_version: &str, kind: &str) -> String {
@@ -96,6 +98,15 @@ pub fn quota_term(quota: &Name) -> String {
     format!("quota {quota}")
 }
 
+/// The templates in a namespace that a selector may pick, and perhaps more. The empty namespace selects all of them.
+pub fn candidates(store: &Store<Cached>, selector: &ResourceSelector, namespace: &str) -> Vec<Arc<Cached>> {
+    match (selector.name(), terms::of_label_selector(selector)) {
+        (Some(name), _) => store.named(name, namespace),
+        (None, Some(terms)) => terms.iter().flat_map(|term| store.find_within(term, namespace)).collect(),
+        (None, None) => store.within(namespace),
+    }
+}
+
 pub struct Cached {
     /// Without annotations other than the claim's and the last change's, since they can be large.
     pub meta: Meta,
@@ -104,6 +115,8 @@ pub struct Cached {
     pub api_version: String,
     edges: Option<Arc<Edges>>,
     body: Option<Packed>,
+    /// Nothing claimed or selected this template when it was last read.
+    is_unselected: bool,
 }
 
 impl Cached {
@@ -111,13 +124,36 @@ impl Cached {
         let mut meta = Meta::of(object);
         meta.annotations.retain(|key, _| claim::is_claim_annotation(key) || key == CHANGE);
         let body = whole.contains(shard_of_template(&template)).then(|| Packed::new(object));
-        Self { meta, template, api_version: api_version.into(), edges: None, body }
+        Self { meta, template, api_version: api_version.into(), edges: None, body, is_unselected: false }
+    }
+
+    /// Like `template`, but of one that nothing claims or selects it keeps no more than the metadata.
+    pub fn template_if(object: &Value, whole: Shards, is_selected: impl Fn(&Self) -> bool) -> Self {
+        let outline = Self::template(object, Shards::NONE);
+        match claim::holder_of(&outline.meta).is_some() || is_selected(&outline) {
+            true => outline.with_body(object, whole),
+            false => Self { is_unselected: true, ..outline },
+        }
+    }
+
+    /// Most objects of a kind such as ConfigMap never propagate.
+    pub fn compaction(resource: &Resource) -> Compaction<Self> {
+        let resource = resource.clone();
+        let restore = move |meta: Meta| {
+            let (template, api_version) = (resource.key(meta.key()), resource.api_version.to_string());
+            Self { meta, template, api_version, edges: None, body: None, is_unselected: true }
+        };
+        Compaction { meta_of: |cached| cached.is_unselected.then_some(&cached.meta), restore: Box::new(restore) }
     }
 
     pub fn template(object: &Value, whole: Shards) -> Self {
-        let mut cached = Self::new(object, ObjectKey::of(object), type_of(object).0, whole);
-        cached.body.take_if(|body| body.packed_size() > LARGEST_UNCLAIMED && claim::holder_of(&cached.meta).is_none());
-        cached
+        Self::new(object, ObjectKey::of(object), type_of(object).0, Shards::NONE).with_body(object, whole)
+    }
+
+    fn with_body(self, object: &Value, whole: Shards) -> Self {
+        let body = whole.contains(shard_of_template(&self.template)).then(|| Packed::new(object));
+        let is_kept = |body: &Packed| body.packed_size() <= LARGEST_UNCLAIMED || claim::holder_of(&self.meta).is_some();
+        Self { body: body.filter(is_kept), ..self }
     }
 
     pub fn binding(object: &Value, whole: Shards) -> Result<Self, String> {
@@ -142,7 +178,7 @@ impl Cached {
     }
 
     pub fn template_terms(&self) -> Vec<String> {
-        let mut terms = terms::of_object(&self.meta.name, &self.meta.labels);
+        let mut terms = terms::of_labels(&self.meta.labels);
         terms.extend(claim::holder_of(&self.meta).as_ref().map(claim_term));
         terms
     }
@@ -169,13 +205,14 @@ impl Cached {
     }
 
     pub fn outline_unless_in(&self, shards: Shards) -> Option<Self> {
-        let Self { meta, template, api_version, edges, body } = self;
+        let Self { meta, template, api_version, edges, body, is_unselected } = self;
         (body.is_some() && !shards.contains(shard_of_template(template))).then(|| Self {
             meta: meta.clone(),
             template: template.clone(),
             api_version: api_version.clone(),
             edges: edges.clone(),
             body: None,
+            is_unselected: *is_unselected,
         })
     }
 

@@ -42,20 +42,19 @@ pub const IN_FLIGHT: usize = 16;
 const NAMES_SHOWN: usize = 10;
 
 impl Pass<'_> {
-    pub(super) async fn execute(&mut self, batch: Batch, mut assumed: Option<Assumed<'_>>) -> Result<()> {
+    pub(super) async fn execute(&mut self, batch: Batch, assumed: Option<Assumed<'_>>) -> Result<()> {
         if !batch.writes.is_empty() {
             let verdict = promises::check(&self.facts, &batch);
             self.host.note_verdict(verdict);
             verdict.map_err(|promise| Error::Invalid(format!("a write would break a promise: {promise}")))?;
         }
-        let Batch { verify, writes, mut events, if_refused, counts } = batch;
+        let Batch { verify, writes, mut events, if_refused, is_optional, counts } = batch;
         let (is_claim, mut refusals) = (writes.iter().any(is_of_the_claim), Vec::new());
         let result = async {
             self.verify(verify).await?;
             self.write_all(writes, &mut refusals).await
         };
         let result = result.await;
-        assumed.iter_mut().for_each(|assumed| assumed.is_stored = result.is_ok());
         drop(assumed);
 
         refusals.extend(result.clone().err());
@@ -76,7 +75,7 @@ impl Pass<'_> {
         for event in events {
             self.record(event).await;
         }
-        result
+        result.or_else(|error| if is_optional && error.is_lasting() { Ok(()) } else { Err(error) })
     }
 
     async fn verify(&mut self, reads: Vec<Read>) -> Result<()> {
@@ -170,7 +169,14 @@ impl Pass<'_> {
             Write::PatchBinding(_, patch) => bindings.patch(hub, binding?, Part::Main, self.with_change(patch)).await?,
             Write::BindingStatus(patch) => bindings.patch(hub, binding?, Part::Status, patch).await?,
             Write::DeleteBinding => return bindings.delete(hub, binding?).await,
-            Write::PatchTemplate(patch) => return self.patch_template(Part::Main, patch).await,
+            Write::PatchTemplate(patch) => {
+                let unlabelled = shard_label::left_out_of(&patch);
+                return match (self.patch_template(Part::Main, patch).await, unlabelled) {
+                    // The hub's admission rules may allow only the labels that they know.
+                    (Err(error), Some(patch)) if error.is_lasting() => self.patch_template(Part::Main, patch).await,
+                    (result, _) => result,
+                };
+            }
             Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
             Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
             Write::Lease(both) => return write_lease(hub, &both[0], &both[1]).await,
@@ -291,10 +297,12 @@ impl Pass<'_> {
 
     async fn create_work(&self, body: Value) -> Result<()> {
         let (cache, hub, name) = (self.host.cache(), self.host.hub(), Name::of(&body));
+        // A quota's pass has no template, and has the key that a ResourceQuota of its name would have.
+        let is_taken = |work: Value| self.facts.template().is_none() || is_anothers(&work, &self.facts.key);
         let created = cache.works.create(hub, self.with_change(body)).await;
         if matches!(created, Err(Error::Stale))
             && cache.works.get(&name).is_none()
-            && hub.read(&cache.works.resource, &name).await?.is_some_and(|work| is_anothers(&work, &self.facts.key))
+            && hub.read(&cache.works.resource, &name).await?.is_some_and(is_taken)
         {
             cache.taken_work_names.insert(name);
         }

@@ -68,9 +68,12 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         let holder = claim::recorded(meta, facts.binding.as_ref());
         facts.is_synced_namespace = key.is("", "Namespace") && cache.skips.syncs_namespace(meta);
         facts.policies = cache.policies_for(key, &meta.labels, holder.as_ref());
+        // Asked on both sides of `parents`, since another thread may make or delete a parent's binding meanwhile.
+        let may_lack_a_parent =
+            || facts.binding.is_none() && holder.is_none() && has_unbound_neighbour(host, key, &facts.works);
+        let lacked_before = may_lack_a_parent();
         facts.parents = parents(cache, &facts, meta);
-        facts.has_unbound_neighbour =
-            facts.binding.is_none() && holder.is_none() && has_unbound_neighbour(host, key, &facts.works);
+        facts.has_unbound_neighbour = lacked_before || may_lack_a_parent();
     }
     // Most objects of a watched kind are nobody's, and their passes need no more.
     let is_bystander = facts.policies.is_empty() && facts.parents.is_empty() && facts.binding.is_none();

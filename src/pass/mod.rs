@@ -76,7 +76,7 @@ pub trait Host: Sync {
     fn has_eviction_slot(&self, _template: &ObjectKey, _priority: i32) -> bool {
         true
     }
-    /// A placement that was counted against its clusters was not stored after all.
+    /// A placement that was being written no longer counts against its clusters, other than through its binding.
     fn note_room_freed(&self, _placement: &Edges) {}
     /// Whether events of this level are worth making.
     fn wants_events(&self, _level: Level) -> bool {

@@ -66,12 +66,13 @@ impl Pass<'_> {
                 answers.binding_name = Some(free_name(bindings, binding_names(key), is_ours)?);
             }
             Need::Followers(parent) => {
-                let followers = bindings.find_within(&parent_term(&parent.name), namespace);
                 // One that has lost its binding as well still has its Works.
                 let has_only_works =
                     |key: ObjectKey| cache.binding_of(&key).is_none() && living(&cache.works_of(&key)).next().is_some();
                 let mut found = answer(interpreter.dependencies(body).await)?.ok().flatten().unwrap_or_default();
                 found.retain(|needed| dependency::key(needed, namespace).is_some_and(has_only_works));
+                // Read last, so that one whose binding another thread makes meanwhile is found either way.
+                let followers = bindings.find_within(&parent_term(&parent.name), namespace);
                 found.extend(followers.iter().map(|binding| as_dependency(binding)));
                 answers.followers = Some(found);
             }

@@ -74,9 +74,14 @@ struct Connection {
 }
 
 impl Connection {
-    fn on_this_thread(&self) -> Result<kube::Client> {
-        let connect = || kube::Client::try_from(self.config.clone()).map_err(|error| Error::Invalid(describe(&error)));
-        Ok(self.by_thread.entry(thread::current().id()).or_try_insert_with(connect)?.clone())
+    fn on_this_thread(&self) -> Result<kube::Client, String> {
+        if let Some(known) = self.by_thread.get(&thread::current().id()) {
+            return Ok(known.clone());
+        }
+        // Outside the map's lock, since this may run a credential plugin.
+        let client = kube::Client::try_from(self.config.clone()).map_err(|error| describe(&error))?;
+        self.by_thread.insert(thread::current().id(), client.clone());
+        Ok(client)
     }
 }
 
@@ -103,7 +108,7 @@ impl Client {
         let limiter = rate.map(Rate::limiter);
         let (by_thread, throttled_until, resyncs, skew) = Default::default();
         let connection = Connection { config, by_thread, limiter, deadline, throttled_until, resyncs, skew };
-        connection.on_this_thread()?;
+        connection.on_this_thread().map_err(Error::Invalid)?;
         Ok(Self { connection: Arc::new(connection), fence: None, meter: None })
     }
 
@@ -391,7 +396,7 @@ impl Client {
             .header(header::CONTENT_TYPE, content_type)
             .body(Body::from(request.body.clone()))
             .map_err(|error| Error::Invalid(describe(&error)))?;
-        let kube = self.connection.on_this_thread()?;
+        let kube = self.connection.on_this_thread().map_err(Error::Unreachable)?;
         let response = kube.send(outgoing).await.map_err(|error| Error::Unreachable(describe(&error)))?;
         response.headers().get(header::DATE).into_iter().for_each(|date| self.note_date(date));
         if response.status().is_success() {

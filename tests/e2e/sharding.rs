@@ -184,3 +184,45 @@ fn two_busy_members_do_not_stay_with_one_applier_while_another_is_idle() {
     space.create(config_map("c", "hub"));
     space.expect_data("c", json!(["hub", "hub"]));
 }
+
+#[test]
+fn a_label_that_the_hub_refuses_holds_up_nothing_and_one_that_it_will_not_remove_is_reported() {
+    let (world, has_label) = (shared(), |object: &str| format!("{object}.metadata.?labels['{SHARD}'].hasValue()"));
+    let space = world.space();
+    let mut stuck = config_map("stuck", "hub");
+    stuck = stuck.with(labelled(SHARD, (shard_of(&space.namespace, "stuck-configmap") ^ 32).to_string()));
+    let rules =
+        json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}]);
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": space.namespace}});
+    let unchanged = json!({"expression": format!("{} == {}", has_label("object"), has_label("oldObject"))});
+    let guard =
+        json!({"matchConstraints": {"resourceRules": rules, "namespaceSelector": here}, "validations": [unchanged]});
+    world.hub.create(object("ValidatingAdmissionPolicy", &space.namespace).with(spec(guard)));
+    let binding = json!({"policyName": space.namespace, "validationActions": ["Deny"]});
+    world.hub.create(object("ValidatingAdmissionPolicyBinding", &space.namespace).with(spec(binding)));
+    space.create(config_map("c", "hub"));
+    let path = format!("/api/v1/namespaces/{}/configmaps/c?dryRun=All", space.namespace);
+    eventually("the hub's refusal", 422, || space.call("PATCH", &path, &labelled(SHARD, "1")).0);
+
+    space.create(policy("p", "ConfigMap", &[1]));
+    space.expect_data("c", json!(["hub", null, null]));
+    space.expect_event("ConfigMap/c", "ShardLabelRefused: cannot change its shard label");
+    space.patch("ConfigMap/c", data("edited"));
+    space.expect_data("c", json!(["edited", null, null]));
+    space.create(stuck);
+    space.expect_event("ConfigMap/stuck", "ShardLabelRefused: it does not propagate");
+
+    world.hub.delete(&format!("ValidatingAdmissionPolicyBinding/{}", space.namespace));
+    space.expect_data("stuck", json!(["hub", null, null]));
+}
+
+#[test]
+fn a_template_of_a_lazy_policy_has_no_label() {
+    let space = shared().space();
+    space.create(policy("p", "ConfigMap", &[1]));
+    space.create(config_map("c", "hub"));
+    let label = || label_on(&space.read("ConfigMap/c", ""));
+    eventually("the label", Some(shard_of(&space.namespace, "c-configmap")), label);
+    space.patch("PropagationPolicy/p", spec(json!({"activationPreference": "Lazy"})));
+    eventually("the label", None, label);
+}

@@ -71,11 +71,6 @@ pub fn our_placement(spec: &BindingSpec) -> Option<&Placement> {
     spec.placement.as_ref().filter(|_| is_ours(spec) && !is_suspended)
 }
 
-/// Whether the clusters' room can change where it goes, or how it is divided.
-pub fn goes_by_room(placement: &Placement) -> bool {
-    assign::Strategy::of(placement).counts_room() || !placement.spread_constraints.is_empty()
-}
-
 /// Fills in the binding's clusters. A failure changes nothing. Unless `may_move`, no score outvotes Steady.
 pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &mut Alarm) -> Scheduling {
     let Some(placement) = our_placement(&binding.spec) else { return Scheduling::NotOurs };

@@ -25,6 +25,8 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// Warnings for a write that fails for good. The cause is added to each message.
     pub if_refused: Vec<Event>,
+    /// The pass goes on if a write fails for good.
+    pub is_optional: bool,
     pub counts: Vec<Count>,
 }
 

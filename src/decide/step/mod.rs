@@ -261,7 +261,8 @@ impl Progress {
         if !facts.is_partial && !std::mem::replace(&mut self.has_labelled, true) {
             let writes = shard_label::left_to_write(facts);
             if !writes.is_empty() {
-                return Step::Write(Batch { writes, ..Batch::default() });
+                let warning = batch::About::Template.warning(shard_label::REFUSED, "cannot change its shard label: ");
+                return Step::Write(Batch { writes, if_refused: vec![warning], is_optional: true, ..Batch::default() });
             }
         }
         if self.waits.iter().any(Wait::is_polled) {

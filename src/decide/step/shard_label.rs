@@ -14,6 +14,9 @@ use crate::{
     decide::{aggregate::WorkSummary, claim},
 };
 
+/// The reason of the event for a change to the label that the hub refuses.
+pub const REFUSED: &str = "ShardLabelRefused";
+
 /// Makes an object, or a merge patch, set or remove the label.
 pub fn set(body: &mut Value, shard: Option<Shard>) {
     json::set(body, &["metadata", "labels", SHARD], shard.map(|shard| shard.to_string()));
@@ -23,6 +26,14 @@ pub fn patch(shard: Option<Shard>) -> Value {
     let mut patch = Value::Null;
     set(&mut patch, shard);
     patch
+}
+
+/// A patch that sets the label among other things, without it.
+pub fn left_out_of(patch: &Value) -> Option<Value> {
+    let shard = Shard::in_label(patch["metadata"]["labels"][SHARD].as_str())?;
+    let mut rest = patch.clone();
+    json::remove(&mut rest, &["metadata", "labels", SHARD]);
+    (*patch != self::patch(Some(shard))).then_some(rest)
 }
 
 /// The shard that an object's label wrongly names. Only that shard's owner sees the object, so it removes the label.
@@ -41,7 +52,9 @@ fn own_shard(facts: &Facts) -> Option<Shard> {
 
 /// Every replica watches all namespaces. What no policy claims is not written to.
 fn for_template(facts: &Facts, is_claimed: bool) -> Option<Shard> {
-    own_shard(facts).filter(|_| is_claimed && !facts.key.is("", "Namespace"))
+    // After a rollback, the first release would take the label for an edit, and a Lazy policy would move the workload.
+    let may_be_lazy = facts.policies.iter().any(|policy| policy.object.spec.activation_preference.is_some());
+    own_shard(facts).filter(|_| is_claimed && !may_be_lazy && !facts.key.is("", "Namespace"))
 }
 
 /// A workload and its dependencies may be in different shards, and each goes by the other's Works.

@@ -1,5 +1,8 @@
 //! What is known of one kind, from its watch and from the replies to our own requests, whichever is newer.
 
+mod compact;
+mod entries;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
@@ -9,10 +12,11 @@ use tokio::{
     time::Instant,
 };
 
+pub use self::compact::Compaction;
+use self::entries::{Entries, Entry};
 use super::{
     client::Part,
     error::{Error, Result},
-    index::Index,
     queue::Lane,
     server::{Propagation, Server},
     trace,
@@ -53,25 +57,14 @@ impl<'a, T> Change<'a, T> {
     }
 }
 
-struct Entry<T> {
-    /// None once we know that the object is gone and the watch has yet to say so.
-    item: Option<Arc<T>>,
-    uid: u64,
-    revision: u64,
-    /// What its label says.
-    shard: Option<Shard>,
-    /// The last list during which the watcher confirmed the entry, and the last during which anything did.
-    watched_in: u32,
-    written_in: u32,
-}
-
 struct State<T> {
-    entries: BTreeMap<Arc<Name>, Entry<T>>,
-    index: Index,
+    entries: Entries<T>,
     /// The objects whose latest version could not be read, and why.
     unreadable: BTreeMap<Name, String>,
     reached: u64,
     list: u32,
+    /// While pages are still to come, `reached` says nothing of the objects on them.
+    is_listing: bool,
     /// An object whose label has another shard is not taken in, since no watch would keep it up to date.
     watched: Shards,
     /// Those of the watched shards of which it has every object.
@@ -91,7 +84,6 @@ type Notify<T> = Box<dyn Fn(Change<T>) + Send + Sync>;
 pub struct Store<T> {
     pub resource: Resource,
     keep: Keep<T>,
-    terms: fn(&T) -> Vec<String>,
     listeners: RwLock<Vec<Notify<T>>>,
     state: RwLock<State<T>>,
     /// Held from a change until its listeners have heard of it, so that no other thread finds it half done.
@@ -144,12 +136,17 @@ impl<T: Send + Sync + 'static> Store<T> {
         keep: impl Fn(&Value) -> Result<T, String> + Send + Sync + 'static,
         terms: fn(&T) -> Vec<String>,
     ) -> Arc<Self> {
-        let (entries, index, unreadable) = Default::default();
+        let (entries, unreadable) = (Entries::new(terms), BTreeMap::new());
         let (watched, listed) = (Shards::ALL, Shards::NONE);
-        let state = RwLock::new(State { entries, index, unreadable, reached: 0, list: 0, watched, listed });
+        let state = RwLock::new(State { entries, unreadable, reached: 0, list: 0, is_listing: false, watched, listed });
         let (resource, keep) = (resource.clone(), Box::new(keep));
         let (listeners, changing, synced, caught_up) = Default::default();
-        Arc::new(Self { resource, keep, terms, listeners, state, changing, synced, caught_up })
+        Arc::new(Self { resource, keep, listeners, state, changing, synced, caught_up })
+    }
+
+    /// Holds some items in a fifth of the memory, and makes them anew for each reader. `all` and `within` give them last.
+    pub fn compact_with(&self, compaction: Compaction<T>) {
+        self.state.write().entries.compact_with(compaction);
     }
 
     /// `notify` hears of every change but our own writes.
@@ -185,30 +182,36 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     pub fn count(&self) -> usize {
-        self.state.read().entries.len()
+        self.state.read().entries.count()
     }
 
     /// The revision up to which the watch has delivered every change.
     pub fn progress(&self) -> u64 {
-        self.state.read().reached
+        let state = self.state.read();
+        if state.is_listing { 0 } else { state.reached }
     }
 
     /// Whether we know more of an object than the watch has brought. If not, it has brought all earlier changes too.
     pub fn is_ahead_of_watch(&self, name: &Name) -> bool {
         let state = self.state.read();
-        state.entries.get(name).is_some_and(|entry| entry.item.is_none() || entry.revision > state.reached)
+        let is_ahead = |entry: Entry<T>| entry.item.is_none() || entry.revision > state.reached;
+        state.is_listing || state.entries.get(name).is_some_and(is_ahead)
     }
 
     pub fn get(&self, name: &Name) -> Option<Arc<T>> {
-        self.state.read().entries.get(name)?.item.clone()
+        self.state.read().entries.get(name)?.item
     }
 
     /// The objects in a namespace. The empty namespace selects all of them.
     pub fn within(&self, namespace: &str) -> Vec<Arc<T>> {
-        let state = self.state.read();
-        let entries = state.entries.range::<Name, _>(Name::new(namespace, "")..);
-        let entries = entries.take_while(|(name, _)| namespace.is_empty() || name.namespace == namespace);
-        entries.filter_map(|(_, entry)| entry.item.clone()).collect()
+        self.state.read().entries.within(namespace, |_, entry| entry.item.clone())
+    }
+
+    /// The objects of one name in a namespace. The empty namespace selects all of them, at one lookup for each.
+    pub fn named(&self, name: &str, namespace: &str) -> Vec<Arc<T>> {
+        let entries = &self.state.read().entries;
+        let namespaces = if namespace.is_empty() { entries.namespaces() } else { [namespace.into()].into() };
+        namespaces.into_iter().filter_map(|namespace| entries.get(&Name::new(namespace, name))?.item).collect()
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
@@ -216,13 +219,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     pub fn names(&self) -> Vec<Name> {
-        self.state
-            .read()
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.item.is_some())
-            .map(|(name, _)| Name::clone(name))
-            .collect()
+        self.state.read().entries.within("", |name, entry| entry.item.as_ref().map(|_| name.clone()))
     }
 
     pub fn find(&self, term: &str) -> Vec<Arc<T>> {
@@ -230,18 +227,21 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     pub fn find_within(&self, term: &str, namespace: &str) -> Vec<Arc<T>> {
-        let state = self.state.read();
-        state.index.find(term, namespace).filter_map(|name| state.entries.get(name)?.item.clone()).collect()
+        self.state.read().entries.find(term, namespace).collect()
+    }
+
+    pub fn has_within(&self, term: &str, namespace: &str) -> bool {
+        self.state.read().entries.find(term, namespace).next().is_some()
     }
 
     /// The rest of each term in use that starts with `prefix`.
     pub fn terms_after(&self, prefix: &str) -> Vec<String> {
-        self.state.read().index.terms_after(prefix)
+        self.state.read().entries.terms_after(prefix)
     }
 
     /// Replaces items with smaller forms of themselves.
     pub fn shrink(&self, smaller: impl Fn(&T) -> Option<T>) {
-        for item in self.state.write().entries.values_mut().filter_map(|entry| entry.item.as_mut()) {
+        for item in self.state.write().entries.items_mut() {
             if let Some(smaller) = smaller(item) {
                 *item = Arc::new(smaller);
             }
@@ -298,10 +298,9 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     fn revisions_in(&self, namespace: &str) -> Vec<(Name, u64)> {
-        let state = self.state.read();
-        let entries = state.entries.range::<Name, _>(Name::new(namespace, "")..);
-        let living = entries.take_while(|(name, _)| name.namespace == namespace).filter(|(_, it)| it.item.is_some());
-        living.map(|(name, entry)| (Name::clone(name), entry.revision)).collect()
+        self.state.read().entries.within(namespace, |name, entry| {
+            (name.namespace == namespace && entry.item.is_some()).then(|| (name.clone(), entry.revision))
+        })
     }
 
     pub async fn create(&self, client: &dyn Server, object: Value) -> Result<Value> {
@@ -371,12 +370,12 @@ impl<T: Send + Sync + 'static> Store<T> {
         }
         let (list, reached) = (state.list, state.reached);
         let watched = matches!(source, Source::Watch(_));
-        let known = state.entries.get_mut(&name);
+        let known = state.entries.get(&name);
         let watched_in = if watched { list } else { known.as_ref().map_or(0, |entry| entry.watched_in) };
         let is_news = known.as_ref().is_none_or(|entry| entry.revision != revision || revision == 0);
         let is_outdated = match known {
             Some(entry) => {
-                entry.watched_in = watched_in;
+                state.entries.confirm(&name, watched_in, entry.written_in);
                 // A new list is believed over what came before it, even if versions went back, as after a restore.
                 let comparable = !watched || entry.written_in == list;
                 comparable && (revision < entry.revision || (entry.item.is_none() && entry.uid == uid))
@@ -396,7 +395,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         if !is_outdated {
             state.unreadable.remove(&name);
             let entry = Entry { item: Some(item.clone()), uid, revision, shard, watched_in, written_in: list };
-            let old = self.replace(&mut state, &name, Some(entry));
+            let old = state.entries.replace(&name, Some(entry));
             drop(state);
             if is_news || old.is_none() {
                 self.announce(&name, old, Some(&item), source);
@@ -409,11 +408,9 @@ impl<T: Send + Sync + 'static> Store<T> {
     fn see_again(&self, name: &Name, uid: u64, revision: u64, source: Source) -> Option<Arc<T>> {
         let _changing = self.changing.lock();
         let State { entries, list, .. } = &mut *self.state.write();
-        let entry =
-            entries.get_mut(name).filter(|entry| (entry.uid, entry.revision) == (uid, revision) && revision > 0)?;
-        let item = entry.item.clone()?;
-        entry.written_in = *list;
-        entry.watched_in = if matches!(source, Source::Watch(_)) { *list } else { entry.watched_in };
+        let entry = entries.get(name).filter(|entry| (entry.uid, entry.revision) == (uid, revision) && revision > 0)?;
+        let item = entry.item?;
+        entries.confirm(name, if matches!(source, Source::Watch(_)) { *list } else { entry.watched_in }, *list);
         Some(item)
     }
 
@@ -421,27 +418,10 @@ impl<T: Send + Sync + 'static> Store<T> {
         let _changing = self.changing.lock();
         let mut state = self.state.write();
         let Some(known) = state.entries.get(name).filter(|entry| entry.uid == uid) else { return };
-        let tombstone = Entry { item: None, written_in: state.list, ..*known };
-        let old = self.replace(&mut state, name, Some(tombstone));
+        let tombstone = Entry { item: None, written_in: state.list, ..known };
+        let old = state.entries.replace(name, Some(tombstone));
         drop(state);
         self.announce(name, old, None, source);
-    }
-
-    fn replace(&self, state: &mut State<T>, name: &Name, entry: Option<Entry<T>>) -> Option<Arc<T>> {
-        let new_terms = entry.iter().flat_map(|entry| &entry.item).flat_map(|item| (self.terms)(item)).collect();
-        let name = state.entries.get_key_value(name).map_or_else(|| Arc::new(name.clone()), |(known, _)| known.clone());
-        let old = match entry {
-            Some(entry) => state.entries.insert(name.clone(), entry),
-            None => state.entries.remove(&name),
-        };
-        let old = old.and_then(|entry| entry.item);
-        let (old_terms, new_terms): (Vec<_>, Vec<_>) =
-            (old.iter().flat_map(|item| (self.terms)(item)).collect(), new_terms);
-        if old_terms != new_terms {
-            old_terms.into_iter().for_each(|term| state.index.remove(term, &name));
-            new_terms.into_iter().for_each(|term| state.index.insert(term, &name));
-        }
-        old
     }
 
     fn announce(&self, name: &Name, old: Option<Arc<T>>, new: Option<&T>, source: Source) {
@@ -456,8 +436,8 @@ impl<T: Send + Sync + 'static> Store<T> {
     fn evict(&self, name: &Name, lane: Lane, is_gone: impl FnOnce(&Entry<T>, u32) -> bool) {
         let _changing = self.changing.lock();
         let mut state = self.state.write();
-        if state.entries.get(name).is_some_and(|entry| is_gone(entry, state.list)) {
-            let old = self.replace(&mut state, name, None);
+        if state.entries.get(name).is_some_and(|entry| is_gone(&entry, state.list)) {
+            let old = state.entries.replace(name, None);
             drop(state);
             self.announce(name, old, None, Source::Watch(lane));
         }
@@ -466,7 +446,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     fn evict_all(&self, is_gone: impl Fn(&Entry<T>, u32) -> bool) {
         let gone: Vec<_> = {
             let state = self.state.read();
-            state.entries.iter().filter(|(_, entry)| is_gone(entry, state.list)).map(|(name, _)| name.clone()).collect()
+            state.entries.within("", |name, entry| is_gone(entry, state.list).then(|| name.clone()))
         };
         gone.iter().for_each(|name| self.evict(name, Lane::Replay, &is_gone));
     }
@@ -477,7 +457,7 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
         self.synced.send_replace(false);
         let mut state = self.state.write();
         state.list += 1;
-        state.listed = Shards::NONE;
+        (state.listed, state.is_listing) = (Shards::NONE, true);
         state.unreadable.clear();
     }
 
@@ -498,7 +478,7 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
 
     fn end_list_of_shards(&self) {
         let mut state = self.state.write();
-        state.listed = state.watched;
+        (state.listed, state.is_listing) = (state.watched, false);
     }
 
     fn put(&self, object: Value, lane: Lane) {

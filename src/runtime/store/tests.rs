@@ -185,3 +185,14 @@ fn an_object_of_a_shard_that_is_not_watched_is_not_held_and_not_known_to_be_abse
     f.store.watch_only(Shards::NONE);
     assert_eq!(f.cached().as_deref(), Some("4"), "one without a label is everybody's");
 }
+
+#[test]
+fn it_vouches_for_no_revision_while_pages_are_still_to_come() {
+    let Fixture { store, .. } = Fixture::new();
+    let vouched = || (store.progress(), store.is_ahead_of_watch(&Name::global("a")));
+    store.begin_list();
+    store.reached("7");
+    assert_eq!(vouched(), (0, true));
+    store.end_list("7");
+    assert_eq!(vouched(), (7, false));
+}
