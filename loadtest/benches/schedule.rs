@@ -13,9 +13,16 @@ use std::{hint::black_box, sync::Arc, time::Instant};
 use api::{binding::Binding, object::decode};
 use decide::{
     failover,
-    schedule::fleet::{ClusterInfo, Load, Loads, Peers, Snapshot},
+    schedule::{
+        fleet::{ClusterInfo, Load, Loads, Peers, Snapshot},
+        resources::Resources,
+    },
 };
 use serde_json::{Value, json};
+
+// As the binary has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SIZES: [usize; 3] = [100, 1000, 10_000];
 const RUNS: usize = 101;
@@ -62,7 +69,7 @@ fn placements(size: usize) -> [(&'static str, Value); 6] {
 fn time(size: usize, placement: &Value, is_possible: bool) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
     let members: Vec<_> = (0..size).map(|index| member(index, &mut random)).collect();
-    let mut load = || Load { bindings: random.i64(1..50), promised: [("cpu".into(), 2000)].into() };
+    let mut load = || Load { bindings: random.i64(1..50), promised: Resources::of(&[("cpu".into(), 2000)].into()) };
     let loads = Loads(members.iter().map(|member| (member.name().into(), load())).collect());
     let fleet =
         Snapshot { members: &members, loads: &loads, profile: None, scores: &[], peers: &Peers::default(), now: 0 };

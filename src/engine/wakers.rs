@@ -204,7 +204,7 @@ impl Wakers {
         } else {
             new.apis.difference(&old.apis).for_each(|api| fan_out(ClusterChange::Api(*api)));
         }
-        if new.free.iter().any(|(resource, amount)| amount > old.free.get(resource).unwrap_or(&0)) {
+        if new.free.has_more_of_any_than(&old.free) {
             self.note_room([name]);
         }
         if old.allocatable != new.allocatable {

@@ -145,20 +145,27 @@ fn edits_are_sent_while_a_list_is_under_way_and_nothing_is_taken_away_until_it_e
 
 #[test]
 fn two_replicas_templates_whose_works_would_have_the_same_name_both_arrive() {
-    let (world, mut seen) = (shared(), HashMap::new());
+    let world = shared();
     let of_a = engine_shards(world, "a");
-    let is_as = |namespace: &str| of_a.contains(&shard_of(namespace, "twin-configmap"));
-    let mut random = fastrand::Rng::with_seed(1);
-    let pair = std::iter::repeat_with(|| format!("n{:x}", random.u64(..))).find_map(|namespace| {
-        let other = seen.insert(fnv1a(&format!("{namespace}-twin-configmap")), namespace.clone())?;
-        (is_as(&other) != is_as(&namespace)).then_some([other, namespace])
-    });
-    for namespace in pair.unwrap() {
-        let space = world.space_named(&namespace);
-        space.create(policy("p", "ConfigMap/twin", &[1]));
-        space.create(config_map("twin", &namespace));
-        space.expect_data("twin", json!([namespace, null, null]));
-    }
+    // The kinds differ, since with one kind such a pair is always in one shard.
+    let namespaces = |binding: &'static str, is_as: bool| {
+        let (of_a, mut random) = (&of_a, fastrand::Rng::with_seed(is_as.into()));
+        let all = std::iter::repeat_with(move || format!("n{:x}", random.u64(..))).take(600_000);
+        all.filter(move |namespace| of_a.contains(&shard_of(namespace, binding)) == is_as)
+            .map(move |namespace| (fnv1a(&format!("{namespace}-{binding}")), namespace))
+    };
+    let firsts: HashMap<_, _> = namespaces("twin-configmap", true).collect();
+    let pair = namespaces("twin-secret", false).find_map(|(hash, second)| Some([firsts.get(&hash)?.clone(), second]));
+    let [first, second] = pair.unwrap().map(|namespace| world.space_named(&namespace));
+
+    first.create(policy("p", "ConfigMap/twin", &[1]));
+    first.create(config_map("twin", "first"));
+    first.expect_data("twin", json!(["first", null, null]));
+    second.create(policy("p", "Secret/twin", &[1]));
+    second.create(object("Secret", "twin").with(json!({"data": {"key": "c2Vjb25k"}})));
+    second.expect_copies("Secret/twin", "/data/key", json!(["c2Vjb25k", null, null]));
+    assert_eq!(works_of(world, "twin").len(), 2);
+    first.expect_data("twin", json!(["first", null, null]));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use super::resources::Resources;
 use crate::{
     api::{
         cluster::Cluster,
@@ -14,7 +15,7 @@ use crate::{
         scoring::{ClusterScore, Profile},
         time::Seconds,
     },
-    decide::{capacity, edges::Edges},
+    decide::edges::Edges,
 };
 
 /// A Cluster, with what every decision asks of it worked out once.
@@ -22,9 +23,11 @@ use crate::{
 pub struct ClusterInfo {
     cluster: Cluster,
     pub apis: HashSet<u64>,
+    /// The same for clusters that serve the same APIs.
+    pub apis_digest: u64,
     pub allocatable: Amounts,
     /// What no pod has or is waiting for.
-    pub free: Amounts,
+    pub free: Resources,
 }
 
 pub fn api_id(api_version: &str, kind: &str) -> u64 {
@@ -35,15 +38,14 @@ impl ClusterInfo {
     pub fn of(mut cluster: Cluster) -> Self {
         // The list is most of a Cluster, and the set serves instead.
         let enabled = std::mem::take(&mut cluster.status.api_enablements);
-        let apis =
+        let apis: HashSet<_> =
             enabled.iter().flat_map(|api| api.resources.iter().map(|r| api_id(&api.group_version, &r.kind))).collect();
         let summary = cluster.status.resource_summary.take().unwrap_or_default();
         let allocatable = amounts_of(&summary.allocatable);
-        let mut free = allocatable.clone();
-        [&summary.allocated, &summary.allocating]
-            .iter()
-            .for_each(|taken| capacity::add(&mut free, &amounts_of(taken), -1));
-        Self { cluster, apis, allocatable, free }
+        let mut free = Resources::of(&allocatable);
+        [&summary.allocated, &summary.allocating].iter().for_each(|taken| free.add(&amounts_of(taken), -1));
+        let apis_digest = apis.iter().fold(0, |digest, api| digest ^ api);
+        Self { cluster, apis, apis_digest, allocatable, free }
     }
 
     pub fn name(&self) -> &str {
@@ -53,8 +55,7 @@ impl ClusterInfo {
     /// How many more units fit, beside those that are promised.
     pub fn room_for(&self, unit: &Amounts, load: Option<&Load>) -> i64 {
         let fitting = |(resource, each): (&String, &i128)| {
-            let promised = load.and_then(|load| load.promised.get(resource)).unwrap_or(&0);
-            self.free.get(resource).unwrap_or(&0).saturating_sub(*promised) / each
+            self.free.get(resource).saturating_sub(load.map_or(0, |load| load.promised.get(resource))) / each
         };
         unit.iter().filter(|(_, each)| **each > 0).map(fitting).min().unwrap_or(0).clamp(0, i32::MAX.into()) as i64
     }
@@ -73,7 +74,7 @@ impl Deref for ClusterInfo {
 pub struct Load {
     pub bindings: i64,
     /// What replicas that are placed, and have no pods yet, will request.
-    pub promised: Amounts,
+    pub promised: Resources,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,8 +87,7 @@ impl Loads {
             for (cluster, unborn) in edges.clusters.iter().zip(&edges.unborn) {
                 let load = self.0.entry(cluster.clone()).or_default();
                 load.bindings += sign;
-                capacity::add(&mut load.promised, &edges.unit, i128::from(sign) * i128::from(*unborn));
-                load.promised.retain(|_, amount| *amount != 0);
+                load.promised.add(&edges.unit, i128::from(sign) * i128::from(*unborn));
                 if *load == Load::default() {
                     self.0.remove(cluster);
                 }

@@ -13,6 +13,7 @@ pub mod precedence;
 pub mod profile;
 #[cfg(test)]
 mod properties;
+pub mod resources;
 pub mod scorers;
 mod spread;
 #[cfg(test)]

@@ -83,7 +83,7 @@ fn replicas_add_up_and_constraints_are_met_or_the_reason_is_given() {
         for member in used {
             let growth = shares_of(&binding)[member.name()] - shares_of(&before).get(member.name()).unwrap_or(&0);
             assert!(
-                !Strategy::of(placement).counts_room() || i128::from(growth) * 1000 <= member.free["pods"],
+                !Strategy::of(placement).counts_room() || i128::from(growth) * 1000 <= member.free.get("pods"),
                 "seed {seed}"
             );
             assert!(member.spec.taints.is_empty() || before.spec.targets(member.name()), "seed {seed}");
