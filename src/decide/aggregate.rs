@@ -9,6 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
+    apply::removal::is_protected,
     interpret,
     schedule::{Scheduling, describe},
 };
@@ -34,6 +35,8 @@ pub struct WorkSummary {
     /// A Job's share, which cannot change once the member has it.
     pub completions: Option<i32>,
     pub preserves: bool,
+    /// Whether its manifest has the label that protects from deletion.
+    pub is_protected: bool,
     spec: u64,
     pub has_copy: bool,
     /// None until this generation was tried, and then why it failed, if it did.
@@ -67,6 +70,7 @@ impl WorkSummary {
             replicas: count(work.metadata.annotation(marks::SHARE)).or(built_in).filter(|count| *count > 0),
             completions: interpret::fixed_completions(manifest),
             preserves: work.spec.preserve_resources_on_deletion == Some(true),
+            is_protected: is_protected(manifest),
             spec: fingerprint(&work.spec),
             has_copy: copy.is_some(),
             outcome: outcome.map(|applied| if applied.holds() { Ok(()) } else { Err(applied.message.clone()) }),

@@ -49,6 +49,7 @@ fn data_stays_and_a_mass_removal_waits() {
     a_wide_policy_is_planned_held_and_approved(world, space);
     dependencies_that_are_cut_off_are_held_even_if_another_workload_shares_them(world);
     a_hub_that_has_lost_its_works_keeps_the_copies(world, space);
+    a_copy_goes_with_a_template_that_lost_its_protection_unseen(world);
     an_unjoin_waits_unless_forced_and_a_member_that_joins_again_is_adopted(world, space, store);
     assert_eq!(world.metric("a", &["writes_withheld"]), 0);
 }
@@ -183,6 +184,18 @@ fn dependencies_that_are_cut_off_are_held_even_if_another_workload_shares_them(w
     expect_hold(world, 0);
     space.delete(&format!("Namespace/{}", space.namespace));
     space.member(2).expect_gone("Deployment/job");
+}
+
+fn a_copy_goes_with_a_template_that_lost_its_protection_unseen(world: &World) {
+    let (space, label) = (world.space(), "resourcetemplate.karmada.io/deletion-protected");
+    space.create(policy("p", "ConfigMap/c", &[1]));
+    space.create(config_map("c", "hub").with(labelled(label, "Always")));
+    space.member(1).uid("ConfigMap/c");
+    world.stop("a");
+    space.patch("ConfigMap/c", labelled(label, Value::Null));
+    space.delete("ConfigMap/c");
+    world.start("a", &FLAGS);
+    space.member(1).expect_gone("ConfigMap/c");
 }
 
 /// A backup has none of the templates, bindings and Works that were made after it.

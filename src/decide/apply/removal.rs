@@ -8,7 +8,10 @@ use super::data::{self, Contents};
 use crate::{
     api::{
         json,
-        marks::{BINDING_NAME, BREAK_BEFORE_MAKE, DELETION_PROTECTED, MOVE_ORDER, TEMPLATE_DELETED},
+        marks::{
+            APPLIED_OVERRIDES, BINDING_NAME, BREAK_BEFORE_MAKE, DELETION_PROTECTED, MANAGED_LABELS, MOVE_ORDER,
+            TEMPLATE_DELETED,
+        },
         object::{Meta, ObjectKey},
         work::Work,
     },
@@ -91,6 +94,23 @@ pub fn is_protected(object: &Value) -> bool {
     object["metadata"]["labels"][DELETION_PROTECTED] == "Always"
 }
 
+/// The built-in API groups whose names could be a CRD's.
+const DOTTED_GROUPS: [&str; 4] =
+    ["networking.k8s.io", "rbac.authorization.k8s.io", "scheduling.k8s.io", "storage.k8s.io"];
+
+/// Whether the hub took the protecting label off, and the Work was deleted before that edit reached the copy.
+fn is_protection_lifted(copy: &Value, work: &Work) -> bool {
+    let key = ObjectKey::of(copy);
+    let Some(manifest) = work.spec.manifests().find(|manifest| ObjectKey::of(manifest) == key) else { return false };
+    let mut sent_labels = json::annotation(copy, MANAGED_LABELS).unwrap_or_default().split(',');
+    let mut overrides = APPLIED_OVERRIDES.both().into_iter().filter_map(|name| work.metadata.annotation(name));
+    // The hub deletes no template that has the label, unless it goes with its CRD, which passes no admission.
+    let was_off_when_deleted = work.metadata.annotation(TEMPLATE_DELETED).is_some()
+        && (!key.group.contains('.') || DOTTED_GROUPS.contains(&key.group.as_str()))
+        && !overrides.any(|applied| applied.contains("deletion-protected"));
+    sent_labels.any(|label| label == DELETION_PROTECTED) && (!is_protected(manifest) || was_off_when_deleted)
+}
+
 /// Whoever deletes any other Work means its copy to go.
 fn is_of_a_template(work: &Meta) -> bool {
     BINDING_NAME.both().iter().any(|key| work.annotation(key).is_some())
@@ -135,7 +155,7 @@ fn decide(Facts { work, origin, copy, answers }: &Facts) -> Result<Step, Need> {
         None
     } else if preserves {
         return Ok(Step::Release(is_side_effect()?.then_some("it is to be preserved")));
-    } else if is_protected(copy) {
+    } else if is_protected(copy) && !work.is_some_and(|work| is_protection_lifted(copy, work)) {
         Some("it is protected from deletion")
     // Works vanish in bulk when a member is given up on, and a namespace holds more than we put there.
     } else if (work.is_none() || key.is("", "Namespace")) && is_leaving()? {
@@ -222,6 +242,38 @@ mod tests {
             };
             let facts = Facts { work: work.as_ref(), origin: &origin(), copy: &copy, answers };
             assert_eq!(step(&facts), expected, "{patch:?} {copy} {has_namespace} {is_leaving}");
+        }
+    }
+
+    #[test]
+    fn a_label_that_was_taken_off_the_template_just_before_its_deletion_does_not_protect_the_copy() {
+        let label = json!({"metadata": {"labels": {DELETION_PROTECTED: "Always"}}});
+        let (plain, labelled) = (deployment(json!({})), deployment(label.clone()));
+        let of_kind = |api_version| merged(labelled.clone(), json!({"apiVersion": api_version}));
+        let (custom, role) = (of_kind("gateway.networking.k8s.io/v1"), of_kind("rbac.authorization.k8s.io/v1"));
+        let (moved, deleted) = (json!({}), json!({TEMPLATE_DELETED: "true"}));
+        let by_override = json!({APPLIED_OVERRIDES.cluster: json!([{"overriders": label}]).to_string()});
+        let overridden = merged(deleted.clone(), by_override);
+        for (applied, wanted, annotations, is_deleted) in [
+            (&labelled, &labelled, &deleted, true),
+            (&role, &role, &deleted, true),
+            (&labelled, &plain, &moved, true),
+            (&labelled, &labelled, &moved, false),
+            (&labelled, &labelled, &overridden, false),
+            (&custom, &custom, &deleted, false),
+            // The label is the member's.
+            (&plain, &plain, &deleted, false),
+        ] {
+            let spec = json!({"workload": {"manifests": [wanted]}});
+            let work = work(json!({"metadata": {"annotations": annotations}, "spec": spec}));
+            let copy = merged(copy::desired(applied, &work, &origin()), label.clone());
+            let answers = Answers { has_execution_namespace: Some(true), ..Answers::default() };
+            let expected = match is_deleted {
+                true => Step::Delete { reason: Reason::WorkDeleted, after_pods: false },
+                false => Step::Release(Some("it is protected from deletion")),
+            };
+            let facts = Facts { work: Some(&work), origin: &origin(), copy: &copy, answers };
+            assert_eq!(step(&facts), expected, "{applied} {wanted} {annotations}");
         }
     }
 }

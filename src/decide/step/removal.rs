@@ -38,7 +38,8 @@ pub fn deletions<'a>(
         && (facts.binding.is_some() || facts.is_terminating());
     let delete = |work: &Arc<WorkSummary>| {
         let preserve = preserves && !work.preserves;
-        let with_data = is_asked && work.is_bound() && (preserves || work.preserves || may_hold_data(&facts.key));
+        let may_be_kept = preserves || work.preserves || work.is_protected || may_hold_data(&facts.key);
+        let with_data = is_asked && work.is_bound() && may_be_kept;
         Write::DeleteWork { work: work.clone(), reason, preserve, with_data }
     };
     works.into_iter().filter(|work| !work.meta.is_deleting()).map(delete).collect()
