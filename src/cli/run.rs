@@ -268,6 +268,7 @@ pub async fn run(args: Args) -> Result<()> {
     let skip_flags = args.skips.flags();
     let (skips, exporter) = (skip_flags.parsed().map_err(anyhow::Error::msg)?, Exporter::start()?);
     let (actors, mut membership) = (Actors::with_threads(args.threads()), Membership::new());
+    (0..actors.thread_count()).for_each(|thread| actors.on_thread(thread).run("memory collector", return_memory()));
     membership.takes_shard_labels = !args.no_shard_labels;
     let rate = Rate { per_second: args.kube_api_qps, burst: args.kube_api_burst };
     let hub = Client::new(config.clone(), Some(rate), HUB_DEADLINE)?.measured(&actors.metrics, HUB);
@@ -326,6 +327,14 @@ pub async fn run(args: Args) -> Result<()> {
     }
     anyhow::ensure!(!is_broken, "an actor died");
     Ok(())
+}
+
+/// The allocator returns freed memory only while a thread goes on allocating, so an idle one would keep a list's peak.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        mimalloc::collect(false);
+    }
 }
 
 /// A hub that is down may come back. One without the CRDs will not mend itself.
