@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// In seconds. While lists are under way a pass costs the hub two lists more, so only new edits get one.
+/// In seconds. While lists are under way a pass reads its binding and Works live, so only new edits get one.
 const NEW_EDIT: i64 = 10;
 
 pub async fn reconcile(engine: Arc<Engine>, job: Job<ObjectKey>, timers: &mut Option<Timers>) -> Result<Revisit> {

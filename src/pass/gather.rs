@@ -6,11 +6,11 @@ use super::{
     Host,
     cache::Cache,
     cached::{Cached, needs_term, parent_term, works_term},
+    live,
 };
 use crate::{
     api::{
         binding::Binding,
-        names::{binding_names, work_names},
         object::{Meta, Name, ObjectKey, decode},
     },
     decide::{
@@ -21,7 +21,7 @@ use crate::{
         selector::terms,
         step::facts::{Facts, Lookup, Template},
     },
-    runtime::{error::Result, require_readable, store::Store},
+    runtime::{error::Result, store::Store},
 };
 
 /// Also returns the store that has the template.
@@ -31,7 +31,10 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
     let is_in_terminating_namespace = is_terminating(host, &key.name.namespace).await?;
     let is_partial = host.is_listing();
     let (binding, works) = match cache.binding_of(key) {
-        _ if is_partial => (live_binding(host, key).await?, live_works(host, key).await?),
+        _ if is_partial => {
+            let clusters = cache.clusters.names();
+            (live::binding(host, key).await?, live::works(host.hub(), key, &clusters).await?)
+        }
         Some(cached) => (Some(decode(&cached.whole(bindings, host.hub()).await?)?), cache.works_of(key)),
         None => (None, cache.works_of(key)),
     };
@@ -81,30 +84,6 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         add_fleet(host, &mut facts);
     }
     Ok((facts, store))
-}
-
-async fn live_binding(host: &dyn Host, key: &ObjectKey) -> Result<Option<Binding>> {
-    for name in binding_names(key) {
-        let live = host.hub().get(&host.cache().bindings.of(&name).resource, &name).await?;
-        if let Some(binding) = live.as_ref().map(decode::<Binding>).transpose()?.filter(|it| it.template() == *key) {
-            return Ok(Some(binding));
-        }
-    }
-    Ok(None)
-}
-
-/// A template's Works have the same name for every cluster.
-async fn live_works(host: &dyn Host, key: &ObjectKey) -> Result<Vec<Arc<WorkSummary>>> {
-    let mut works = Vec::new();
-    for name in work_names(key, "") {
-        for live in host.hub().list_named(&host.cache().works.resource, &name.name).await? {
-            require_readable(&live)?;
-            works.push(Arc::new(WorkSummary::of(decode(&live)?)));
-        }
-    }
-    works.retain(|work| work.template == *key && work.is_of_a_template());
-    works.sort_by_key(|work| work.meta.key());
-    Ok(works)
 }
 
 fn add_fleet(host: &dyn Host, facts: &mut Facts) {

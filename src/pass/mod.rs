@@ -7,6 +7,7 @@ pub mod cache;
 pub mod cached;
 mod execute;
 pub mod gather;
+mod live;
 mod needs;
 pub mod quota;
 pub mod shard_label;

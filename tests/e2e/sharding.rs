@@ -132,6 +132,9 @@ fn edits_are_sent_while_a_list_is_under_way_and_nothing_is_taken_away_until_it_e
     space.create(deployment("new", 1));
     space.expect_replicas("new", json!([1, null]));
     world.expect_ready("a", false);
+    let log = link.take_log();
+    let scans: Vec<_> = log.iter().filter(|seen| seen.uri.contains("/works?fieldSelector=metadata.name")).collect();
+    assert!(scans.is_empty(), "the hub would read every Work to answer {scans:?}");
     ["shrunk", "deleted"].iter().for_each(|name| space.expect_replicas(name, json!([3, null])));
 
     release.cancel();

@@ -17,8 +17,8 @@ use crate::{
     usage::open_file_limit,
 };
 
-/// Its watches, and the requests that an applier may have in flight.
-const CONNECTIONS_PER_MEMBER: usize = 30;
+/// Its watches and the requests in flight, which come to about 11 while the hub sets the pace.
+const CONNECTIONS_PER_MEMBER: usize = 20;
 
 pub fn require_open_files(options: &Options) -> Result<()> {
     let needed = options.fan_out_members * CONNECTIONS_PER_MEMBER;
