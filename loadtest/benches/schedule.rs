@@ -80,7 +80,7 @@ fn time(size: usize, placement: &Value, is_possible: bool) -> f64 {
     let blank: Binding = decode(&json!({"metadata": {}, "spec": spec})).unwrap();
     let run = |_| {
         let (mut binding, began) = (blank.clone(), Instant::now());
-        let decision = black_box(failover::place(&mut binding, &[], fleet, || true));
+        let decision = black_box(failover::place(&mut binding, &[], fleet, |_| false, || true));
         let took = began.elapsed();
         assert_eq!(decision.scheduling.is_placed(), is_possible, "{:?}", decision.scheduling);
         took

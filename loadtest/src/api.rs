@@ -31,6 +31,8 @@ pub const DEPLOYMENTS: Kind = Kind("apps/v1", "Deployment", "deployments");
 pub const EVENTS: Kind = Kind("v1", "Event", "events");
 pub const NAMESPACES: Kind = Kind("v1", "Namespace", "namespaces");
 pub const POLICIES: Kind = Kind("policy.karmada.io/v1alpha1", "PropagationPolicy", "propagationpolicies");
+pub const ROLLOUTS: Kind = Kind("fairlead.dev/v1alpha1", "FleetRollout", "fleetrollouts");
+pub const STRATEGIES: Kind = Kind("fairlead.dev/v1alpha1", "RolloutStrategy", "rolloutstrategies");
 pub const SECRETS: Kind = Kind("v1", "Secret", "secrets");
 pub const WORKS: Kind = Kind("work.karmada.io/v1alpha1", "Work", "works");
 

@@ -85,6 +85,12 @@ pub struct Options {
     /// Make simulated members report each Deployment ready, a second after they get it
     #[arg(long, help_heading = SIZES)]
     pub rollouts: bool,
+    /// Simulated members in rollouts
+    #[arg(long, value_name = "N", default_value = "100", value_parser = count, help_heading = SIZES)]
+    pub rollout_members: usize,
+    /// Templates in rollouts, each on every member
+    #[arg(long, value_name = "N", default_value = "100", value_parser = count, help_heading = SIZES)]
+    pub rollout_templates: usize,
     /// Replicas to compare with one in scale-out
     #[arg(long, value_name = "N", default_value = "4", value_parser = replicas, help_heading = SIZES)]
     pub scale_replicas: usize,

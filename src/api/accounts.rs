@@ -6,8 +6,9 @@ use super::{
     marks::SYSTEM,
     names::{APPLIER, BRAKES_LEASE, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
     resource::{
-        BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES,
-        NAMESPACES, REBALANCERS, ROLE_BINDINGS, ROLES, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
+        APPROVALS, BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS,
+        INTERPRETER_WEBHOOKS, LEASES, NAMESPACES, REBALANCERS, ROLE_BINDINGS, ROLES, ROLLOUTS, Resource, SECRETS,
+        SERVICE_ACCOUNTS, SERVICES, WORKS,
     },
 };
 
@@ -107,13 +108,17 @@ fn of_engine() -> Grants {
         // A hub with OwnerReferencesPermissionEnforcement asks this of whoever makes a template own its binding.
         json!({"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}),
         allow(&REBALANCERS, &["delete"]),
+        allow(&APPROVALS, &["delete"]),
         allow(&EVENTS, &["create"]),
         // An affinity group's reservations are on a Lease in the group's own namespace.
         allow(&LEASES, &["create"]),
     ];
-    let made = [&BINDINGS.namespaced, &BINDINGS.cluster, &WORKS, &NAMESPACES];
+    let made = [&BINDINGS.namespaced, &BINDINGS.cluster, &WORKS, &NAMESPACES, &ROLLOUTS];
     rules.extend(made.map(|resource| allow(resource, &["create", "delete"])));
-    vec![(EVERYWHERE, rules), keep_leases()]
+    // Revisions are stored in Secrets.
+    let (system, mut own) = keep_leases();
+    own.push(allow(&SECRETS, &["create", "delete"]));
+    vec![(EVERYWHERE, rules), (system, own)]
 }
 
 fn of_applier() -> Grants {

@@ -11,6 +11,7 @@ use super::{
     overrides::OverrideSpec,
     policy::PropagationSpec,
     resource::{self, Resource, Scoped},
+    rollout::{ApprovalSpec, ApprovalStatus, RolloutSpec, RolloutStatus, StrategySpec},
     scoring::{ClusterScoreSpec, ProfileSpec},
     work::{APPLIED, WorkSpec, WorkStatus},
 };
@@ -93,6 +94,40 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
             None,
             &[text("Cluster", ".spec.clusterName"), text("Valid-Until", ".spec.validUntil"), age()],
         ),
+        define::<WithSpec<StrategySpec>>(
+            &resource::STRATEGIES,
+            "The stages in which edits reach the clusters, for the policies that name it.",
+            None,
+            &[text("On-Failure", ".spec.onFailure"), text("First-Stage", ".spec.stages[0].name"), age()],
+        ),
+        define::<WithStatus<RolloutSpec, RolloutStatus>>(
+            &resource::ROLLOUTS,
+            "How far the latest edit of one workload has come.",
+            None,
+            &[
+                text("Phase", ".status.phase"),
+                text("Stage", ".status.stage"),
+                text("Admitted", ".status.admitted"),
+                text("Stable", ".status.stable"),
+                text("Target", ".status.target"),
+                wide(text("Strategy", ".status.strategy")),
+                wide(text("Message", ".status.message")),
+                age(),
+            ],
+        ),
+        define::<WithStatus<ApprovalSpec, ApprovalStatus>>(
+            &resource::APPROVALS,
+            "Lets one revision begin one stage.",
+            None,
+            &[
+                text("Rollout", ".spec.rollout"),
+                text("Revision", ".spec.revision"),
+                text("Stage", ".spec.stage"),
+                text("State", ".status.state"),
+                wide(text("Message", ".status.message")),
+                age(),
+            ],
+        ),
     ];
     crds.extend(define_scoped::<WithSpec<PropagationSpec>>(
         &resource::POLICIES,
@@ -113,6 +148,12 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
         &[condition(SCHEDULED), condition(FULLY_APPLIED), age()],
     ));
     crds
+}
+
+/// A column that only `-o wide` shows.
+fn wide(mut column: Value) -> Value {
+    column["priority"] = 1.into();
+    column
 }
 
 fn define_scoped<Root: JsonSchema>(

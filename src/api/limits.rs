@@ -13,6 +13,10 @@ pub const STATUS: usize = 100_000;
 pub const OVERRIDE_WORK: usize = 8_000_000;
 /// They are listed in an annotation, and an object's annotations may take 256 KiB in all.
 pub const DEPENDENCY_LIST: usize = 200_000;
+/// A revision, compressed. It is stored in one Secret.
+pub const REVISION: usize = 1_000_000;
+/// The same as text.
+pub const REVISION_TEXT: usize = 16_000_000;
 /// serde_json reads 128 levels, and the objects that wrap a value take some of them.
 pub const DEPTH: usize = 100;
 

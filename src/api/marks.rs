@@ -95,6 +95,17 @@ pub const BREAK_BEFORE_MAKE: &str = "BreakBeforeMake";
 pub const TAKEN_BACK: &str = "fairlead.dev/taken-back";
 /// On a binding or a Work: the time and the trace of the change that it was last written for.
 pub const CHANGE: &str = "fairlead.dev/change";
+/// On a policy, and from there on its bindings: the RolloutStrategy to use.
+pub const STRATEGY: &str = "fairlead.dev/rollout-strategy";
+/// On a manifest and its copy: the revision, or for a dependency the digest of its content. Also a label on the Secret
+/// that stores a revision.
+pub const REVISION: &str = "fairlead.dev/revision";
+/// On the Secret that stores a revision: whose it is.
+pub const REVISION_OF: &str = "fairlead.dev/revision-of";
+/// On a template that has a strategy: "true" makes a change to its ConfigMaps or Secrets restart its pods.
+pub const RESTART_ON_CHANGE: &str = "fairlead.dev/restart-on-change";
+/// On the pod template of such a copy: a digest of that configuration.
+pub const CONFIGURATION: &str = "fairlead.dev/configuration";
 /// On a replica's Lease: those of its flags that `explain` and `plan` have to know.
 pub const SETTINGS: &str = "fairlead.dev/settings";
 /// On the Lease of Karmada's controller manager: how far a takeover or a handback has come.

@@ -44,6 +44,7 @@ pub mod placement;
 pub mod policy;
 pub mod quantity;
 pub mod resource;
+pub mod rollout;
 pub mod scoring;
 pub mod shard;
 pub mod time;

@@ -90,6 +90,9 @@ pub static INTERPRETER_WEBHOOKS: Resource =
     Resource::global(CONFIG, "ResourceInterpreterWebhookConfiguration", "resourceinterpreterwebhookconfigurations");
 pub static PROFILES: Resource = Resource::global(OWN, "SchedulingProfile", "schedulingprofiles");
 pub static CLUSTER_SCORES: Resource = Resource::global(OWN, "ClusterScore", "clusterscores");
+pub static STRATEGIES: Resource = Resource::global(OWN, "RolloutStrategy", "rolloutstrategies");
+pub static ROLLOUTS: Resource = Resource::namespaced(OWN, "FleetRollout", "fleetrollouts");
+pub static APPROVALS: Resource = Resource::namespaced(OWN, "RolloutApproval", "rolloutapprovals");
 
 pub static PRIORITY_CLASSES: Resource = Resource::global("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
 pub static NAMESPACES: Resource = Resource::global("v1", "Namespace", "namespaces");

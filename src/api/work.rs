@@ -8,6 +8,7 @@ use super::{
 pub type Work = Object<WorkSpec, WorkStatus>;
 
 pub const APPLIED: &str = "Applied";
+pub const AVAILABLE: &str = "Available";
 pub const DRIFTED: &str = "Drifted";
 pub const DISPATCHING: &str = "Dispatching";
 
@@ -27,7 +28,8 @@ objects! {
     }
 
     pub struct WorkStatus {
-        /// Applied, Dispatching once the Work has been suspended, and Drifted once a copy was changed in its member.
+        /// Applied, Dispatching once the Work has been suspended, Drifted once a copy was changed in its member, and
+        /// Available under a rollout strategy.
         pub conditions: Vec<Condition>,
         /// The state of each manifest's copy.
         pub manifest_statuses: Vec<ManifestStatus>,
@@ -70,6 +72,10 @@ impl ManifestIdentifier {
 impl WorkSpec {
     pub fn manifests(&self) -> impl Iterator<Item = &serde_json::Value> {
         self.workload.iter().flat_map(|workload| &workload.manifests).map(|manifest| &manifest.0)
+    }
+
+    pub fn manifests_mut(&mut self) -> impl Iterator<Item = &mut serde_json::Value> {
+        self.workload.iter_mut().flat_map(|workload| &mut workload.manifests).map(|manifest| &mut manifest.0)
     }
 }
 

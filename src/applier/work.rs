@@ -155,7 +155,7 @@ impl Member {
         let Context { interpreter, events, hub, .. } = &self.context;
         let (status, health) = tokio::join!(interpreter.reflect_status(copy), interpreter.health(copy));
         let status = status.map(|status| report.status = status.map(AnyObject));
-        report.health = Some(health.clone().unwrap_or_default());
+        report.health = Some(report::health(work, copy, health.clone().unwrap_or_default()));
         for (stage, error) in [("ReflectStatus", status.as_ref().err()), ("InterpretHealth", health.as_ref().err())] {
             if let Some(error) = error.filter(|error| error.is_lasting()) {
                 events

@@ -9,7 +9,10 @@ use super::{
     output::{Output, table},
     target::Target,
 };
-use crate::inspect::explain::{ClusterReport, Explanation, explain};
+use crate::inspect::{
+    explain::{ClusterReport, Explanation, explain},
+    rollout::Report,
+};
 
 /// More clusters than this are summed up.
 const ROWS: usize = 20;
@@ -76,6 +79,7 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
                 .collect(),
         ),
         clusters(&it.clusters, most_rows),
+        list("Rollouts", it.rollouts.iter().map(Report::headline).collect()),
         list("Drift", it.drift.iter().map(|it| format!("in {}, {}", it.cluster, it.drift)).collect()),
         list("Dependencies", it.dependencies.iter().map(ToString::to_string).collect()),
         list("Recent warnings", it.warnings.clone()),
@@ -89,7 +93,7 @@ fn clusters(all: &[ClusterReport], most_rows: usize) -> String {
         let cells = [
             it.name.clone(),
             it.replicas.map(|count| count.to_string()).unwrap_or_default(),
-            it.condition(),
+            it.revision.iter().fold(it.condition(), |condition, revision| format!("{condition}, revision {revision}")),
             it.room.map(|count| count.to_string()).unwrap_or_default(),
             it.scoring(),
             it.overrides.join(", "),

@@ -11,6 +11,7 @@ mod output;
 mod pause;
 mod plan;
 mod released;
+mod rollout;
 mod run;
 mod skips;
 mod status;
@@ -57,6 +58,9 @@ enum Command {
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
+    /// Follow and steer the staged rollout of an edit
+    #[command(subcommand, after_help = examples(&["rollout status deploy/web -n shop --watch", "rollout approve deploy/web -n shop"]))]
+    Rollout(rollout::Command),
     /// List what was changed in the members' copies, by whom and when
     #[command(after_help = examples(&["drift", "drift -n shop --cluster member1 -o json"]))]
     Drift(drift::Args),
@@ -101,12 +105,15 @@ fn examples(lines: &[&str]) -> String {
 
 /// Every flag also reads FAIRLEAD_<FLAG>.
 fn command_line() -> clap::Command {
-    Command::command().bin_name(invocation()).mut_subcommands(|command| {
-        command.mut_args(|arg| match arg.get_long().map(|flag| flag.to_uppercase().replace('-', "_")) {
-            Some(name) => arg.env(format!("FAIRLEAD_{name}")),
-            None => arg,
+    fn with_variables(command: clap::Command) -> clap::Command {
+        command.mut_subcommands(with_variables).mut_args(|arg| {
+            match arg.get_long().map(|flag| flag.to_uppercase().replace('-', "_")) {
+                Some(name) => arg.env(format!("FAIRLEAD_{name}")),
+                None => arg,
+            }
         })
-    })
+    }
+    with_variables(Command::command().bin_name(invocation()))
 }
 
 pub fn main() -> ExitCode {
@@ -122,7 +129,8 @@ pub fn main() -> ExitCode {
         _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
 
-    let compares = matches!(command, Command::Plan(_) | Command::Takeover(_) | Command::Handback(_));
+    let compares =
+        matches!(command, Command::Plan(_) | Command::Rollout(_) | Command::Takeover(_) | Command::Handback(_));
     let failure = if compares { ExitCode::from(plan::FAILED) } else { ExitCode::FAILURE };
     execute(command).unwrap_or_else(|error| {
         eprintln!("error: {}", format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', " "));
@@ -148,6 +156,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Released(args) => released::list(args).await,
             Command::Purge(args) => released::purge(args).await,
             Command::Operator(args) => operator::run(args).await,
+            Command::Rollout(command) => return rollout::run(command).await,
             Command::Plan(args) => return plan::run(args).await,
             Command::Takeover(args) => return switch::take_over(args).await,
             Command::Handback(args) => return switch::hand_back(args).await,
@@ -188,7 +197,8 @@ mod tests {
     #[test]
     fn every_flag_is_documented_and_reads_the_environment() {
         let reference = include_str!("../../docs/commands.md");
-        for command in command_line().get_subcommands() {
+        let top = command_line();
+        for command in top.get_subcommands().flat_map(|command| command.get_subcommands().chain([command])) {
             for (arg, flag) in command.get_arguments().filter_map(|arg| Some((arg, arg.get_long()?))) {
                 assert!(arg.get_env().is_some_and(|name| name.to_string_lossy().starts_with("FAIRLEAD_")), "--{flag}");
                 assert!(reference.contains(&format!("`--{flag}")), "--{flag} is not in docs/commands.md");

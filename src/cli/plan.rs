@@ -10,8 +10,9 @@ use super::{
 };
 use crate::inspect::{
     manifests,
-    plan::{Action, CopyPlan, ObjectPlan, Plan, plan},
+    plan::{Action, CopyPlan, ObjectPlan, Plan, StagePlan, plan},
 };
+use crate::{api::rollout::CountOrPercent, decide::rollout::stages::some_of};
 
 /// As in `kubectl diff`.
 pub const DIFFERS: u8 = 1;
@@ -82,6 +83,7 @@ fn describe(it: &ObjectPlan) -> String {
         lines.push(format!("  claim: {from} -> {to}"));
     }
     lines.extend(it.notes.iter().map(|note| format!("  note: {note}")));
+    lines.extend(it.stages.iter().map(describe_stage));
     let mut alike = BTreeMap::<_, Vec<&str>>::new();
     for CopyPlan { cluster, action, replicas, diff, braked } in &it.copies {
         alike.entry((*action, replicas.from, replicas.to, diff, *braked)).or_default().push(cluster);
@@ -105,4 +107,15 @@ fn describe(it: &ObjectPlan) -> String {
         lines.extend(diff.lines().map(|line| format!("    {line}")));
     }
     lines.join("\n")
+}
+
+fn describe_stage(stage: &StagePlan) -> String {
+    let pace = stage.max_concurrent.as_ref().map(|most| match most {
+        CountOrPercent::Count(count) => format!("{count} at a time"),
+        CountOrPercent::Percent(percent) => format!("{percent} at a time"),
+    });
+    let soak = stage.soak_seconds.filter(|seconds| *seconds > 0).map(|seconds| format!("then a soak of {seconds} s"));
+    let terms = [stage.approval.then(|| "after an approval".into()), pace, soak].into_iter().flatten();
+    let clusters = some_of(&stage.clusters.iter().map(String::as_str).collect::<Vec<_>>());
+    terms.fold(format!("  stage {}: {clusters}", stage.name), |line, term: String| format!("{line}; {term}"))
 }

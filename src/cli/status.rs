@@ -16,14 +16,16 @@ use crate::{
         common::Condition,
         names::{APPLIER, CLUSTER_NAMESPACE, PULL, ROLES, cluster_of},
         object::{Meta, Name, ObjectKey, decode},
-        resource::{BINDINGS, CLUSTERS, LEASES, POLICIES, Resource, WORKS},
+        resource::{BINDINGS, CLUSTERS, LEASES, POLICIES, ROLLOUTS, Resource, WORKS},
+        rollout::Rollout,
         time,
     },
     decide::{
         brake::{self, Ledger},
         drift::paused_until,
+        rollout::is_stalled,
     },
-    inspect::{obstacle, replicas::Replicas},
+    inspect::{obstacle, replicas::Replicas, view::View},
     runtime::{
         client::{Client, Selection},
         lease::read_leases,
@@ -97,6 +99,7 @@ pub async fn run(args: Args) -> Result<()> {
     status.add_holds(&hub).await?;
     status.add_clusters(&hub).await?;
     status.add_objects(&hub).await?;
+    status.add_rollouts(&hub).await?;
     args.output.print(&status, Status::to_text)?;
     Ok(())
 }
@@ -202,6 +205,21 @@ impl Status {
                     let cluster = cluster_of(&meta.namespace).unwrap_or_default().into();
                     self.pauses.push(Pause { cluster, object, until: time::format(until) });
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_rollouts(&mut self, hub: &Client) -> Result<()> {
+        let mut view = View::default();
+        view.load(hub, Selection::all(&ROLLOUTS)).await?;
+        for Rollout { metadata, status, .. } in view.all(&ROLLOUTS) {
+            if let Some(phase) = status.phase.filter(|phase| phase.is_trouble() || is_stalled(&status, hub.now())) {
+                self.flag(
+                    &ROLLOUTS.kind,
+                    metadata.key(),
+                    format!("{}: {}", phase.name(), status.message.unwrap_or_default()),
+                );
             }
         }
         Ok(())

@@ -19,7 +19,7 @@ use crate::api::{
     json, marks,
     names::cluster_of,
     object::{Meta, Name, ObjectKey, type_of},
-    work::{DRIFTED, Work, WorkSpec},
+    work::{AVAILABLE, DRIFTED, Work, WorkSpec},
 };
 
 /// All that the decision engine needs of a Work. It leaves out the manifest, which is most of one.
@@ -45,6 +45,29 @@ pub struct WorkSummary {
     pub status: Option<AnyObject>,
     pub health: Health,
     pub drifted: Option<Box<Condition>>,
+    /// Boxed, since few Works have any of it.
+    pub staging: Option<Box<Staging>>,
+}
+
+/// What a staged rollout has left on a Work.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Staging {
+    pub revision: Option<String>,
+    /// The digest on its pod template.
+    pub configuration: Option<String>,
+    /// When its health last changed. An older applier does not say.
+    pub health_since: Option<String>,
+}
+
+impl Staging {
+    fn of(work: &Work, manifest: &Value) -> Option<Box<Self>> {
+        let staging = Self {
+            revision: json::annotation(manifest, marks::REVISION).map(Into::into),
+            configuration: json::annotation(&manifest["spec"]["template"], marks::CONFIGURATION).map(Into::into),
+            health_since: Condition::find(&work.status.conditions, AVAILABLE).map(|it| it.last_transition_time.clone()),
+        };
+        (staging != Self::default()).then(|| Box::new(staging))
+    }
 }
 
 fn fingerprint(spec: &WorkSpec) -> u64 {
@@ -78,8 +101,17 @@ impl WorkSummary {
             status: copy.and_then(|copy| copy.status.clone()),
             health: copy.and_then(|copy| copy.health).unwrap_or_default(),
             drifted: Condition::find(&work.status.conditions, DRIFTED).cloned().map(Box::new),
+            staging: Staging::of(&work, manifest),
             meta: work.metadata,
         }
+    }
+
+    pub fn revision(&self) -> Option<&str> {
+        self.staging.as_ref()?.revision.as_deref()
+    }
+
+    pub fn configuration(&self) -> Option<&str> {
+        self.staging.as_ref()?.configuration.as_deref()
     }
 
     pub fn cluster(&self) -> &str {

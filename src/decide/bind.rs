@@ -10,7 +10,7 @@ use crate::api::{
         TemplateReference,
     },
     json,
-    marks::{BINDING_FINALIZER, BINDING_ID, BREAK_BEFORE_MAKE, MAKE_BEFORE_BREAK, MOVE_ORDER, PROFILE},
+    marks::{BINDING_FINALIZER, BINDING_ID, BREAK_BEFORE_MAKE, MAKE_BEFORE_BREAK, MOVE_ORDER, PROFILE, STRATEGY},
     object::{Meta, OwnerReference, type_of},
     placement::WorkloadGroup,
     policy::{Policy, Suspension},
@@ -67,6 +67,9 @@ pub fn claimed(
     describe_workload(&mut binding.spec, workload);
     if is_due {
         follow(&mut binding, policy, priority);
+    } else if let Some(strategy) = policy.metadata.annotation(STRATEGY) {
+        // The edit that a Lazy policy waits for is the first to be staged, and needs a stable revision by then.
+        binding.metadata.annotations.insert(STRATEGY.into(), strategy.into());
     }
     join_groups(&mut binding.spec, &Meta::of(template));
     binding
@@ -102,7 +105,7 @@ pub fn describe_workload(spec: &mut BindingSpec, workload: Workload) {
 
 /// Puts what the policy says into effect.
 pub fn follow(Binding { metadata, spec, .. }: &mut Binding, policy: &Policy, priority: Option<i32>) {
-    for key in drift::ANNOTATIONS.into_iter().chain([PROFILE]) {
+    for key in drift::ANNOTATIONS.into_iter().chain([PROFILE, STRATEGY]) {
         metadata.annotations.remove(key);
         metadata.annotations.extend(policy.metadata.annotation(key).map(|value| (key.into(), value.into())));
     }

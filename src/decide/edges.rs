@@ -15,9 +15,9 @@ use crate::api::{
     common::{Condition, Health},
     interpreter::Dependency,
     json::number,
-    marks::PROFILE,
+    marks::{PROFILE, STRATEGY},
     placement::ClusterAffinity,
-    policy::ConflictResolution,
+    policy::{ConflictResolution, Suspension},
     quantity::Amounts,
 };
 
@@ -35,6 +35,9 @@ pub struct Edges {
     pub has_unreadable_list: bool,
     pub overwrites: bool,
     pub preserves: bool,
+    pub suspension: Option<Box<Suspension>>,
+    /// It names a rollout strategy.
+    pub is_staged: bool,
     /// The bindings that it follows.
     pub parents: Vec<String>,
     /// What it counts against a quota.
@@ -80,6 +83,8 @@ impl Edges {
             dependencies: dependencies.unwrap_or_default(),
             overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
             preserves: spec.preserve_resources_on_deletion == Some(true),
+            suspension: spec.suspension.as_ref().map(|suspension| Box::new(suspension.dispatch.clone())),
+            is_staged: binding.metadata.annotation(STRATEGY).is_some(),
             parents: spec.required_by.iter().map(|parent| parent.name.clone()).collect(),
             usage: capacity::usage(spec),
             reach: placement.map(|placement| placement.affinities().into_iter().cloned().collect()),
@@ -99,7 +104,7 @@ impl Edges {
 
     /// All that its dependencies go by.
     pub fn terms_for_dependencies(&self) -> impl PartialEq {
-        (&self.clusters, &self.dependencies, self.overwrites, self.preserves)
+        (&self.clusters, &self.dependencies, self.overwrites, self.preserves, &self.suspension, self.is_staged)
     }
 
     pub fn has_copy_in(&self, cluster: &str) -> bool {

@@ -23,6 +23,7 @@ pub mod quota;
 pub mod rebalance;
 pub mod render;
 pub mod reservation;
+pub mod rollout;
 pub mod schedule;
 pub mod selector;
 pub mod skip;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     aggregate::WorkSummary,
     apply::{self, removal},
+    rollout::Sight,
     step::{
         batch::{Batch, Read, Removal, Write},
         facts::{Facts, Lookup},
@@ -20,6 +21,7 @@ use crate::api::{
     interpreter::Dependency,
     json, marks,
     object::{Meta, ObjectKey},
+    rollout::{RevisionRecord, RolloutStatus},
     work::Work,
 };
 
@@ -42,6 +44,7 @@ pub fn check(facts: &Facts, batch: &Batch) -> Verdict {
                 let manifests = json::items(&body["spec"]["workload"]["manifests"]);
                 let is_own = manifests.iter().all(|manifest| ObjectKey::of(manifest) == facts.key);
                 require(is_own, "a Work holds its own template and no other object")?;
+                manifests.iter().try_for_each(|it| is_admitted(facts, batch, cluster, current.as_deref(), it))?;
                 if let Some(work) = current.as_ref().filter(|work| share.is_some() && work.replicas > *share) {
                     losses.insert(cluster.as_str(), (&**work, *share));
                 }
@@ -54,6 +57,10 @@ pub fn check(facts: &Facts, batch: &Batch) -> Verdict {
                 let is_asked = binding.is_some_and(|it| it.spec.preserve_resources_on_deletion == Some(true));
                 require(work.preserves || *preserve || !is_asked, "a copy that is to be preserved is not deleted")?;
                 has_grounds(facts, batch, work, *reason)?;
+                let is_named = is_gone
+                    && !facts.is_in_terminating_namespace
+                    && named_in(facts, work.cluster()).any(|it| it.is_some());
+                require(!is_named, "a dependency stays while its cluster's revision has it")?;
                 if [Removal::Unplaced, Removal::Evicted, Removal::ClusterLeft].contains(reason) {
                     losses.insert(work.cluster(), (&**work, None));
                 }
@@ -66,6 +73,50 @@ pub fn check(facts: &Facts, batch: &Batch) -> Verdict {
         .iter()
         .filter(|_| !losses.is_empty())
         .try_for_each(|binding| makes_before_breaking(facts, binding, &losses))
+}
+
+/// The revision that a FleetRollout's status gives a cluster.
+fn admitted_to<'a>(status: &'a RolloutStatus, cluster: &str) -> Option<&'a RevisionRecord> {
+    let listing = status.revisions.iter().find(|revision| revision.clusters.iter().any(|name| name == cluster));
+    listing.or_else(|| status.revisions.iter().find(|revision| Some(&revision.name) == status.stable.as_ref()))
+}
+
+/// The template's digest in the revision of each workload in the cluster that names it.
+fn named_in<'a>(facts: &'a Facts, cluster: &'a str) -> impl Iterator<Item = Option<&'a str>> {
+    let there = facts.rollouts.dependents.iter().filter(move |dependent| dependent.clusters.contains(cluster));
+    let named = there.filter_map(move |it| admitted_to(&it.rollout.status, cluster)).flat_map(|it| &it.dependencies);
+    named.filter(|it| it.key(&facts.key.name.namespace) == facts.key).map(|it| it.digest.as_deref())
+}
+
+/// A manifest has the revision that its Work had, or one that a FleetRollout gives its cluster, by a live read.
+fn is_admitted(
+    facts: &Facts,
+    batch: &Batch,
+    cluster: &str,
+    current: Option<&WorkSummary>,
+    manifest: &Value,
+) -> Verdict {
+    let revision = json::annotation(manifest, marks::REVISION);
+    if facts.rollouts.sight == Sight::Ignored
+        || (revision.is_some() && revision == current.and_then(WorkSummary::revision))
+    {
+        return Ok(());
+    }
+    let is_staged =
+        facts.binding.as_ref().is_some_and(|binding| binding.metadata.annotation(marks::STRATEGY).is_some());
+    let mut allowed: Vec<_> = named_in(facts, cluster).collect();
+    if allowed.is_empty() && is_staged {
+        allowed.push(facts.rollouts.own.as_ref().and_then(|it| admitted_to(&it.status, cluster)).map(|it| &*it.name));
+    }
+    // A Work from before its workload's first revision has no mark, and is only scaled.
+    let is_scaled = |work: &WorkSummary| {
+        work.revision().is_none() && facts.answers.scaled.get(cluster).is_some_and(|it| it.as_ref() == Ok(manifest))
+    };
+    let was_read = || facts.verified.iter().chain(&batch.verify).any(|read| matches!(read, Read::Rollout(..)));
+    let holds = allowed.is_empty()
+        || current.is_some_and(is_scaled)
+        || (revision.is_some() && allowed.contains(&revision) && was_read());
+    require(holds, "no cluster runs a revision that it was not admitted to")
 }
 
 /// Whether the facts bear out the reason that is given for deleting a Work.
@@ -216,7 +267,7 @@ mod tests {
     use serde_json::json;
 
     use crate::{
-        api::{object::Name, resource::NAMESPACES},
+        api::{object::Name, resource::NAMESPACES, rollout::Rollout},
         decide::{
             copy::Origin,
             dependency::{Parent, ParentBinding},
@@ -260,6 +311,29 @@ mod tests {
         let edges = Arc::new(Edges { dependencies: vec![needed], ..Edges::default() });
         let binding = Some(ParentBinding { meta: Meta::default(), template: ObjectKey::default(), edges });
         facts.parents.push(Parent { binding, works: vec![Arc::new(work("a", 1, 1))], ..Parent::default() });
+    }
+
+    #[test]
+    fn a_work_gets_only_the_revision_that_its_cluster_was_admitted_to() {
+        let revisions = json!([{"name": "old", "seenAt": ""}, {"name": "new", "seenAt": "", "clusters": ["a"]}]);
+        let rollout = Rollout { status: typed(json!({"stable": "old", "revisions": revisions})), ..Rollout::default() };
+        for (cluster, revision, is_read, is_allowed) in [
+            ("a", Some("new"), true, true),
+            ("b", Some("old"), true, true),
+            ("b", Some("new"), true, false),
+            ("b", None, true, false),
+            ("a", Some("new"), false, false),
+        ] {
+            let (mut facts, _) = finished_move();
+            facts.binding.as_mut().unwrap().metadata.annotations.insert(marks::STRATEGY.into(), "careful".into());
+            (facts.rollouts.sight, facts.rollouts.own) = (Sight::Listed, Some(Arc::new(rollout.clone())));
+            let manifest = deployment(json!({"metadata": {"annotations": {marks::REVISION: revision}}}));
+            let body = json!({"spec": {"workload": {"manifests": [manifest]}}});
+            let writes = vec![Write::Work { cluster: cluster.into(), current: None, share: None, body }];
+            let verify = Vec::from_iter(is_read.then(|| Read::Rollout(Name::default(), None)));
+            let verdict = check(&facts, &Batch { verify, writes, ..Batch::default() });
+            assert_eq!(verdict.is_ok(), is_allowed, "{cluster} {revision:?} {is_read}");
+        }
     }
 
     #[test]

@@ -5,11 +5,12 @@ use serde_json::Value;
 use crate::api::{
     cluster::Cluster,
     common::LabelSelector,
-    names::{is_label_key, is_label_value},
+    names::{is_dns_label, is_label_key, is_label_value},
     object::{Meta, Object, decode},
     overrides::{OverridePolicy, Overriders},
     placement::ClusterAffinity,
     policy::{Policy, Preemption, ResourceSelector},
+    rollout::{Strategy, StrategySpec},
 };
 
 /// An object and what is wrong with it. One that has a fault is frozen, never trusted.
@@ -27,6 +28,10 @@ fn require(holds: bool, field: &str, problem: &str) -> Verdict {
 
 pub fn policy(object: Policy) -> Checked<Policy> {
     Checked { fault: check_policy(&object).err(), object }
+}
+
+pub fn strategy(object: Strategy) -> Checked<Strategy> {
+    Checked { fault: check_strategy(&object.spec).err(), object }
 }
 
 pub fn override_policy(object: OverridePolicy) -> Checked<OverridePolicy> {
@@ -83,6 +88,21 @@ fn check_override(OverridePolicy { metadata, spec, .. }: &OverridePolicy) -> Ver
     check_affinity("spec.targetCluster", spec.target_cluster.as_ref())?;
     for (index, rule) in spec.override_rules.iter().enumerate() {
         check_affinity(&format!("spec.overrideRules[{index}].targetCluster"), rule.target_cluster.as_ref())?;
+    }
+    Ok(())
+}
+
+fn check_strategy(StrategySpec { stages, .. }: &StrategySpec) -> Verdict {
+    require((1..=32).contains(&stages.len()), "spec.stages", "must have 1 to 32 stages")?;
+    for (index, stage) in stages.iter().enumerate() {
+        let field = |name: &str| format!("spec.stages[{index}].{name}");
+        require(is_dns_label(&stage.name), &field("name"), "must be lower-case letters, digits and -")?;
+        require(stages[..index].iter().all(|earlier| earlier.name != stage.name), &field("name"), "is used twice")?;
+        require(stage.soak_seconds.is_none_or(|it| it >= 0), &field("soakSeconds"), "must not be negative")?;
+        require(stage.deadline_seconds.is_none_or(|it| it >= 1), &field("deadlineSeconds"), "must be at least 1")?;
+        let is_sound = stage.max_concurrent.iter().all(|most| most.of(1).is_some());
+        require(is_sound, &field("maxConcurrent"), "must be at least 1, or a percentage from 1% to 100%")?;
+        check_affinity(&field("clusters"), stage.clusters.as_ref())?;
     }
     Ok(())
 }

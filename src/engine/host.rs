@@ -6,11 +6,12 @@ use async_trait::async_trait;
 
 use super::Engine;
 use crate::{
-    api::{names::ENGINE, object::ObjectKey},
+    api::{names::ENGINE, object::ObjectKey, resource::Resource},
     decide::{
         brake::Brake,
         edges::Edges,
         promises::Verdict,
+        rollout::Sight,
         step::{
             Progress, Step,
             batch::{Count, Level},
@@ -66,6 +67,18 @@ impl Host for ShardHost<'_> {
         self.engine.resolve(api_version, kind).is_some()
     }
 
+    fn resource(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        self.engine.resolve(api_version, kind)
+    }
+
+    fn stores_of(&self, resource: &Resource) -> Vec<Arc<Store<Cached>>> {
+        self.engine.kinds.versions_of(resource.group(), &resource.kind)
+    }
+
+    fn sight_of_rollouts(&self) -> Sight {
+        if self.engine.cache.rollouts.are_listed() { Sight::Listed } else { Sight::Unlisted }
+    }
+
     fn find(&self, template: &ObjectKey, api_version: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)> {
         self.engine.look_for(template, api_version)
     }
@@ -114,6 +127,7 @@ impl Host for ShardHost<'_> {
             Count::Preemption(result) => (&metrics.preemptions, result),
             Count::Scheduling(result) => (&metrics.schedules, result),
             Count::Eviction(reason) => (&metrics.evictions, reason),
+            Count::Rollout(result) => (&metrics.rollout_results, result),
         };
         series.of([label]).inc();
     }

@@ -10,6 +10,7 @@ mod host;
 mod kinds;
 mod policy;
 mod rebalancer;
+mod rollouts;
 mod shards;
 mod template;
 mod wakers;
@@ -105,7 +106,9 @@ pub fn start(
     settings: Settings,
 ) {
     let syncs = settings.policy_syncs;
+    let cache = Cache::new(settings.skips.clone(), Shards::ALL);
     let wakers = Wakers {
+        rollouts: rollouts::Links::of(&cache),
         templates: Workers::for_threads(actors.thread_count(), TEMPLATES, settings.template_syncs, shard_of_template),
         policies: Scoped {
             namespaced: Workers::new("propagation-policy", syncs.namespaced, shard_of_name),
@@ -121,8 +124,9 @@ pub fn start(
         roomier: Arc::default(),
         kinds: Arc::default(),
     };
-    let cache = Cache::new(settings.skips.clone(), Shards::ALL);
     wakers.listen_to(&cache, hub);
+    wakers.listen_to_rollouts(&cache);
+    cache.rollouts.sinks().into_iter().for_each(|(selection, sink)| start_watcher(actors, hub, selection, sink));
     let (queue, clusters) = (wakers.clusters.clone(), cache.clusters.clone());
     let with_age = |policy: &Value| Ok((decode(&policy["metadata"]["creationTimestamp"])?, decode(policy)?));
     let taint_policies = Store::new(&TAINT_POLICIES, with_age, no_terms, move |change| {
@@ -173,6 +177,7 @@ pub fn start(
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("deletion brake", brake::follow(engine.clone()));
     actors.run("drift gauge", engine.clone().count_drift());
+    actors.run("rollout gauges", rollouts::count(engine.clone()));
     actors.run("interpreters", fan_out::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone()));
     actors.run("decision engine", shards::follow(engine));

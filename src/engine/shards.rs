@@ -160,6 +160,7 @@ impl Engine {
         // What changed last is what the previous owner is likeliest to have left undone.
         ours.sort_by_cached_key(|(meta, _, priority)| Reverse((*priority, revision(&meta.resource_version))));
         ours.into_iter().for_each(|(_, key, _)| self.wakers.templates.add(key.clone(), Lane::Replay));
+        self.replay_rollouts(shards);
         let assigned = works.iter().filter_map(|work| owner_of(&work.meta));
         assigned.for_each(|quota| self.wakers.quotas.add(quota, Lane::Replay));
     }

@@ -6,7 +6,10 @@ use dashmap::DashSet;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::fan_out::{ClusterChange, FanOut};
+use super::{
+    fan_out::{ClusterChange, FanOut},
+    rollouts::Links,
+};
 use crate::{
     api::{
         marks::UNJOIN_FORCED,
@@ -44,6 +47,7 @@ pub struct Wakers {
     /// The templates whose next look at their Works' status is on a timer.
     pub resting: Arc<DashSet<ObjectKey>>,
     pub roomier: Arc<Mutex<BTreeSet<String>>>,
+    pub rollouts: Links,
 }
 
 impl Wakers {
@@ -117,6 +121,7 @@ impl Wakers {
             let is_listing = synced.as_ref().is_some_and(|synced| !*synced.borrow());
             let lane = if is_listing { change.lane.min(listed) } else { change.lane };
             wakers.templates.add(resource.key(change.name.clone()), lane);
+            change.both().for_each(|template| wakers.wake_dependents_of(template, lane));
             if resource == NAMESPACES
                 && let Some(cluster) = cluster_of(&change.name.name)
             {

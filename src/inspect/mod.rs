@@ -4,6 +4,7 @@ pub mod explain;
 pub mod manifests;
 pub mod plan;
 pub mod replicas;
+pub mod rollout;
 mod sandbox;
 pub mod view;
 

@@ -154,6 +154,12 @@ impl Host for Sandbox<'_> {
         (self.serves)(api_version, kind) && !self.cache.skips.api(api_version, kind)
     }
 
+    fn stores_of(&self, resource: &Resource) -> Vec<Templates> {
+        Vec::from_iter(
+            self.templates.lock().get(&(resource.group().into(), resource.kind.to_string())).cloned().flatten(),
+        )
+    }
+
     fn find(&self, template: &ObjectKey, _: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)> {
         let name = &template.name;
         match self.templates.lock().get(&(template.group.clone(), template.kind.clone())) {

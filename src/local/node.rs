@@ -1,4 +1,5 @@
 //! Stands in for a scheduler and a kubelet. It binds every pod and reports it running, or done if it is a Job's.
+//! An image with the tag `broken` cannot be pulled.
 
 use std::time::Duration;
 
@@ -57,12 +58,26 @@ async fn advance(member: &Client, pod: &Value) -> Result<()> {
     } else if pod["spec"]["nodeName"].is_null() {
         let binding = json!({"metadata": {"name": meta.name}, "target": {"name": NAME}});
         member.create_subresource(&PODS, &meta.key(), "binding", &binding).await
+    } else if let Some(containers) = unpullable(pod) {
+        let patch = json!({"status": {"containerStatuses": containers}});
+        let is_told = !pod["status"]["containerStatuses"].is_null();
+        if is_told { Ok(()) } else { member.patch(&PODS, &meta, Part::Status, patch).await.map(drop) }
     } else if phase == "Pending" {
         let is_job = meta.owner_references.iter().any(|owner| owner.kind == "Job");
         member.patch(&PODS, &meta, Part::Status, status(pod, is_job)).await.map(drop)
     } else {
         Ok(())
     }
+}
+
+/// The statuses of the containers whose image is broken, if any is.
+fn unpullable(pod: &Value) -> Option<Vec<Value>> {
+    let status = |container: &Value| {
+        let image = container["image"].as_str().filter(|image| image.ends_with(":broken"))?;
+        let waiting = json!({"reason": "ImagePullBackOff", "message": format!("Back-off pulling image \"{image}\"")});
+        Some(json!({"name": container["name"], "image": image, "ready": false, "state": {"waiting": waiting}}))
+    };
+    Some(items(&pod["spec"]["containers"]).iter().filter_map(status).collect::<Vec<_>>()).filter(|all| !all.is_empty())
 }
 
 fn status(pod: &Value, has_finished: bool) -> Value {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::MutexGuard;
 
-use super::{Host, cached::*};
+use super::{Host, cached::*, rollouts};
 use crate::{
     api::{
         binding::Binding,
@@ -52,6 +52,8 @@ pub struct Cache {
     pub priority_classes: Arc<Store<i32>>,
     pub profiles: Arc<Store<Profile>>,
     pub scores: Arc<Store<ClusterScore>>,
+    /// These are not among the `sinks`, so a hub that does not serve their kinds holds up no other template.
+    pub rollouts: rollouts::Stores,
     /// What the bindings have put on each cluster.
     pub loads: Arc<Mutex<Loads>>,
     /// The shards whose templates and bindings are kept whole.
@@ -88,6 +90,7 @@ impl Cache {
             priority_classes: Store::silent(&PRIORITY_CLASSES, readable(|class| decode(&class["value"])), no_terms),
             profiles: Store::silent(&PROFILES, readable(decode), no_terms),
             scores: Store::silent(&CLUSTER_SCORES, readable(decode), no_terms),
+            rollouts: rollouts::Stores::default(),
             taken_work_names: DashSet::new(),
             quota_locks: Default::default(),
             skips,

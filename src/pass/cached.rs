@@ -36,6 +36,9 @@ pub const HELD: &str = "held ";
 /// The index term of the Works whose copy has drift that stays.
 pub const DRIFTED: &str = "drifted";
 
+/// The index term of the bindings that name a rollout strategy.
+pub const STAGED: &str = "staged";
+
 /// Packed, in bytes. A template that is selected may still never be claimed, so a larger one is read when needed.
 const LARGEST_UNCLAIMED: usize = 4096;
 
@@ -199,6 +202,7 @@ impl Cached {
         terms.extend(edges.parents.iter().map(|parent| parent_term(parent)));
         terms.extend(edges.profile.iter().flat_map(|profile| [profile_term(profile), profile_term("")]));
         terms.extend(group_terms(&edges.groups).into_iter().flatten());
+        terms.extend(edges.is_staged.then(|| STAGED.into()));
         terms.extend(edges.waiting.as_deref().map(waiting_term));
         terms.extend((edges.waiting.as_deref() == Some(UNSCHEDULABLE)).then(|| rank_term(edges.priority)));
         terms

@@ -110,6 +110,9 @@ impl Pass<'_> {
                 }
                 Ok(())
             }
+            Read::Rollout(..) | Read::AllRollouts | Read::Strategy(..) | Read::Dependency(..) => {
+                self.verify_for_rollout(read).await
+            }
             Read::AllPolicies => {
                 self.catch_up(&cache.policies).await?;
                 let template = &facts.template().ok_or(Error::Stale)?.meta;
@@ -180,6 +183,7 @@ impl Pass<'_> {
             Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
             Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
             Write::Lease(both) => return write_lease(hub, &both[0], &both[1]).await,
+            Write::Rollout(write) => return self.write_for_rollout(write).await,
             Write::Work { .. }
             | Write::TakeBack(_)
             | Write::Annotate { .. }
@@ -297,8 +301,7 @@ impl Pass<'_> {
 
     async fn create_work(&self, body: Value) -> Result<()> {
         let (cache, hub, name) = (self.host.cache(), self.host.hub(), Name::of(&body));
-        // A quota's pass has no template, and has the key that a ResourceQuota of its name would have.
-        let is_taken = |work: Value| self.facts.template().is_none() || is_anothers(&work, &self.facts.key);
+        let is_taken = |work: Value| !self.facts.is_of_a_template() || is_anothers(&work, &self.facts.key);
         let created = cache.works.create(hub, self.with_change(body)).await;
         if matches!(created, Err(Error::Stale))
             && cache.works.get(&name).is_none()

@@ -6,7 +6,7 @@ use super::{
     Host,
     cache::Cache,
     cached::{Cached, needs_term, parent_term, works_term},
-    live,
+    live, rollouts,
 };
 use crate::{
     api::{
@@ -78,8 +78,12 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         facts.parents = parents(cache, &facts, meta);
         facts.has_unbound_neighbour = lacked_before || may_lack_a_parent();
     }
+    facts.rollouts = rollouts::facts(host, &facts);
     // Most objects of a watched kind are nobody's, and their passes need no more.
-    let is_bystander = facts.policies.is_empty() && facts.parents.is_empty() && facts.binding.is_none();
+    let is_bystander = facts.policies.is_empty()
+        && facts.parents.is_empty()
+        && facts.binding.is_none()
+        && facts.rollouts.dependents.is_empty();
     if !is_bystander || !facts.works.is_empty() || facts.is_synced_namespace {
         add_fleet(host, &mut facts);
     }

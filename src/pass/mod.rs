@@ -10,6 +10,8 @@ pub mod gather;
 mod live;
 mod needs;
 pub mod quota;
+mod revisions;
+pub mod rollouts;
 pub mod shard_label;
 mod traces;
 pub mod unjoin;
@@ -24,11 +26,12 @@ use self::{
     cached::Cached,
 };
 use crate::{
-    api::{binding::Binding, object::ObjectKey, shard::Labelling},
+    api::{binding::Binding, object::ObjectKey, resource::Resource, shard::Labelling},
     decide::{
         brake::Brake,
         edges::Edges,
         promises::Verdict,
+        rollout::Sight,
         schedule::fleet::Loads,
         step::{
             self, Progress, Stage, Step, Timers,
@@ -60,6 +63,17 @@ pub trait Host: Sync {
     fn now_millis(&self) -> i64;
     /// Whether the hub serves this kind in this version, and it is not skipped.
     fn serves(&self, api_version: &str, kind: &str) -> bool;
+    /// Where it keeps such a kind. A hub in memory needs no plural.
+    fn resource(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        let (plural, namespaced) = (Default::default(), true);
+        let resource =
+            Resource { api_version: api_version.to_owned().into(), kind: kind.to_owned().into(), plural, namespaced };
+        self.serves(api_version, kind).then_some(resource)
+    }
+    /// The stores of a kind of template, if it is watched.
+    fn stores_of(&self, _resource: &Resource) -> Vec<Arc<Store<Cached>>> {
+        Vec::new()
+    }
     /// A template, and the store that has it. Given an apiVersion, it is the template in that version.
     fn find(&self, template: &ObjectKey, api_version: Option<&str>) -> Lookup<(Arc<Store<Cached>>, Arc<Cached>)>;
     /// Whether a live read shows the template at this resourceVersion, or absent if that is None.
@@ -67,6 +81,9 @@ pub trait Host: Sync {
 
     fn brake(&self) -> Brake;
 
+    fn sight_of_rollouts(&self) -> Sight {
+        Sight::Ignored
+    }
     fn labelling(&self) -> Labelling {
         Labelling::Leave
     }

@@ -13,7 +13,7 @@ use super::{
     cache::Cache,
     cached::{Cached, RANK, group_terms, parent_term, rank_term},
     execute::IN_FLIGHT,
-    traces,
+    revisions, traces,
 };
 use crate::{
     api::{
@@ -30,7 +30,7 @@ use crate::{
         moves::living,
         reservation::Reservations,
         schedule::fleet::Peers,
-        step::facts::{Destination, Facts, Lookup, Need, Template},
+        step::facts::{CopiesOf, Destination, Facts, Lookup, Need, Template},
     },
     runtime::{
         error::{Error, Result},
@@ -105,11 +105,32 @@ impl Pass<'_> {
                 let found: Vec<Vec<_>> = stream::iter(looks).buffered(IN_FLIGHT).try_collect().await?;
                 self.facts.answers.departing = Some(found.into_iter().flatten().collect());
             }
+            Need::Strategy(name) => answers.strategy = Some(cache.rollouts.strategies.get(&Name::global(name))),
+            Need::Found(named) => self.facts.answers.found = Some(revisions::find(host, &self.facts, &named).await?),
+            Need::CopiesOf(keys) => {
+                for key in keys {
+                    let works =
+                        cache.works_of(&key).into_iter().map(|work| (work.cluster().to_owned(), work)).collect();
+                    let binding = cache.binding_of(&key).map(|binding| binding.shared_edges());
+                    answers.copies_of.insert(key, CopiesOf { binding, works });
+                }
+            }
+            Need::Revision(workload, name) => {
+                let revision = revisions::load(host, &workload, &name).await?;
+                answers.revisions.insert(name, revision.map(Arc::new));
+            }
+            Need::Packed(revision) => _ = answers.packed.insert(revision.name(), revisions::pack(&revision)),
             Need::Workload => answers.workload = Some(answer(interpreter.workload(body).await)?),
             Need::Dependencies => answers.dependencies = Some(answer(interpreter.dependencies(body).await)?),
             Need::Revised(shares) => {
                 for share in shares {
                     answers.revised.insert(share, answer(interpreter.revise(body, share).await)?);
+                }
+            }
+            Need::RevisedContent(content, shares) => {
+                for share in shares {
+                    let revised = answer(interpreter.revise(&content.template, share).await)?;
+                    answers.revised_contents.insert((content.digest.clone(), share), revised);
                 }
             }
             Need::Scaled(work, share) => {
@@ -248,7 +269,7 @@ fn destinations(cache: &Cache, facts: &Facts, clusters: Vec<String>) -> Result<V
         let is_open = namespace.is_some_and(|namespace| !namespace.meta.is_deleting())
             && facts.member(&cluster).is_some_and(|member| !member.metadata.is_deleting());
         let is_ours =
-            |work: &WorkSummary| work.template == facts.key && work.is_of_a_template() && facts.template().is_some();
+            |work: &WorkSummary| work.template == facts.key && work.is_of_a_template() && facts.is_of_a_template();
         let destination = match is_open {
             false => Destination::Closed,
             true if with_work.contains(cluster.as_str()) => Destination::Open(None),

@@ -1,13 +1,25 @@
 //! Which trace a template's pass belongs to, and the spans of its stages.
 
 use crate::{
-    api::change::{Change, TRACEPARENT},
+    api::{
+        change::{Change, TRACEPARENT},
+        rollout::RolloutStatus,
+    },
     decide::step::{Stage, facts::Facts},
     runtime::trace,
 };
 
 fn last_change(facts: &Facts) -> Option<Change> {
     Change::latest(facts.works.iter().map(|work| &work.meta).chain(facts.binding.iter().map(|it| &it.metadata)))
+}
+
+/// A rollout is one trace, with its dependencies and its abort, however long it waits between stages.
+fn rollout_of(facts: &Facts) -> Option<String> {
+    let dependents = facts.rollouts.dependents.iter().map(|dependent| &dependent.rollout);
+    let is_under_way = |status: &&RolloutStatus| {
+        status.target.as_ref().and_then(|target| status.revision(target)).is_some_and(|target| !target.is_retired())
+    };
+    facts.rollouts.own.iter().chain(dependents).map(|it| &it.status).find(is_under_way)?.trace_parent.clone()
 }
 
 fn has_reached_every_work(facts: &Facts, traceparent: &Option<String>) -> bool {
@@ -27,7 +39,7 @@ pub fn begin_change(facts: &Facts) {
     let pipeline = offered.clone().filter(|_| offered != last.joined || is_underway);
     let parents = facts.living_parents().filter_map(|parent| Some(&parent.binding.as_ref()?.meta));
     let parent = Change::latest(parents).filter(|change| change.is_recent(now) && change.at > last.at);
-    trace::belongs_to("propagate", pipeline.or(parent.and_then(|change| change.parent)), offered);
+    trace::belongs_to("propagate", rollout_of(facts).or(pipeline).or(parent.and_then(|change| change.parent)), offered);
 }
 
 /// The span of a stage that has one. It ends when it is dropped.

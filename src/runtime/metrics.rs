@@ -12,6 +12,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use crate::api::rollout::Phase;
+
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 type Histogram = HistogramWithExemplars<[(&'static str, String); 1]>;
 
@@ -74,6 +76,9 @@ pub struct Metrics {
     pub preemptions: Series<Counter, 1>,
     pub schedules: Series<Counter, 1>,
     pub evictions: Series<Counter, 1>,
+    pub rollouts: Series<Gauge, 1>,
+    pub rollouts_stalled: Gauge,
+    pub rollout_results: Series<Counter, 1>,
     pub drift_repairs: Counter,
     pub drifted_copies: Gauge,
     pub removals_held: Gauge,
@@ -137,6 +142,17 @@ impl Default for Metrics {
                 "Outscored",
                 "Displaced",
             ]),
+            rollouts: Series::new(r, "rollouts", ["phase"], "FleetRollouts, among this replica's templates", gauge)
+                .starting_with(&Phase::ALL.map(Phase::name)),
+            rollouts_stalled: single(r, "rollouts_stalled", "Those of them that will not go on without a person"),
+            rollout_results: Series::new(
+                r,
+                "rollout_results",
+                ["result"],
+                "Rollouts that have ended or stopped",
+                count,
+            )
+            .starting_with(&["completed", "failed", "aborted"]),
             drift_repairs: single(r, "drift_repairs", "Writes to a copy that undid drift"),
             drifted_copies: single(r, "drifted_copies", "Copies with drift that stays, among this replica's templates"),
             removals_held: single(r, "removals_held", "Copies whose removal the deletion brake holds"),

@@ -50,6 +50,15 @@ impl Member {
         number(&copy["spec"]["replicas"]).min(ready as i64)
     }
 
+    /// Whether it has just the pods of its Deployment as that is now, and all are ready.
+    pub fn has_rolled_out(&self) -> bool {
+        self.copy().is_some_and(|copy| {
+            let is_new =
+                |pod: &Pod| pod.image == objects::image_of(&copy) && pod.config_map == objects::config_map_of(&copy);
+            self.pods.iter().all(|pod| pod.is_terminating || (pod.is_ready && is_new(pod))) && self.serving() > 0
+        })
+    }
+
     /// Whether a pod that is to go on running mounts the ConfigMap, or a new one would.
     pub fn needs(&self, config_map: &str) -> bool {
         self.copy().is_some_and(|copy| {

@@ -11,6 +11,7 @@ mod network;
 mod objects;
 mod races;
 mod replica;
+mod rollout;
 mod user;
 mod watch;
 mod world;
@@ -20,10 +21,13 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use self::{
-    user::User,
+    user::{User, let_anything_happen},
     world::{Happening, Outcome, World},
 };
-use crate::api::{json::items, marks::MOVE};
+use crate::api::{
+    json::items,
+    marks::{MOVE, REVISION},
+};
 
 // As in the program: most of a pass is small allocations.
 #[global_allocator]
@@ -43,7 +47,7 @@ fn simulate(world: &mut World, seed: u64) -> Outcome {
             world.round()?;
         }
         for _ in 0..[0, 10, 30, 80][user.random().usize(..4)] {
-            user.let_anything_happen(world)?;
+            let_anything_happen(world, user.random())?;
         }
     }
     user.mend_everything(world)
@@ -60,12 +64,16 @@ fn outline(object: &Value) -> String {
         "Deployment" => json!([pods(object), status["readyReplicas"], status["updatedReplicas"]]),
         "Work" => json!([
             pods(manifest),
+            manifest["data"],
+            manifest["metadata"]["annotations"][REVISION],
             spec["suspendDispatching"],
             applied["status"],
             applied["observedGeneration"],
             report["health"],
             report["status"]["readyReplicas"]
         ]),
+        "ConfigMap" => object["data"].clone(),
+        "FleetRollout" | "RolloutApproval" => json!([spec, status]),
         "ResourceBinding" => json!([
             spec["replicas"],
             spec["clusters"],
@@ -89,23 +97,33 @@ fn history(world: &World) -> String {
     world.history.iter().map(line).collect()
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("SEEDS") else { return 0..2000 };
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("SEEDS") else { return usual };
     let (first, end) = range.split_once("..").expect("SEEDS looks like 0..2000");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
 fn the_promises_hold_after_every_write_and_the_fleet_converges() {
+    try_seeds(seeds(0..2000), simulate);
+}
+
+#[test]
+fn no_cluster_runs_a_revision_that_it_was_not_admitted_to() {
+    try_seeds(seeds(0..300), rollout::simulate);
+}
+
+fn try_seeds(seeds: Range<u64>, simulate: fn(&mut World, u64) -> Outcome) {
     let failure = |seed: u64| {
         let mut world = World::new(seed);
         let broken = simulate(&mut world, seed).err()?;
-        if seeds().count() == 1 {
+        if seeds.clone().count() == 1 {
             println!("{}", history(&world));
         }
         Some(format!("seed {seed}: {broken}"))
     };
-    let half = |parity: u64| seeds().filter(|seed| seed % 2 == parity).filter_map(failure).take(10).collect::<Vec<_>>();
+    let half =
+        |parity: u64| seeds.clone().filter(|seed| seed % 2 == parity).filter_map(failure).take(10).collect::<Vec<_>>();
     let failures = std::thread::scope(|scope| {
         let odd = scope.spawn(|| half(1));
         [half(0), odd.join().unwrap()].concat()

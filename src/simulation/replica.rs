@@ -32,6 +32,7 @@ use crate::{
         brake::Brake,
         copy::Origin,
         promises::Verdict,
+        rollout::Sight,
         skip::{SkipFlags, Skips},
         step::{Timers, facts::Lookup},
     },
@@ -109,7 +110,9 @@ impl Engine {
         let (all_works, mut sinks) = (cache::works(), cache.sinks());
         sinks.insert(0, (&WORKS, all_works.clone()));
         sinks[1..].sort_by_key(|(resource, _)| **resource == WORKS);
-        let watches = sinks.into_iter().chain(of_templates).map(|(kind, sink)| Watch::new(kind, None, sink)).collect();
+        let of_rollouts = cache.rollouts.sinks().map(|(selection, sink)| Watch::new(&selection.resource, None, sink));
+        let watches = sinks.into_iter().chain(of_templates).map(|(kind, sink)| Watch::new(kind, None, sink));
+        let watches = of_rollouts.into_iter().chain(watches).collect();
         let (shared, hub, timers) = (shared.clone(), hub.clone(), DashMap::new());
         Arc::new(Self { shared, hub, cache, templates, timers, all_works, watches })
     }
@@ -158,6 +161,10 @@ impl Host for Engine {
 
     fn labelling(&self) -> Labelling {
         Labelling::Add
+    }
+
+    fn sight_of_rollouts(&self) -> Sight {
+        Sight::Listed
     }
 
     fn is_listing(&self) -> bool {

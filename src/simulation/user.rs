@@ -163,7 +163,7 @@ impl User {
                 *world.members[at].link.condition.lock() = Condition::Unreachable;
                 world.patch(&cluster_key(member), json!({"status": {"conditions": ready_condition(false)}}));
             }
-            _ => Self::heal(world, at),
+            _ => heal(world, at),
         }
     }
 
@@ -176,50 +176,6 @@ impl User {
         world.patch(&web(), json!({"spec": {"replicas": self.replicas}}));
     }
 
-    fn heal(world: &mut World, at: usize) {
-        world.note(format!("{} is well", MEMBERS[at]));
-        world.members[at].is_slow = false;
-        *world.members[at].link.condition.lock() = Condition::Up;
-        let well = json!({"spec": {"taints": null}, "status": {"conditions": ready_condition(true)}});
-        world.patch(&cluster_key(MEMBERS[at]), well);
-    }
-
-    /// Lets one thing happen, out of all that could.
-    pub fn let_anything_happen(&mut self, world: &mut World) -> Outcome {
-        let (random, jobs): (_, Vec<_>) = (&mut self.random, world.jobs().collect());
-        let any = jobs[random.usize(..jobs.len())];
-        match random.u8(..100) {
-            0 => world.crash(random.usize(..2)),
-            1..4 => world.hand_over(if random.bool() { any } else { Job::Template(0) }),
-            4..7 => drop(world.network.lock().land_a_late_write()),
-            7..12 => world.pass_time(random.i64(1..15)),
-            12 => world.release_policy(),
-            13 if world.is_sharded => world.prepare(random.usize(..2)),
-            14 if world.is_sharded => Self::mislabel(world, random),
-            13..30 => {
-                let member = &mut world.members[random.usize(..MEMBERS.len())];
-                _ = !member.is_slow && member.tick();
-            }
-            30..60 => world.watch(any, |_| [0, 1, usize::MAX, usize::MAX][random.usize(..4)]),
-            _ => {
-                if let Some(job) = random.choice(world.awake()) {
-                    world.run(job, [1, 2, 5, usize::MAX, usize::MAX][random.usize(..5)])?;
-                }
-            }
-        }
-        world.check(None)
-    }
-
-    /// Removes the shard label of a template or a Work, or gives it one that is likely to be wrong.
-    fn mislabel(world: &mut World, random: &mut fastrand::Rng) {
-        let works = world.hub.server.objects(&WORKS, "");
-        let keys: Vec<_> = works.iter().map(|work| ObjectKey::of(work)).chain(templates()).collect();
-        let (key, shard) = (&keys[random.usize(..keys.len())], shard_of_template(&templates()[random.usize(..4)]));
-        let shard = (random.u8(..4) > 0).then_some(shard);
-        world.note(format!("{key} gets the label {shard:?}"));
-        world.patch(key, shard_label::patch(shard));
-    }
-
     pub fn random(&mut self) -> &mut fastrand::Rng {
         &mut self.random
     }
@@ -227,7 +183,7 @@ impl User {
     /// Undoes all that keeps the workload from being where it belongs, and checks that it then gets there.
     pub fn mend_everything(&mut self, world: &mut World) -> Outcome {
         world.network.lock().faults = 0;
-        (0..MEMBERS.len()).for_each(|at| Self::heal(world, at));
+        (0..MEMBERS.len()).for_each(|at| heal(world, at));
         world.delete(&override_key());
         if image_of(&world.get(&web()).unwrap()) == BAD_IMAGE {
             Self::set_pods(world, Some("v3"), None);
@@ -288,4 +244,48 @@ impl User {
         world.promises.floor = if self.runs_once { 0 } else { self.replicas };
         Ok(())
     }
+}
+
+pub fn heal(world: &mut World, at: usize) {
+    world.note(format!("{} is well", MEMBERS[at]));
+    world.members[at].is_slow = false;
+    *world.members[at].link.condition.lock() = Condition::Up;
+    let well = json!({"spec": {"taints": null}, "status": {"conditions": ready_condition(true)}});
+    world.patch(&cluster_key(MEMBERS[at]), well);
+}
+
+/// Lets one thing happen, out of all that could.
+pub fn let_anything_happen(world: &mut World, random: &mut fastrand::Rng) -> Outcome {
+    let jobs: Vec<_> = world.jobs().collect();
+    let any = jobs[random.usize(..jobs.len())];
+    match random.u8(..100) {
+        0 => world.crash(random.usize(..2)),
+        1..4 => world.hand_over(if random.bool() { any } else { Job::Template(0) }),
+        4..7 => drop(world.network.lock().land_a_late_write()),
+        7..12 => world.pass_time(random.i64(1..15)),
+        12 => world.release_policy(),
+        13 if world.is_sharded => world.prepare(random.usize(..2)),
+        14 if world.is_sharded => mislabel(world, random),
+        13..30 => {
+            let member = &mut world.members[random.usize(..MEMBERS.len())];
+            _ = !member.is_slow && member.tick();
+        }
+        30..60 => world.watch(any, |_| [0, 1, usize::MAX, usize::MAX][random.usize(..4)]),
+        _ => {
+            if let Some(job) = random.choice(world.awake()) {
+                world.run(job, [1, 2, 5, usize::MAX, usize::MAX][random.usize(..5)])?;
+            }
+        }
+    }
+    world.check(None)
+}
+
+/// Removes the shard label of a template or a Work, or gives it one that is likely to be wrong.
+fn mislabel(world: &mut World, random: &mut fastrand::Rng) {
+    let works = world.hub.server.objects(&WORKS, "");
+    let keys: Vec<_> = works.iter().map(|work| ObjectKey::of(work)).chain(templates()).collect();
+    let (key, shard) = (&keys[random.usize(..keys.len())], shard_of_template(&templates()[random.usize(..4)]));
+    let shard = (random.u8(..4) > 0).then_some(shard);
+    world.note(format!("{key} gets the label {shard:?}"));
+    world.patch(key, shard_label::patch(shard));
 }

@@ -15,6 +15,7 @@ use super::{
     network::{Link, Network},
     objects::*,
     replica::{Applier, Engine, Shared},
+    rollout::Admissions,
 };
 use crate::{
     api::{
@@ -63,6 +64,7 @@ pub struct Promises {
     pub floor: i64,
     pub preserves: bool,
     pub runs_once: bool,
+    pub admissions: Option<Admissions>,
 }
 
 pub struct World {
@@ -360,6 +362,8 @@ impl World {
             } else if self.promises.runs_once && self.members.iter().filter(|it| !it.pods.is_empty()).count() > 1 {
                 broken = Some("it runs in two clusters".into());
             }
+            let now = self.now();
+            broken = broken.or(self.promises.admissions.as_mut().and_then(|it| it.check(&self.members, now).err()));
         }
         broken.map_or(Ok(()), Err)
     }

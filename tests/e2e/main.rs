@@ -30,6 +30,7 @@ mod quotas;
 mod races;
 mod removals;
 mod restarts;
+mod rollouts;
 mod scheduling;
 mod sharding;
 mod status;

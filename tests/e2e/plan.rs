@@ -27,7 +27,7 @@ fn id(object: &Value) -> String {
 }
 
 /// The exit code, and all that it printed.
-fn run_plan(world: &World, space: &Space, objects: &[Value], flags: &[&str]) -> (i32, String) {
+pub fn run_plan(world: &World, space: &Space, objects: &[Value], flags: &[&str]) -> (i32, String) {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(
         &file,

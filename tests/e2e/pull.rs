@@ -22,6 +22,7 @@ use crate::harness::{
     proxy::{Fault, Proxy, Seen},
     world::{Space, World},
 };
+use crate::rollouts::{IMAGE, STRATEGY, image, strategy};
 
 const READY: &str = "/status/conditions/type=Ready";
 const SETTINGS: &str = "ConfigMap/settings";
@@ -96,6 +97,7 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
     shop.expect("ResourceBinding/settings-configmap", "/status/conditions/type=FullyApplied/status", "True");
     rights::check(world);
     an_agent_reports_drift_obeys_a_pause_and_keeps_data(world);
+    agents_take_part_in_a_rollout(world);
 
     thread::scope(|scope| {
         scope.spawn(|| a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world, shop, &second_proxy));
@@ -110,6 +112,20 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
         assert_eq!(shop.member(1).uid(SETTINGS), copy);
         unjoin_removes_the_copies_and_then_the_agent(world, shop, &new);
     });
+}
+
+fn agents_take_part_in_a_rollout(world: &World) {
+    let space = world.space();
+    space.create(strategy("careful", json!({}), json!({})));
+    space.create(policy("p", "Deployment", &[1, 2]).with(annotated(STRATEGY, "careful")));
+    space.create(deployment("web", 1));
+    [1, 2].into_iter().for_each(|member| space.roll_out(member, "web", 1));
+    space.patch("Deployment/web", image("app:2"));
+    space.expect_copies("Deployment/web", IMAGE, json!(["app:2", "registry.example/app:1"]));
+    space.roll_out(1, "web", 1);
+    space.member(2).expect("Deployment/web", IMAGE, "app:2");
+    space.delete("Deployment/web");
+    space.expect_replicas("web", json!([null, null]));
 }
 
 fn joining_is_checked_and_safe_to_repeat(world: &World) {

@@ -19,6 +19,7 @@ use crate::harness::{
     proxy::{Fault, Proxy},
     world::{FAIRLEAD, Space, World},
 };
+use crate::rollouts::{STRATEGY, strategy};
 
 /// Runs the command, and kills it after the first write for whose method and path `is_fatal` holds.
 fn run_until(world: &World, args: &[&str], is_fatal: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Output {
@@ -162,6 +163,7 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
     space.expect_replicas("late", json!([1, 2]));
     hub.patch("Cluster/member2", labelled("env", "prod"));
 
+    a_handback_is_refused_in_the_middle_of_a_rollout(&world, &space);
     assert_eq!(findings(&world, "handback").0, [""; 0]);
     let uids = space.uids("Deployment/late");
     // A handback that is cut short can be turned round.
@@ -186,4 +188,18 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
     let works = hub.within("karmada-es-member1").list("Work");
     assert_eq!(works[0]["spec"]["workload"]["manifests"][0]["metadata"]["labels"]["karmada.io/managed"], "true");
     assert_eq!(system.list("Secret"), [Value::Null; 0]);
+}
+
+fn a_handback_is_refused_in_the_middle_of_a_rollout(world: &World, space: &Space) {
+    let rollout = "FleetRollout/late-deployment";
+    space.create(strategy("careful", json!({"approval": true}), json!({})));
+    space.patch("PropagationPolicy/late", annotated(STRATEGY, "careful"));
+    space.expect(rollout, "/status/phase", "Complete");
+    assert_eq!(findings(world, "handback").0, ["feature late: Karmada takes no notice of its rollout strategy"]);
+    space.patch("Deployment/late", spec(json!({"minReadySeconds": 1})));
+    space.expect(rollout, "/status/phase", "AwaitingApproval");
+    world.fail(&["handback"], "Karmada would send it there at once");
+    space.patch("PropagationPolicy/late", annotated(STRATEGY, Value::Null));
+    space.expect_gone(rollout);
+    space.expect_copies("Deployment/late", "/spec/minReadySeconds", json!([1, 1]));
 }

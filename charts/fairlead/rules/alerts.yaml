@@ -36,6 +36,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The deletion brake holds the removal of {{ $value }} copies. `fairlead status` says why, and until when."
+      - alert: FairleadRolloutStalled
+        expr: sum(fairlead_rollouts_stalled) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rollouts that will not go on by themselves: {{ $value }}. `fairlead status` names them."
+      - alert: FairleadRolloutAborted
+        expr: sum(fairlead_rollouts{phase="Aborted"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Workloads whose latest edit was aborted, and runs nowhere: {{ $value }}. `fairlead status` names them."
       - alert: FairleadPropagationSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(fairlead_propagation_seconds_bucket{result="applied"}[10m]))) > 30
         for: 15m

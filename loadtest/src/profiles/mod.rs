@@ -10,6 +10,7 @@ mod floor;
 mod handover;
 mod lifecycle;
 mod policies;
+mod rollouts;
 mod scale_out;
 mod steady;
 
@@ -60,6 +61,8 @@ pub enum Profile {
     Floor,
     /// Templates on hundreds of simulated members
     FanOut,
+    /// Staged rollouts over simulated members, beside the same edits with no strategy
+    Rollouts,
     /// One replica against several, each with a capped request rate
     ScaleOut,
     /// The memory for objects that no policy names, and for pods
@@ -74,7 +77,7 @@ impl std::fmt::Display for Profile {
 
 impl Profile {
     pub fn shares_a_fleet(self) -> bool {
-        !matches!(self, Self::Floor | Self::FanOut | Self::ScaleOut | Self::Bystanders)
+        !matches!(self, Self::Floor | Self::FanOut | Self::Rollouts | Self::ScaleOut | Self::Bystanders)
     }
 
     /// Fails before anything has started, if the profile could not run.
@@ -89,7 +92,9 @@ impl Profile {
             Self::FanOut if !is_foreign => return fan_out::require_open_files(options),
             _ if !is_foreign => return Ok(()),
             Self::Floor => "a hub with no controller, so it cannot run with --kubeconfig",
-            Self::FanOut | Self::Bystanders => "to join simulated members, so it cannot run with --kubeconfig",
+            Self::FanOut | Self::Rollouts | Self::Bystanders => {
+                "to join simulated members, so it cannot run with --kubeconfig"
+            }
             Self::ScaleOut => "to start replicas and cap their request rate, so it cannot run with --kubeconfig",
             Self::ColdStart | Self::Handover => "to start and stop replicas, so it cannot run with --kubeconfig",
             Self::Restart if options.restart_command.is_none() => {
@@ -135,6 +140,7 @@ pub async fn run_apart(options: &Options, profile: Profile, report: &mut Report)
     match profile {
         Profile::Floor => floor::run(options, report).await,
         Profile::FanOut => fan_out::run(options, report).await,
+        Profile::Rollouts => rollouts::run(options, report).await,
         Profile::ScaleOut => scale_out::run(options, report).await,
         Profile::Bystanders => bystanders::run(options, report).await,
         _ => bail!("{profile} shares a fleet"),

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use self::rule::Rule;
 use super::{
     marks::DELETION_PROTECTED,
-    resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUOTAS, Resource, TAINT_POLICIES},
+    resource::{
+        CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUOTAS, Resource, STRATEGIES, TAINT_POLICIES,
+    },
 };
 
 /// A policy and its binding, which share a name.
@@ -25,6 +27,7 @@ pub fn all() -> Vec<Guard> {
         distinct_scripts(),
         checking("quotas", &[&QUOTAS], "spec", operations::of_quota()),
         checking("taint-policies", &[&TAINT_POLICIES], "spec", operations::of_taint_policy()),
+        checking("rollout-strategies", &[&STRATEGIES], "spec", policies::of_affinity("spec.stages[].clusters")),
         checking("interpreter-webhooks", &[&INTERPRETER_WEBHOOKS], "webhooks", operations::of_webhooks()),
         checking("override-policies", &OVERRIDES.both(), "spec", policies::of_override()),
         checking("propagation-policies", &POLICIES.both(), "spec", policies::of_propagation()),

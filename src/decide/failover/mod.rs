@@ -45,10 +45,12 @@ pub fn is_mostly_down(members: &[Arc<ClusterInfo>]) -> bool {
 }
 
 /// `has_slot` is asked just before an eviction begins, and keeps them to their rate.
+/// A copy whose revision `is_unproven` is not evicted for its health, which is for its rollout to judge.
 pub fn place(
     binding: &mut Binding,
     works: &[Arc<WorkSummary>],
     fleet: Snapshot,
+    is_unproven: impl Fn(&str) -> bool,
     has_slot: impl FnOnce() -> bool,
 ) -> Decision {
     let mut decision = Decision { scheduling: Scheduling::NotOurs, alarm: Alarm::default(), obstacle: None };
@@ -59,7 +61,7 @@ pub fn place(
     let copies = if is_calm { Copies::new(&[], &[]) } else { Copies::new(works, fleet.members) };
     let was_evicting = !binding.spec.graceful_eviction_tasks.is_empty();
     tasks::review(binding, &copies, fleet.now);
-    let mut due = due_evictions(binding, &copies, fleet.now, &mut decision);
+    let mut due = due_evictions(binding, &copies, is_unproven, fleet.now, &mut decision);
     if !due.is_empty() && is_mostly_down(fleet.members) {
         decision.obstacle = Some("most clusters look down at once, so nothing is evicted".into());
         due.clear();
@@ -169,9 +171,17 @@ fn evicted(
 }
 
 /// A task for each cluster that the workload should leave now. It also keeps the clock of each unhealthy copy.
-fn due_evictions(binding: &mut Binding, copies: &Copies, now: Seconds, decision: &mut Decision) -> Vec<EvictionTask> {
+fn due_evictions(
+    binding: &mut Binding,
+    copies: &Copies,
+    is_unproven: impl Fn(&str) -> bool,
+    now: Seconds,
+    decision: &mut Decision,
+) -> Vec<EvictionTask> {
     let failover = binding.spec.failover.clone().unwrap_or_default();
-    let is_ill = |name: &&String| failover.application.is_some() && copies.health(name) == Health::Unhealthy;
+    let is_ill = |name: &&String| {
+        failover.application.is_some() && copies.health(name) == Health::Unhealthy && !is_unproven(name)
+    };
     let ill: Vec<_> = binding.spec.clusters.iter().map(|target| &target.name).filter(is_ill).cloned().collect();
     let mut since = BTreeMap::new();
     Memory::edit(&mut binding.metadata, |memory| {

@@ -60,7 +60,7 @@ impl Story {
     /// One pass. Returns where it is, and what it is leaving.
     fn step(&mut self) -> String {
         let works = self.works();
-        let mut decision = place(&mut self.web, &works, self.fleet.snapshot(), || true);
+        let mut decision = place(&mut self.web, &works, self.fleet.snapshot(), |_| false, || true);
         let works = self.works();
         tasks::finish(
             &mut self.web,
@@ -151,7 +151,7 @@ fn nothing_is_evicted_out_of_turn_or_while_most_clusters_look_down() {
     assert!(story.last().obstacle.is_some());
     story.fleet.change("b", json!({}));
     let before = story.web.clone();
-    place(&mut story.web, &[], story.fleet.snapshot(), || false);
+    place(&mut story.web, &[], story.fleet.snapshot(), |_| false, || false);
     assert_eq!(story.web, before);
     assert_eq!(story.step(), "c (6), leaving a");
 }
@@ -318,7 +318,7 @@ fn workloads_that_balance_moves_come_to_rest() {
             random.shuffle(&mut all);
             for web in &mut all {
                 let before = Edges::of(web);
-                place(web, &[], fleet.snapshot(), || true);
+                place(web, &[], fleet.snapshot(), |_| false, || true);
                 *round += std::mem::take(&mut web.spec.graceful_eviction_tasks).len();
                 fleet.loads.shift(Some(&before), Some(&Edges::of(web)));
             }

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 pub use self::{
     ownership::{is_hub_annotation, prune, retain},
+    rollout::show_failed_rollout,
     status::{aggregate_status, has_finished, has_old_pods, health, out_of_touch, ready_count, reflect_status},
 };
 use super::capacity::pod_requests;

@@ -86,6 +86,26 @@ pub fn aggregate(kind: &str, sum: &mut Sum) {
     }
 }
 
+/// Makes a Deployment's summed `status` say that this generation will not be rolled out.
+pub fn show_failed_rollout(template: &Value, status: &mut Value, message: &str, now: &str) {
+    let shown = condition(&template["status"], "Progressing");
+    let since = shown["lastTransitionTime"].as_str().filter(|_| shown["status"] == "False").unwrap_or(now);
+    let failed = json!({
+        "type": "Progressing",
+        "status": "False",
+        "reason": "ProgressDeadlineExceeded",
+        "message": message,
+        "lastTransitionTime": since,
+    });
+    let mut conditions = json::items(&status["conditions"]).to_vec();
+    match conditions.iter_mut().find(|it| it["type"] == "Progressing") {
+        Some(progressing) => json_patch::merge(progressing, &failed),
+        None => conditions.push(failed),
+    }
+    json::set(status, &["conditions"], conditions);
+    json::set(status, &["observedGeneration"], number(&template["metadata"]["generation"]));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

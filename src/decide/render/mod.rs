@@ -117,6 +117,7 @@ impl<'a> Renderer<'a> {
             metadata.annotations.insert(marks::SHARE.into(), share.to_string());
         }
         // The marks come after the overrides, which therefore cannot forge them.
+        json::remove(&mut manifest, &["metadata", "annotations", marks::REVISION]);
         json::set_annotation(&mut manifest, marks::TEMPLATE_UID, &self.template.uid);
         if self.template.generation > 0 {
             json::set_annotation(&mut manifest, marks::TEMPLATE_GENERATION, &self.template.generation.to_string());

@@ -45,6 +45,18 @@ impl Overrides {
         Self(ranked.into_iter().map(|(_, policy)| policy).collect())
     }
 
+    /// For policies that were selected before.
+    pub fn in_order(policies: impl IntoIterator<Item = OverridePolicy>) -> Self {
+        Self(policies.into_iter().map(|object| Arc::new(Checked { object, fault: None })).collect())
+    }
+
+    /// The policies in order, unless one has a fault.
+    pub fn sound(&self) -> Result<Vec<&OverridePolicy>, String> {
+        let faults =
+            self.0.iter().find_map(|policy| Some(blame(&policy.object.metadata.key(), policy.fault.as_ref()?)));
+        faults.map_or_else(|| Ok(self.0.iter().map(|policy| &policy.object).collect()), Err)
+    }
+
     pub fn apply(&self, manifest: &mut Value, cluster: &Cluster) -> Result<Applied<'_>, String> {
         let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
         // Embedded documents are slow to parse, so too many of them are refused before the first is.

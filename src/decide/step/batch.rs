@@ -10,6 +10,7 @@ use crate::{
         json,
         object::{Meta, Name, ObjectKey},
         resource::Resource,
+        rollout::{Approval, ApprovalStatus, Rollout, RolloutStatus},
         shard::Shard,
         work::Work,
     },
@@ -49,6 +50,12 @@ pub enum Read {
     /// There are no other policies for the template than those in the facts. One may have been made to replace another.
     AllPolicies,
     AllOverrides,
+    Rollout(Name, Option<String>),
+    /// No other FleetRollouts have a say in the template than those in the facts.
+    AllRollouts,
+    Strategy(String, Option<String>),
+    /// The template of one of its dependencies.
+    Dependency(Resource, Name, Option<String>),
 }
 
 pub fn version(seen: Option<&Meta>) -> Option<String> {
@@ -120,6 +127,22 @@ pub enum Write {
         preserve: bool,
         with_data: bool,
     },
+    Rollout(RolloutWrite),
+}
+
+pub enum RolloutWrite {
+    /// Creates a revision's Secret.
+    Store {
+        revision: String,
+        data: String,
+    },
+    /// Deletes one.
+    Forget(Meta),
+    Create(Box<Rollout>),
+    Status(Box<RolloutStatus>),
+    Delete(Meta),
+    Judge(Arc<Approval>, ApprovalStatus),
+    DeleteApproval(Meta),
 }
 
 impl Write {
@@ -189,4 +212,5 @@ pub enum Count {
     Preemption(&'static str),
     Scheduling(&'static str),
     Eviction(&'static str),
+    Rollout(&'static str),
 }

@@ -8,6 +8,7 @@ use super::{
     brake::mark_cut_off,
     claim::{priority_of, refusals},
     facts::{Facts, Need, Template},
+    rollout::source::grounds,
     wait::Wait,
 };
 use crate::{
@@ -18,8 +19,10 @@ use crate::{
         object::{Meta, Name},
         placement::Placement,
         resource::BINDINGS,
+        rollout::DependencyRecord,
     },
     decide::{
+        aggregate::WorkSummary,
         bind, claim, dependency,
         failover::tasks,
         moves::{self, Move, living},
@@ -106,10 +109,19 @@ fn list_dependencies(
         None if facts.works.is_empty() => Vec::new(),
         None => followers(facts, binding)?.to_vec(),
     };
-    let runs_older = facts.works.iter().any(|work| work.may_run_older_than(template.meta.generation));
+    // A rollout's status says which revisions may still run. A generation cannot, since an abort goes back.
+    let is_recorded = |work: &WorkSummary| {
+        work.revision().zip(facts.rollouts.status()).is_some_and(|(name, status)| status.revision(name).is_some())
+    };
+    let is_unlisted = |work: &WorkSummary| work.revision().is_some() && facts.rollouts.status().is_none();
+    let runs_older = facts
+        .works
+        .iter()
+        .any(|work| is_unlisted(work) || (!is_recorded(work) && work.may_run_older_than(template.meta.generation)));
+    let kept = if runs_older { earlier.clone() } else { Vec::new() };
     let listed = found
         .and_then(|found| dependency::require_answer(binding, found))
-        .and_then(|found| dependency::record(binding, found, if runs_older { earlier.clone() } else { Vec::new() }));
+        .and_then(|found| dependency::record(binding, found, [kept, named_by_revisions(facts)].concat()));
     let foreign = match listed {
         Ok(foreign) => foreign,
         Err(cause) => return Ok(Err(cause)),
@@ -121,12 +133,25 @@ fn list_dependencies(
     }
     let kept = dependency::recorded(binding);
     if earlier.iter().any(|needed| !kept.contains(needed)) {
+        progress.reads.extend(grounds(facts));
         let moving = Move::on(&binding.metadata).unwrap_or_default();
         let mut clusters = binding.spec.destinations();
         clusters.extend(facts.works.iter().map(|work| work.cluster()).chain(moving.from.keys().map(String::as_str)));
         progress.reads.extend(clusters.into_iter().map(|cluster| facts.read_of_work_in(cluster)));
     }
     Ok(Ok(()))
+}
+
+fn named_by_revisions(facts: &Facts) -> Vec<Dependency> {
+    let revisions = facts.rollouts.status().into_iter().flat_map(|status| &status.revisions);
+    let named = revisions.filter(|revision| !revision.is_retired()).flat_map(|revision| revision.dependencies.clone());
+    let dependency = |DependencyRecord { api_version, kind, name, .. }| Dependency {
+        api_version,
+        kind,
+        name: Some(name),
+        ..Dependency::default()
+    };
+    named.map(dependency).collect()
 }
 
 /// Brings `requiredBy` up to date, and says whether the parents disagree. What it drops is verified first.
@@ -187,7 +212,7 @@ pub fn follow_parents(facts: &Facts, progress: &mut Progress) -> Staged {
     progress.is_workload = wanted.spec.replicas.is_some();
     let writes = store(facts, progress, template, wanted);
     let if_refused = if writes.is_empty() { Vec::new() } else { [refusals(progress), warn_parents("")].concat() };
-    progress.write_or_warn(writes, if_refused, Stage::Render)
+    progress.write_or_warn(writes, if_refused, Stage::Rollout)
 }
 
 /// A binding without a claim that records the template's Works as they are, if it has any.

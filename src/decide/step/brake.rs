@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{
         binding::Binding,
-        marks::{HELD, UNJOIN_FORCED},
+        marks::{HELD, TEMPLATE_DELETED, UNJOIN_FORCED},
     },
     decide::{
         aggregate::WorkSummary,
@@ -28,7 +28,9 @@ const JUST_NOW: i64 = 30;
 fn cause_of(facts: &Facts, work: &WorkSummary, reason: Removal) -> Option<String> {
     let (cluster, binding) = (work.cluster(), facts.binding.as_ref());
     let is_forced = || facts.member(cluster).is_some_and(|it| it.metadata.annotation(UNJOIN_FORCED).is_some());
-    let is_asked = binding.is_some() || facts.is_terminating();
+    // A Work that has outlived its template for a revision's sake was told of the deletion while there was a binding.
+    let was_told = work.revision().is_some() && work.meta.annotation(TEMPLATE_DELETED).is_some();
+    let is_asked = binding.is_some() || facts.is_terminating() || was_told;
     let cause = match reason {
         Removal::Evicted | Removal::Unassigned => return None,
         Removal::ClusterLeft if is_forced() => return None,

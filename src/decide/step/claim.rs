@@ -169,7 +169,7 @@ pub fn refusals(progress: &Progress) -> Vec<Event> {
 /// It comes after the binding, so that marks never exist without something that leads back to them.
 pub fn mark(facts: &Facts, progress: &mut Progress) -> Staged {
     let template = &facts.whole(None)?.meta;
-    let Some(owner) = &progress.owner else { return progress.go_to(Stage::Render) };
+    let Some(owner) = &progress.owner else { return progress.go_to(Stage::Rollout) };
     let mut marks = claim::marked(template, Some(&owner.policy.object.metadata));
     marks.annotations.extend(owner.activated_for.clone().map(|digest| (ACTIVATED.into(), digest)));
     if let Some(loser) = &owner.preempted {
@@ -178,7 +178,7 @@ pub fn mark(facts: &Facts, progress: &mut Progress) -> Staged {
         progress.counts.push(Count::Preemption("success"));
     }
     let writes = template.patch_to(&marks).map(Write::PatchTemplate).into_iter().collect();
-    progress.write_or_warn(writes, refusals(progress), Stage::Render)
+    progress.write_or_warn(writes, refusals(progress), Stage::Rollout)
 }
 
 /// Says who claimed the template and where it went. It is noted late, so that no Work waits for an event.

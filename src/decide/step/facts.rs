@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::batch::Read;
+use super::{batch::Read, rollout::latest::Found};
 use crate::{
     api::{
         binding::{AffinityGroups, Binding, CopyStatus},
@@ -17,6 +17,7 @@ use crate::{
         overrides::OverridePolicy,
         policy::Policy,
         resource::Resource,
+        rollout::Strategy,
         scoring::{ClusterScore, Profile},
         shard::Labelling,
         time::Seconds,
@@ -28,6 +29,10 @@ use crate::{
         dependency::Parent,
         edges::Edges,
         reservation::Reservations,
+        rollout::{
+            Rollouts,
+            revision::{Content, Revision},
+        },
         schedule::fleet::{ClusterInfo, Peers},
         validate::Checked,
     },
@@ -89,6 +94,7 @@ pub struct Facts {
     pub members: Vec<Arc<ClusterInfo>>,
     pub has_quotas: bool,
     pub brake: Brake,
+    pub rollouts: Rollouts,
     pub answers: Answers,
     /// What this pass has found unchanged by reading it live.
     pub verified: Vec<Read>,
@@ -120,11 +126,22 @@ pub enum Need {
     Destinations(Vec<String>),
     /// Live: in which of these clusters one of these dependencies has a Work that may be about to go.
     Departing(Vec<ObjectKey>, Vec<String>),
+    Strategy(String),
+    /// The templates of these dependencies.
+    Found(Vec<Dependency>),
+    /// Where these dependencies are.
+    CopiesOf(BTreeSet<ObjectKey>),
+    /// A stored revision of this template, or of a workload that needs it.
+    Revision(ObjectKey, String),
+    /// A revision as its Secret would hold it.
+    Packed(Arc<Revision>),
     // The rest are for the interpreter.
     Workload,
     Dependencies,
     /// The template with each of these counts.
     Revised(BTreeSet<i32>),
+    /// The same for a revision's template.
+    RevisedContent(Arc<Content>, BTreeSet<i32>),
     /// A Work's own manifest with this count.
     Scaled(Arc<WorkSummary>, i32),
     Status(Vec<CopyStatus>),
@@ -137,6 +154,12 @@ pub enum Destination {
     Closed,
     /// With the name for a new Work, if one is free.
     Open(Option<Name>),
+}
+
+/// Another template's binding, and its Works by cluster.
+pub struct CopiesOf {
+    pub binding: Option<Arc<Edges>>,
+    pub works: BTreeMap<String, Arc<WorkSummary>>,
 }
 
 /// The answer to each `Need`. An error is an interpreter's.
@@ -156,10 +179,18 @@ pub struct Answers {
     pub destinations: BTreeMap<String, Destination>,
     /// By cluster.
     pub departing: Option<BTreeMap<String, ObjectKey>>,
+    pub strategy: Option<Option<Arc<Checked<Strategy>>>>,
+    pub found: Option<Result<Vec<Found>, String>>,
+    pub copies_of: BTreeMap<ObjectKey, CopiesOf>,
+    /// By name. None for one whose Secret is gone.
+    pub revisions: BTreeMap<String, Option<Arc<Revision>>>,
+    pub packed: BTreeMap<String, Result<String, String>>,
     pub workload: Option<Result<Workload, String>>,
     /// The inner None means that nothing knows the kind.
     pub dependencies: Option<Result<Option<Vec<Dependency>>, String>>,
     pub revised: BTreeMap<i32, Result<Value, String>>,
+    /// By digest and count.
+    pub revised_contents: BTreeMap<(String, i32), Result<Value, String>>,
     /// By cluster.
     pub scaled: BTreeMap<String, Result<Value, String>>,
     /// The inner None leaves the template's status as it is.
@@ -173,6 +204,11 @@ impl Facts {
 
     pub fn template(&self) -> Option<&Template> {
         if let Lookup::Present(template) = &self.template { Some(template) } else { None }
+    }
+
+    /// A quota's pass has no template, and has the key that a ResourceQuota of its name would have.
+    pub fn is_of_a_template(&self) -> bool {
+        self.template().is_some() || !self.rollouts.dependents.is_empty()
     }
 
     /// The template with its body, in this apiVersion if one is given. It must be present.
@@ -208,6 +244,15 @@ impl Facts {
 
     pub fn work_in(&self, cluster: &str) -> Option<&Arc<WorkSummary>> {
         self.works.iter().find(|work| work.cluster() == cluster)
+    }
+
+    /// None if its Secret is gone.
+    pub(super) fn revision(&self, workload: &ObjectKey, name: &str) -> Result<Option<&Arc<Revision>>, Need> {
+        self.answers
+            .revisions
+            .get(name)
+            .map(Option::as_ref)
+            .ok_or_else(|| Need::Revision(workload.clone(), name.into()))
     }
 
     /// A read of its Work in a cluster as the pass saw it, or of there being none.

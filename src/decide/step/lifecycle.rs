@@ -8,6 +8,7 @@ use super::{
     brake::gate,
     facts::{Facts, Lookup, Need},
     removal::deletions,
+    rollout::{outlive::is_kept, source::grounds},
     wait::Wait,
 };
 use crate::{
@@ -48,6 +49,7 @@ pub fn begin(facts: &Facts, progress: &mut Progress) -> Staged {
         }
     }
     let is_owned = |binding: &Binding| binding.metadata.is_owned_by(binding.template_uid());
+    let is_named = !facts.rollouts.dependents.is_empty() && !facts.is_in_terminating_namespace;
     match (&facts.template, binding) {
         (Lookup::Present(namespace), _) if facts.is_synced_namespace => sync(facts, &namespace.meta, progress),
         // The deletion brake has kept the copies of a template that is back now, so its next binding adopts them.
@@ -65,6 +67,8 @@ pub fn begin(facts: &Facts, progress: &mut Progress) -> Staged {
         {
             progress.go_to(Stage::TearDown(Removal::TemplateReplaced))
         }
+        (Lookup::Present(template), None) if template.meta.is_deleting() && is_named => progress.go_to(Stage::Outlive),
+        (Lookup::Absent, None) if is_named => progress.go_to(Stage::Outlive),
         (Lookup::Present(_), _) => progress.go_to(Stage::Claim),
         (_, None) if facts.works.is_empty() => progress.go_to(Stage::Done),
         (Lookup::Unknown(cause), _) => progress.freeze(Wait::Unknown(cause.clone())),
@@ -120,12 +124,12 @@ pub fn let_go(binding: &Binding) -> Option<Write> {
 }
 
 /// For a template without a binding: deletes the Works that had one, but for those that the template with the uid
-/// `spared` is to adopt: its own, and any that the deletion brake has kept.
+/// `spared` is to adopt: its own, and any that the deletion brake has kept. Those that a revision names stay too.
 pub fn sweep(facts: &Facts, progress: &mut Progress, spared: Option<&str>) -> Result<Vec<Write>, Need> {
     let (template, mut bindings, mut writes) = (facts.template().map(|it| &it.meta), BTreeSet::new(), Vec::new());
     let is_spared = |work: &WorkSummary| spared.is_some_and(|uid| work.template_uid == uid || work.is_held());
     for work in facts.works.iter().filter(|work| !work.meta.is_deleting() && !is_spared(work)) {
-        let Some(binding) = work.binding() else { continue };
+        let Some(binding) = work.binding().filter(|_| !is_kept(facts, progress, work)) else { continue };
         let reason = match template.filter(|template| template.uid == work.template_uid) {
             Some(_) if facts.is_terminating() => Removal::TemplateDeleted,
             Some(_) => Removal::BindingDeleted,
@@ -133,6 +137,9 @@ pub fn sweep(facts: &Facts, progress: &mut Progress, spared: Option<&str>) -> Re
         };
         bindings.insert(binding);
         writes.extend(deletions(facts, [work], reason));
+    }
+    if !writes.is_empty() {
+        progress.reads.extend(grounds(facts));
     }
     progress.reads.extend(bindings.into_iter().map(|name| Read::Binding(name, None)));
     Ok(gate(facts, progress, writes)?.0)

@@ -8,11 +8,13 @@ mod brake;
 mod claim;
 pub mod copies;
 pub mod facts;
+mod in_place;
 mod lifecycle;
 mod partial;
 mod place;
 pub mod quota;
 mod removal;
+pub mod rollout;
 pub mod shard_label;
 mod status;
 pub mod wait;
@@ -27,10 +29,11 @@ use self::{
     wait::Wait,
 };
 use super::{
+    rollout::{advance::News, revision::Revision},
     schedule::{Scheduling, candidate::Alarm, fleet::Loads},
     validate::Checked,
 };
-use crate::api::{binding::Binding, object::Name, policy::Policy};
+use crate::api::{binding::Binding, object::Name, policy::Policy, rollout::RolloutStatus};
 
 /// In seconds. A toleration may run for longer than any timer can.
 const LONGEST_ALARM: i64 = 3600;
@@ -64,6 +67,8 @@ pub enum Stage {
     Place,
     /// The claim's marks go on the template.
     Mark,
+    /// Under a rollout strategy: which revision is each cluster admitted to?
+    Rollout,
     /// Works are created and updated.
     Render,
     /// Evictions that have served their purpose end.
@@ -74,6 +79,8 @@ pub enum Stage {
     TemplateStatus,
     /// The binding goes, and its Works with it.
     TearDown(Removal),
+    /// The template is gone, and some revision of a workload still names it.
+    Outlive,
     /// Shard labels that no other write has carried are put right.
     Done,
 }
@@ -98,6 +105,9 @@ pub struct Timers {
     status: Option<i64>,
     giving_way: Option<i64>,
     polling: Option<i64>,
+    /// A fingerprint of the revision that is not recorded yet, and when it was first seen.
+    edit: Option<(u64, i64)>,
+    dependency: Option<i64>,
 }
 
 /// The policy that acts on a template.
@@ -131,6 +141,14 @@ pub struct Progress {
     /// The template's replicas go into its copies.
     pub is_workload: bool,
     pub scheduling: Scheduling,
+    /// It has a rollout strategy.
+    is_staged: bool,
+    /// The revision that the hub has now.
+    latest: Option<Arc<Revision>>,
+    has_judged_approvals: bool,
+    /// A status that was sent, and what it tells.
+    rollout_news: Option<(RolloutStatus, Vec<(News, String)>)>,
+    has_tidied: bool,
     /// The binding with every change made but its placement.
     unplaced: Option<Binding>,
     has_moved: bool,
@@ -181,12 +199,14 @@ fn run_stage(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Step {
         Stage::Bind => bind::bind(facts, progress),
         Stage::Place => place::place(facts, loads, progress),
         Stage::Mark => claim::mark(facts, progress),
+        Stage::Rollout => rollout::roll_out(facts, progress),
         Stage::Render => works::render(facts, progress),
         Stage::Evictions => removal::finish_evictions(facts, progress),
         Stage::Remove => removal::remove_surplus(facts, progress),
         Stage::BindingStatus => status::of_binding(facts, progress),
         Stage::TemplateStatus => status::of_template(facts, progress),
         Stage::TearDown(reason) => removal::tear_down(facts, progress, reason),
+        Stage::Outlive => rollout::outlive::outlive(facts, progress),
         Stage::Done => Ok(progress.finish(facts)),
     };
     staged.unwrap_or_else(|need| {
@@ -254,8 +274,14 @@ impl Progress {
     }
 
     fn finish(&mut self, facts: &Facts) -> Step {
+        rollout::announce(facts, self);
         if !self.events.is_empty() || !self.counts.is_empty() {
             return Step::Write(self.notices());
+        }
+        if let Some(batch) =
+            (!std::mem::replace(&mut self.has_tidied, true)).then(|| rollout::leftovers::of(facts)).flatten()
+        {
+            return Step::Write(batch);
         }
         // Last, so that a label which the hub refuses holds up nothing else.
         if !facts.is_partial && !std::mem::replace(&mut self.has_labelled, true) {

@@ -15,7 +15,7 @@ use crate::{
 
 pub fn may_run(stage: Stage) -> bool {
     use Stage::*;
-    matches!(stage, Lifecycle | Claim | Bind | Place | Mark | Render | Evictions | Done)
+    matches!(stage, Lifecycle | Claim | Bind | Place | Mark | Rollout | Render | Evictions | Done)
 }
 
 pub fn may_take(facts: &Facts, stage: Stage, step: &Step) -> bool {
@@ -34,6 +34,8 @@ pub fn may_take(facts: &Facts, stage: Stage, step: &Step) -> bool {
 
 fn may_write(facts: &Facts, stage: Stage, write: &Write) -> bool {
     facts.binding.iter().all(stands_alone)
+        && facts.rollouts.dependents.is_empty()
+        && facts.works.iter().all(|work| work.revision().is_none())
         && match (stage, write) {
             (Stage::Place, Write::CreateBinding(wanted)) => {
                 facts.works.is_empty() && only_adds(&Binding::default(), wanted)

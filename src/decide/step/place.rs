@@ -18,6 +18,7 @@ use crate::{
         marks::{APPLIED_PLACEMENT, PROFILE},
         object::OwnerReference,
         quantity::quantities,
+        rollout::Outcome,
     },
     decide::{
         aggregate::WorkSummary,
@@ -28,6 +29,7 @@ use crate::{
         moves::Move,
         quota::{self, Room},
         reservation::{Reservation, Reservations},
+        rollout::Sight,
         schedule::{
             self, Scheduling, UNSCHEDULABLE,
             fleet::{Loads, Peers, Snapshot},
@@ -188,10 +190,16 @@ fn attempt(
     };
     let fleet = Snapshot { members: &facts.members, loads, profile, scores: &answers.scores, peers, now: facts.now() };
     let (mut placed, mut wants_slot) = (unplaced.clone(), false);
-    let mut decision = failover::place(&mut placed, &facts.works, fleet, || {
-        wants_slot = true;
-        answers.eviction_slot == Some(true)
-    });
+    let mut decision = failover::place(
+        &mut placed,
+        &facts.works,
+        fleet,
+        |cluster| is_unproven(facts, cluster),
+        || {
+            wants_slot = true;
+            answers.eviction_slot == Some(true)
+        },
+    );
     if wants_slot && answers.eviction_slot.is_none() {
         return Err(Need::EvictionSlot(unplaced.spec.schedule_priority.as_ref().map_or(0, |rank| rank.priority)));
     }
@@ -220,6 +228,17 @@ fn attempt(
         }
     }
     Ok(Attempt { placed, decision, reservations })
+}
+
+/// Whether the cluster has, or is about to get, a revision that has not passed every stage.
+fn is_unproven(facts: &Facts, cluster: &str) -> bool {
+    let sent = facts.work_in(cluster).and_then(|work| work.revision());
+    let Some(status) = facts.rollouts.status() else {
+        return sent.is_some() && facts.rollouts.sight == Sight::Unlisted;
+    };
+    let admitted = status.revision_for(cluster).map(|revision| revision.name.as_str());
+    let is_proven = |name: &str| status.revision(name).is_some_and(|it| it.outcome == Some(Outcome::Released));
+    !sent.into_iter().chain(admitted).all(is_proven)
 }
 
 /// Reserves what `after` uses beyond `before` in each of the namespace's quotas.

@@ -11,6 +11,10 @@ use super::{
     copies::{CopyIntent, table},
     facts::{Facts, Need},
     lifecycle::let_go,
+    rollout::{
+        outlive::{is_kept, tell},
+        source::grounds,
+    },
     wait::Wait,
 };
 use crate::decide::{
@@ -119,8 +123,15 @@ pub fn tear_down(facts: &Facts, progress: &mut Progress, reason: Removal) -> Sta
         return progress.go_to(Stage::Done);
     }
     let name = binding.metadata.key();
-    let writes = deletions(facts, facts.works.iter().filter(|work| work.binding().as_ref() == Some(&name)), reason);
-    let (mut writes, is_clear) = gate(facts, progress, writes)?;
+    let is_gone = [Removal::TemplateDeleted, Removal::TemplateReplaced].contains(&reason);
+    let own = facts.works.iter().filter(|work| work.binding().as_ref() == Some(&name));
+    let (kept, going): (Vec<_>, Vec<_>) = own.partition(|work| is_gone && is_kept(facts, progress, work));
+    if progress.waits.contains(&Wait::Rollouts) {
+        return progress.go_to(Stage::Done);
+    }
+    progress.reads.extend(grounds(facts));
+    let (mut writes, is_clear) = gate(facts, progress, deletions(facts, going, reason))?;
+    writes.extend(kept.into_iter().filter(|_| reason == Removal::TemplateDeleted).filter_map(tell));
     if !is_clear {
         return progress.write(writes, Stage::Done);
     }

@@ -54,7 +54,9 @@ fn own_shard(facts: &Facts) -> Option<Shard> {
 fn for_template(facts: &Facts, is_claimed: bool) -> Option<Shard> {
     // After a rollback, the first release would take the label for an edit, and a Lazy policy would move the workload.
     let may_be_lazy = facts.policies.iter().any(|policy| policy.object.spec.activation_preference.is_some());
-    own_shard(facts).filter(|_| is_claimed && !may_be_lazy && !facts.key.is("", "Namespace"))
+    // A workload's revision has the content of its dependencies.
+    let is_for_all = !facts.rollouts.dependents.is_empty();
+    own_shard(facts).filter(|_| is_claimed && !may_be_lazy && !is_for_all && !facts.key.is("", "Namespace"))
 }
 
 /// A workload and its dependencies may be in different shards, and each goes by the other's Works.
@@ -73,7 +75,10 @@ fn for_work(facts: &Facts, binding: Option<&Binding>, current: Option<&WorkSumma
     };
     // One replica counts the Works that the deletion brake holds. One that is going is not worth a write.
     let is_left_out = current.is_some_and(|work| work.is_held() || (has_none && work.meta.is_deleting()));
-    own_shard(facts).filter(|_| !is_for_all && !is_left_out)
+    let rollouts = &facts.rollouts;
+    let is_in_a_revision =
+        !rollouts.dependents.is_empty() || rollouts.own.iter().any(|it| it.dependencies().next().is_some());
+    own_shard(facts).filter(|_| !is_for_all && !is_left_out && !is_in_a_revision)
 }
 
 fn relabelled<'a>(facts: &'a Facts, binding: Option<&'a Binding>) -> impl Iterator<Item = Write> {

@@ -6,6 +6,7 @@ use super::{
     Progress, Stage, Staged,
     batch::{About, Count, Write},
     facts::{Facts, Need},
+    rollout,
     wait::Wait,
 };
 use crate::{
@@ -103,8 +104,16 @@ pub fn of_template(facts: &Facts, progress: &mut Progress) -> Staged {
     let (Some(binding), Some(_)) = (&facts.binding, facts.template()) else { return progress.go_to(Stage::Done) };
     let template = facts.whole(None)?;
     let copies = &binding.status.aggregated_status;
-    let patch = match facts.answers.status.as_ref().ok_or_else(|| Need::Status(copies.clone()))? {
-        Ok(status) => status.as_ref().and_then(|status| merge_diff(&template.body["status"], status)),
+    let patch = match facts
+        .answers
+        .status
+        .as_ref()
+        .ok_or_else(|| Need::Status(rollout::status::reports(facts, progress, copies)))?
+    {
+        Ok(status) => status.clone().and_then(|mut status| {
+            rollout::status::show_failure(facts, progress, &template.body, &mut status);
+            merge_diff(&template.body["status"], &status)
+        }),
         Err(cause) => {
             progress.events.push(About::Both.warning("AggregateStatusFailed", cause));
             progress.waits.push(Wait::Failure(cause.clone()));

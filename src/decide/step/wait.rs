@@ -39,6 +39,13 @@ pub enum Wait {
         cluster: String,
         dependency: ObjectKey,
     },
+    /// A rollout leaves a cluster's content as it is.
+    Rollout {
+        cluster: String,
+        cause: String,
+    },
+    /// A FleetRollout that has a say in it has not been listed, or has yet to be made again.
+    Rollouts,
     /// Make before break.
     Make {
         cluster: String,
@@ -67,7 +74,7 @@ pub enum Wait {
 impl Wait {
     /// Nothing wakes the template when this is over, so it looks again, soon at first.
     pub(super) fn is_polled(&self) -> bool {
-        matches!(self, Self::Watch | Self::Dependency { .. })
+        matches!(self, Self::Watch | Self::Dependency { .. } | Self::Rollouts)
     }
 
     pub fn is_of_a_move(&self) -> bool {
@@ -90,6 +97,8 @@ impl fmt::Display for Wait {
             Self::Dependency { cluster, dependency } => {
                 write!(f, "{cluster} gets it once {} {} is sure to stay", dependency.kind, dependency.name.name)
             }
+            Self::Rollout { cluster, cause } => write!(f, "{cluster} stays as it is: {cause}"),
+            Self::Rollouts => f.write_str("it stays as it is until the FleetRollouts that concern it are known"),
             Self::Make { cluster, hold: Hold { replicas, awaited } } => match replicas {
                 Some(replicas) => write!(f, "{cluster} keeps a share of {replicas} while it waits for {awaited}"),
                 None => write!(f, "{cluster} keeps its copy while it waits for {awaited}"),

@@ -20,6 +20,7 @@ use crate::{
         render::overrides::Overrides,
         schedule::{assess::assess, fleet::Snapshot, plugin::Verdict},
     },
+    inspect::rollout::Report,
 };
 
 #[derive(Default, Serialize)]
@@ -38,6 +39,12 @@ pub struct ClusterReport {
     pub state: Option<&'static str>,
     pub health: Option<Health>,
     pub error: Option<String>,
+    /// Under a rollout, what its Work has. For a dependency, that is a digest of its content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// Why a rollout keeps the latest revision from it.
+    #[serde(rename = "waitsBecause", skip_serializing_if = "Option::is_none")]
+    pub waits_because: Option<String>,
 }
 
 impl ClusterReport {
@@ -58,7 +65,7 @@ impl ClusterReport {
     }
 
     pub fn remark(&self) -> String {
-        self.error.clone().or_else(|| self.objection()).unwrap_or_default()
+        self.error.clone().or_else(|| self.waits_because.clone()).or_else(|| self.objection()).unwrap_or_default()
     }
 
     /// Why it has no copy, or takes no more.
@@ -72,7 +79,7 @@ impl ClusterReport {
 }
 
 /// Those with a copy come first, and of them those in trouble.
-pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'static str>) {
+pub(super) fn report(case: &Case, rollouts: &[Report]) -> (Vec<ClusterReport>, BTreeMap<String, &'static str>) {
     let Some(binding) = case.binding else { return (of_namespace(case), BTreeMap::new()) };
     let (cache, loads) = (case.cache, case.cache.loads.lock().clone());
     let profile = binding.metadata.annotation(PROFILE).and_then(|name| cache.profiles.get(&Name::global(name)));
@@ -102,6 +109,7 @@ pub(super) fn report(case: &Case) -> (Vec<ClusterReport>, BTreeMap<String, &'sta
         );
     }
     add_copies(case, binding, &mut rows);
+    add_revisions(case, rollouts, &mut rows);
     let mut rows: Vec<_> = rows.into_iter().map(|(name, row)| ClusterReport { name: name.into(), ..row }).collect();
     rows.sort_by_key(|row| {
         (row.state.is_none(), row.state == Some("applied"), row.health == Some(Health::Healthy), row.reason)
@@ -144,7 +152,9 @@ fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str
         (row.health, row.error) =
             (copy.and_then(|copy| copy.health), copy.and_then(|copy| copy.applied_message.clone()));
         row.state = Some(match copy {
-            _ if spec.suspends_dispatch_to(name) => "suspended",
+            _ if spec.suspends_dispatch_to(name) || case.facts.work_in(name).is_some_and(|it| it.is_suspended) => {
+                "suspended"
+            }
             _ if member.is_some_and(|member| member.is_lost()) => "unreachable",
             _ if row.error.is_some() => "failed",
             Some(copy) if copy.applied.is_some() => "applied",
@@ -163,5 +173,28 @@ fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str
     for task in &spec.graceful_eviction_tasks {
         let row = rows.entry(&task.from_cluster).or_default();
         (row.state, row.replicas) = (Some("leaving"), task.replicas);
+    }
+}
+
+fn add_revisions(case: &Case, rollouts: &[Report], rows: &mut BTreeMap<&str, ClusterReport>) {
+    for work in &case.facts.works {
+        rows.get_mut(work.cluster()).into_iter().for_each(|row| row.revision = work.revision().map(Into::into));
+    }
+    for rollout in rollouts {
+        let is_own = rollout.workload.kind == case.key.kind && rollout.workload.name == case.key.name.name;
+        for cluster in &rollout.clusters {
+            let Some(row) = rows.get_mut(cluster.name.as_str()) else { continue };
+            let is_behind = rollout.target.is_some() && cluster.revision != rollout.target;
+            if is_own {
+                let is_unsent = row.revision.is_some() && row.revision != cluster.revision;
+                let why = cluster.waits_because.clone().filter(|_| is_behind);
+                row.waits_because = why.or_else(|| is_unsent.then(|| "its dependencies go first".into()));
+                row.revision =
+                    row.revision.take().or_else(|| cluster.revision.clone().filter(|_| !case.view.may_list(&WORKS)));
+            } else if is_behind {
+                row.waits_because =
+                    cluster.waits_because.as_ref().map(|why| format!("for {}, {why}", rollout.workload));
+            }
+        }
     }
 }

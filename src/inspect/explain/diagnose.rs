@@ -50,6 +50,7 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
         }));
     }
     problems.extend(of_brake(case));
+    problems.extend(found.rollouts.iter().filter_map(|rollout| Some(problem(rollout.headline(), rollout.remedy()?))));
     if case.has_engine == Some(false) {
         problems.push(problem(
             "no replica of Fairlead is serving it",
@@ -68,7 +69,11 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
             (applied, all) if applied == all => format!("is applied in all {all} of its clusters"),
             (applied, all) => format!("is applied in {applied} of its {all} clusters"),
         };
-    (problems, summary)
+    let behind = found.clusters.iter().filter(|row| row.waits_because.is_some()).count();
+    (
+        problems,
+        if behind > 0 { format!("{summary}, and a rollout keeps its latest edit from {behind}") } else { summary },
+    )
 }
 
 fn barred(case: &Case) -> Option<Problem> {

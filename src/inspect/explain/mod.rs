@@ -13,6 +13,7 @@ pub use self::clusters::ClusterReport;
 use super::{
     obstacle,
     replicas::Replicas,
+    rollout::Report,
     sandbox::{FLEET_WIDE, Sandbox},
     view::View,
 };
@@ -21,11 +22,12 @@ use crate::{
         binding::Binding,
         change::Change,
         interpreter::Dependency,
-        marks::BINDING_ID,
+        marks::{BINDING_ID, STRATEGY},
         names::{ENGINE, binding_names, is_label_value, work_names},
         object::{Meta, Name, ObjectKey, decode},
         policy::Policy,
-        resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, Resource, WORKS},
+        resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, ROLLOUTS, Resource, STRATEGIES, WORKS},
+        rollout::{Rollout, namespace_of},
     },
     decide::{
         brake::Ledger,
@@ -64,6 +66,8 @@ pub struct Explanation {
     pub legend: BTreeMap<String, &'static str>,
     pub dependencies: Vec<DependencyReport>,
     pub required_by: Vec<String>,
+    /// Its own rollout, and those of the workloads that need it.
+    pub rollouts: Vec<Report>,
     /// What was changed in the members. It includes each copy's last repair.
     pub drift: Vec<DriftReport>,
     /// Its latest Warning events, which may be about something that has since been put right.
@@ -74,7 +78,7 @@ pub struct Explanation {
     pub unreadable: Vec<String>,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub struct Reference {
     pub kind: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -192,6 +196,12 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     for selection in binding.as_ref().and_then(works_of).into_iter().chain([warnings_about(&meta)]) {
         view.load(hub, selection).await?;
     }
+    // An object that no rollout has touched needs no right to read them.
+    let is_staged = |binding: &Binding| binding.metadata.annotation(STRATEGY).is_some();
+    if view.all(BINDINGS.of(name)).any(|it: Binding| it.metadata.namespace == name.namespace && is_staged(&it)) {
+        view.load(hub, Selection::all(&ROLLOUTS).within(namespace_of(&key))).await?;
+        view.load(hub, Selection::all(&STRATEGIES)).await?;
+    }
     let replicas = read_leases(hub).await.ok().map(|leases| Replicas::of(leases).alive_at(hub.now()));
     view.forbidden.extend(replicas.is_none().then(|| LEASES.plural.to_string()));
 
@@ -250,7 +260,8 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let losers = policies.iter().filter(|loser| Some(loser.object.metadata.key()) != policy);
     let works: Vec<_> = view.of_kind(WORKS.group(), &WORKS.kind).map(|(_, work)| Meta::of(work)).collect();
     let change = Change::latest(works.iter().chain(case.binding.map(|binding| &binding.metadata)));
-    let (clusters, legend) = clusters::report(&case);
+    let rollouts = rollouts(&case);
+    let (clusters, legend) = clusters::report(&case, &rollouts);
     let mut explanation = Explanation {
         near_misses: losers.filter_map(|loser| case.near_miss_of(loser, &served_as)).collect(),
         policy: policy.map(Reference::to_policy),
@@ -265,6 +276,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         object,
         clusters,
         legend,
+        rollouts,
         ..Explanation::default()
     };
     (explanation.problems, explanation.summary) = diagnose::diagnose(&case, &explanation);
@@ -308,6 +320,16 @@ fn dependencies(case: &Case) -> Vec<DependencyReport> {
         DependencyReport { kind: needed.kind, name: needed.name, state }
     };
     case.binding.into_iter().flat_map(dependency::recorded).map(report).collect()
+}
+
+fn rollouts(case: &Case) -> Vec<Report> {
+    let has_say = |it: &Rollout| it.template() == case.key || it.dependencies().any(|key| key == case.key);
+    let report = |rollout: Rollout| {
+        let binding = case.cache.binding_of(&rollout.template()).map(|binding| binding.meta.key());
+        let binding = binding.and_then(|name| decode(case.view.objects.get(&BINDINGS.of(&name).key(name))?).ok());
+        Report::of(&rollout, binding.as_ref(), case.view)
+    };
+    case.view.all(&ROLLOUTS).filter(has_say).map(report).collect()
 }
 
 fn drift_of(facts: &Facts) -> Vec<DriftReport> {

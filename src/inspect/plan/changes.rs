@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{diff, passes::Outcome};
+use super::{diff, passes::Outcome, stages::StagePlan};
 use crate::{
     api::{
         binding::Binding,
@@ -62,13 +62,16 @@ pub struct CopyPlan {
     pub braked: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct ObjectPlan {
     pub object: Reference,
     /// None if it stays with its owner.
     pub claim: Option<FromTo<Reference>>,
     pub copies: Vec<CopyPlan>,
     pub notes: Vec<String>,
+    /// Those that the edit would pass through.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StagePlan>,
     /// The binding's clusters before and after, if they differ.
     #[serde(skip)]
     pub placement: Option<[String; 2]>,
@@ -200,16 +203,15 @@ impl Present {
         let placement = placement.map(|(was, binding)| [was, binding].map(|it| describe(&it.spec.clusters)));
         let object = Reference::new(&key.kind, key.name.clone());
         let is_worth_showing = claim.is_some() || !copies.is_empty() || !notes.is_empty();
-        is_worth_showing.then_some(ObjectPlan { object, claim, copies, notes, placement, faults })
+        is_worth_showing.then_some(ObjectPlan { object, claim, copies, notes, stages: Vec::new(), placement, faults })
     }
 
     pub fn compare_quota(&self, name: Name, after: &Sandbox) -> Option<ObjectPlan> {
         let (works, sent) =
             (self.assigned.get(&name).map_or(&[][..], Vec::as_slice), after.cache.works.find(&quota_term(&name)));
         let copies = self.copies(works, &sent, after, |_| Some(Action::Delete), false);
-        let (object, (claim, notes, placement, faults)) =
-            (Reference::new(&RESOURCE_QUOTAS.kind, name), Default::default());
-        (!copies.is_empty()).then_some(ObjectPlan { object, claim, copies, notes, placement, faults })
+        let object = Reference::new(&RESOURCE_QUOTAS.kind, name);
+        (!copies.is_empty()).then_some(ObjectPlan { object, copies, ..ObjectPlan::default() })
     }
 
     /// From the Works that there are to those that there would be. `removal` says what becomes of a copy without one.

@@ -6,16 +6,18 @@ use super::apply::LAST_APPLIED;
 use crate::{
     api::{
         json,
+        marks::REVISION,
         object::{Meta, ObjectKey},
     },
-    decide::{copy, interpret},
+    decide::{copy, interpret, rollout::revision::VOLATILE},
 };
 
 /// Without the marks that change whenever anything does.
-fn essence(manifest: &Value) -> Value {
+fn essence(manifest: &Value, is_staged: bool) -> Value {
     let applied = interpret::prune(manifest);
     let (mut object, mut meta) = (json::without_nulls(&applied), copy::released(&Meta::of(&applied), None));
     meta.annotations.remove(LAST_APPLIED);
+    meta.annotations.retain(|key, _| !is_staged || !VOLATILE.contains(&key.as_str()));
     json::set(&mut object, &["metadata"], serde_json::json!(meta));
     object
 }
@@ -39,7 +41,8 @@ fn mask(before: &mut Value, after: &mut Value) {
 /// None if nothing would change.
 pub fn between(before: Option<&Value>, after: Option<&Value>) -> Option<String> {
     let key = ObjectKey::of(before.or(after)?);
-    let [mut old, mut new] = [before, after].map(|object| object.map(essence).unwrap_or_default());
+    let is_staged = before.is_some_and(|manifest| json::annotation(manifest, REVISION).is_some());
+    let [mut old, mut new] = [before, after].map(|object| object.map(|it| essence(it, is_staged)).unwrap_or_default());
     if key.is("", "Service") {
         interpret::service::keep_allocations(&mut new, &old);
     }

@@ -6,6 +6,7 @@ mod diff;
 mod knock_on;
 mod passes;
 mod scope;
+mod stages;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,11 +14,15 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::changes::{Action, CopyPlan, ObjectPlan};
 use self::{
     changes::Present,
     passes::{Passes, obey_works},
     scope::Reader,
+    stages::Staging,
+};
+pub use self::{
+    changes::{Action, CopyPlan, ObjectPlan},
+    stages::StagePlan,
 };
 use super::{
     manifests::Manifest,
@@ -33,7 +38,7 @@ use crate::{
         quantity::{Amounts, quantities},
         resource::{
             BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, QUOTAS,
-            TAINT_POLICIES, WORKS,
+            ROLLOUTS, STRATEGIES, TAINT_POLICIES, WORKS,
         },
         time::Seconds,
     },
@@ -106,6 +111,10 @@ impl<'a> Planner<'a> {
             // They only say which are being deleted, so the right to list them is not required.
             view.load(hub, Selection::all(&NAMESPACES)).await?;
             view.forbidden.clear();
+            // Without these, the plan still shows where an edit ends up.
+            for resource in [&STRATEGIES, &ROLLOUTS] {
+                view.load(hub, Selection::all(resource)).await?;
+            }
             settings = Replicas::of(read_leases(hub).await.context("cannot list the replicas' Leases")?).settings;
             now = hub.now();
         }
@@ -197,6 +206,9 @@ impl<'a> Planner<'a> {
             let template = self.view.objects.contains_key(key).then_some(is_named);
             plan.objects.extend(present.compare(key, &passes.outcomes, &sandbox, template));
         }
+        let mut staging =
+            Staging { sandbox: &sandbox, reader: &mut self.reader, view: &mut self.view, present: &present };
+        staging.add_to(&mut plan.objects, passes.outcomes.into_keys().collect()).await?;
         plan.objects.extend(quotas.into_iter().filter_map(|name| present.compare_quota(name, &sandbox)));
         Ok(plan)
     }

@@ -40,7 +40,7 @@ use crate::{
 const OTHER_UIDS: [&str; 4] = ["a", "b", "c", "d"];
 /// Far more than a move takes, with its dependencies.
 const MOST_ROUNDS: usize = 50;
-const SLOW_ANSWER: Duration = Duration::from_millis(50);
+pub const SLOW_ANSWER: Duration = Duration::from_millis(50);
 
 /// What its passes made of one template.
 #[derive(Default)]

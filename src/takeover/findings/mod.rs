@@ -11,7 +11,8 @@ use crate::{
     api::{
         names::digest,
         object::Meta,
-        resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, WORKS},
+        resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, ROLLOUTS, WORKS},
+        rollout::{Phase, Rollout},
     },
     decide::skip::SkipFlags,
     inspect::{
@@ -87,11 +88,18 @@ pub async fn before_takeover(hub: &Client, skips: &SkipFlags) -> Result<Report> 
 pub async fn before_handback(hub: &Client) -> Result<Report> {
     let mut view = View::default();
     for resource in
-        BINDINGS.both().into_iter().chain(POLICIES.both()).chain(OVERRIDES.both()).chain([&CLUSTERS, &WORKS])
+        BINDINGS.both().into_iter().chain(POLICIES.both()).chain(OVERRIDES.both()).chain([&CLUSTERS, &WORKS, &ROLLOUTS])
     {
         view.load(hub, Selection::all(resource)).await?;
     }
     require_complete(&view)?;
+    for rollout in view.all::<Rollout>(&ROLLOUTS) {
+        ensure!(
+            rollout.status.phase == Some(Phase::Complete),
+            "the latest edit of {} is not in every cluster, and Karmada would send it there at once; finish its rollout, or undo the edit",
+            rollout.template()
+        );
+    }
     Ok(Report::of(returning::risks(&view)))
 }
 

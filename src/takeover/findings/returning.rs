@@ -11,7 +11,7 @@ use crate::{
         cluster::{Cluster, PUSH},
         common::Condition,
         json::items,
-        marks::{PROFILE, WORK_ID},
+        marks::{PROFILE, STRATEGY, WORK_ID},
         names::plain_binding_name,
         object::{Name, decode},
         policy::Policy,
@@ -32,6 +32,10 @@ pub fn risks(view: &View) -> Vec<Finding> {
     for work in view.all::<Work>(&WORKS).filter(|work| !work.metadata.is_deleting()) {
         let summary = WorkSummary::of(work.clone());
         served.entry(summary.binding()).or_default().push(summary.cluster().to_owned());
+        found.extend(summary.configuration().map(|_| {
+            let message = format!("Karmada would restart its pods in {}, to take off a digest", summary.cluster());
+            Finding::new(&Reference::new(&summary.template.kind, summary.template.name.clone()), Type::Copy, message)
+        }));
         found.extend(of_work(work));
     }
     for binding in BINDINGS.both().into_iter().flat_map(|resource| view.all::<Binding>(resource)) {
@@ -104,6 +108,7 @@ fn of_binding(binding: &Binding, Around { policy, lacks_override, served }: Arou
             "it is being evicted, and Karmada would DELETE the old copy without waiting for a healthy one",
         ),
         (metadata.annotation(PROFILE).is_some(), Type::Feature, "Karmada takes no notice of its scheduling profile"),
+        (metadata.annotation(STRATEGY).is_some(), Type::Feature, "Karmada takes no notice of its rollout strategy"),
         (metadata.name != plain_binding_name(&template), Type::Frozen, "Karmada cannot use the name of its binding"),
     ];
     let object = Reference::new(&template.kind, template.name.clone());

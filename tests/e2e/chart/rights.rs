@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::kubelet::{Kubelet, decoded};
-use crate::harness::{api::Api, objects::*};
+use crate::{
+    harness::{api::Api, eventually, objects::*},
+    rollouts::{STRATEGY, strategy},
+};
 
 /// Has the roles make every kind of write that they know. `hub` and `member` are in one namespace, with Deployment/web.
 pub fn exercise(hub: &Api, member: &Api) {
@@ -49,6 +52,24 @@ pub fn exercise(hub: &Api, member: &Api) {
         object("WorkloadRebalancer", "once").with(spec(json!({"workloads": [web], "ttlSecondsAfterFinished": 0}))),
     );
     hub.expect_gone("WorkloadRebalancer/once");
+
+    hub.create(strategy("careful", json!({"approval": true}), json!({})));
+    hub.create(policy("staged", "ConfigMap/staged", &[]).with(annotated(STRATEGY, "careful")));
+    hub.create(config_map("staged", "1"));
+    member.uid("ConfigMap/staged");
+    hub.patch("ConfigMap/staged", data("2"));
+    let rollout = "FleetRollout/staged-configmap";
+    hub.expect(rollout, "/status/phase", "AwaitingApproval");
+    let approval =
+        json!({"rollout": "staged-configmap", "revision": hub.read(rollout, "/status/target"), "stage": "canary"});
+    hub.create(object("RolloutApproval", "go").with(spec(approval)));
+    member.expect("ConfigMap/staged", "/data/key", "2");
+    hub.patch("PropagationPolicy/staged", annotated(STRATEGY, Value::Null));
+    hub.expect_gone(rollout);
+    let is_revision = |secret: &Value| secret["type"] == "fairlead.dev/revision";
+    eventually("whether a revision is stored", false, || {
+        hub.within("karmada-system").list("Secret").iter().any(is_revision)
+    });
 
     // Events are a courtesy whose failure stops nothing, so each role's are looked for.
     member.create(config_map("taken", "theirs"));
