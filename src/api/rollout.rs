@@ -169,12 +169,21 @@ objects! {
         pub admitted: Option<String>,
         /// The stored revisions, oldest first.
         pub revisions: Vec<RevisionRecord>,
-        /// The template's generation that this status is about.
-        pub template_generation: Option<i64>,
+        /// The template that this status is about.
+        pub observed: Option<Observed>,
         /// The id of the last request that was dealt with.
         pub handled_request: Option<String>,
         /// The span that began the rollout, if traces are on.
         pub trace_parent: Option<String>,
+    }
+
+    pub struct Observed {
+        /// Its generation.
+        pub generation: i64,
+        /// A digest of its content, which shows the edits that a generation does not.
+        pub template: String,
+        /// A digest of the overrides that select it.
+        pub overrides: String,
     }
 
     pub struct Soak {
@@ -285,6 +294,12 @@ impl RolloutStatus {
     /// The trace is filled in as a status is written.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
         *self == Self { trace_parent: self.trace_parent.clone(), ..other.clone() }
+    }
+
+    /// Whether the target has other content for a dependency than the stable revision.
+    pub fn changes(&self, dependency: &ObjectKey) -> bool {
+        let in_revision = |name: &Option<String>| self.revision(name.as_ref()?)?.dependency(dependency);
+        self.target.is_some() && in_revision(&self.target) != in_revision(&self.stable)
     }
 
     /// The revision that the hub had when it was last looked at.

@@ -36,7 +36,7 @@ pub struct Edges {
     pub overwrites: bool,
     pub preserves: bool,
     pub suspension: Option<Box<Suspension>>,
-    /// It names a rollout strategy.
+    /// A policy owns it, and names a rollout strategy.
     pub is_staged: bool,
     /// The bindings that it follows.
     pub parents: Vec<String>,
@@ -84,7 +84,8 @@ impl Edges {
             overwrites: spec.conflict_resolution == ConflictResolution::Overwrite,
             preserves: spec.preserve_resources_on_deletion == Some(true),
             suspension: spec.suspension.as_ref().map(|suspension| Box::new(suspension.dispatch.clone())),
-            is_staged: binding.metadata.annotation(STRATEGY).is_some(),
+            is_staged: binding.metadata.annotation(STRATEGY).is_some()
+                && super::claim::holder_of(&binding.metadata).is_some(),
             parents: spec.required_by.iter().map(|parent| parent.name.clone()).collect(),
             usage: capacity::usage(spec),
             reach: placement.map(|placement| placement.affinities().into_iter().cloned().collect()),

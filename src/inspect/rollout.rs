@@ -1,6 +1,9 @@
 //! Where a rollout stands, cluster by cluster.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -13,11 +16,14 @@ use crate::{
         common::Health,
         names::{ENGINE, binding_names},
         object::{Meta, Name, ObjectKey, decode},
-        resource::{BINDINGS, CLUSTERS, OVERRIDES, ROLLOUTS, Resource, STRATEGIES},
+        resource::{BINDINGS, CLUSTERS, OVERRIDES, ROLLOUTS, STRATEGIES},
         rollout::{Phase, Rollout, RolloutStatus, Strategy, rollout_names},
     },
     decide::{
-        rollout::{revision::Content, stages},
+        rollout::{
+            revision::{Content, observe},
+            stages,
+        },
         validate,
     },
     runtime::{
@@ -180,14 +186,39 @@ pub async fn surroundings(hub: &Client) -> Result<View> {
     Ok(view)
 }
 
-/// Why the FleetRollout may not be about what the hub has now. It passes over what the user may not read.
-pub async fn reason_to_doubt(
+/// The FleetRollouts of the workloads that name the template, which may be holding its last edit.
+pub async fn of_dependents(hub: &Client, template: &ObjectKey) -> Result<Vec<Rollout>> {
+    let near = Selection::all(&ROLLOUTS).within(&template.name.namespace);
+    let listed = hub.list(&near).await.context("cannot list the FleetRollouts that may depend on it")?;
+    let rollouts = listed.iter().filter_map(|object| decode::<Rollout>(object).ok());
+    Ok(rollouts.filter(|rollout| rollout.dependencies().any(|key| key == *template)).collect())
+}
+
+/// Whether the FleetRollout is about what the hub has now.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Freshness {
+    /// Why it may be about an earlier edit.
+    pub doubt: Option<String>,
+    /// The kinds that the user may not read, so that an edit to them could have been missed.
+    pub unchecked: BTreeSet<String>,
+}
+
+impl Freshness {
+    pub async fn of(hub: &Client, catalog: &Catalog, rollout: &Rollout) -> Result<Self> {
+        let mut view = View::default();
+        let doubt = reason_to_doubt(hub, catalog, rollout, &mut view).await?;
+        Ok(Self { doubt, unchecked: view.forbidden.into_iter().collect() })
+    }
+}
+
+async fn reason_to_doubt(
     hub: &Client,
     catalog: &Catalog,
-    kind: &Resource,
     rollout: &Rollout,
+    view: &mut View,
 ) -> Result<Option<String>> {
-    let (key, status) = (rollout.template(), &rollout.status);
+    let (key, workload, status) = (rollout.template(), &rollout.spec.workload, &rollout.status);
     if let Ok(leases) = read_leases(hub).await
         && Replicas::of(leases).alive_at(hub.now()).owner(ENGINE, shard_of_template(&key)).is_none()
     {
@@ -198,25 +229,36 @@ pub async fn reason_to_doubt(
     }
     let unseen =
         |what: &ObjectKey| Ok(Some(format!("the last edit of {} {} is not recorded yet", what.kind, what.name.name)));
-    let template = hub.get(kind, &key.name).await.with_context(|| format!("cannot read {key}"))?;
-    let template = Meta::of(&template.with_context(|| format!("the hub has no {key}"))?);
-    if template.uid != rollout.spec.workload.uid || Some(template.generation) != status.template_generation {
-        return unseen(&key);
-    }
-    let mut view = View::default();
     for resource in OVERRIDES.both().into_iter().filter(|it| key.name.is_namespaced() || !it.namespaced) {
         view.load(hub, Selection::all(resource).within(&key.name.namespace)).await?;
     }
     let overrides = OVERRIDES.both().into_iter().flat_map(|resource| view.all(resource));
     let overrides: Vec<_> = overrides.map(|policy| Arc::new(validate::override_policy(policy))).collect();
-    let latest = status.latest().and_then(|name| status.revision(name)).filter(|_| view.forbidden.is_empty());
+    let knows_overrides = view.forbidden.is_empty();
+
+    let served =
+        catalog.find(&workload.api_version, &workload.kind).with_context(|| format!("the hub has no {key}"))?;
+    let template = hub.get(&served.resource, &key.name).await.with_context(|| format!("cannot read {key}"))?;
+    let template = template.with_context(|| format!("the hub has no {key}"))?;
+    let is_observed = observe(&template, &overrides).ok().zip(status.observed.as_ref()).is_some_and(|(now, seen)| {
+        (now.generation, &now.template) == (seen.generation, &seen.template)
+            && (!knows_overrides || now.overrides == seen.overrides)
+    });
+    if Meta::of(&template).uid != workload.uid || !is_observed {
+        return unseen(&key);
+    }
+    let latest = status.latest().and_then(|name| status.revision(name));
     for dependency in latest.iter().flat_map(|latest| &latest.dependencies).filter(|it| it.digest.is_some()) {
         let Some(served) = catalog.find(&dependency.api_version, &dependency.kind) else { continue };
-        let Ok(live) = hub.get(&served.resource, &Name::new(&key.name.namespace, &dependency.name)).await else {
-            continue;
+        let name = Name::new(&key.name.namespace, &dependency.name);
+        let live = match hub.get(&served.resource, &name).await {
+            Err(error) if error.code() != Some(403) => return Err(error).context(format!("cannot read {name}")),
+            live => live.map(|live| live.and_then(|live| Content::of(&live, &overrides).ok()).map(|it| it.digest)),
         };
-        if live.and_then(|live| Content::of(&live, &overrides).ok()).map(|it| it.digest) != dependency.digest {
-            return unseen(&dependency.key(&key.name.namespace));
+        match live {
+            Ok(digest) if digest == dependency.digest => {}
+            Ok(_) if knows_overrides => return unseen(&dependency.key(&key.name.namespace)),
+            _ => _ = view.forbidden.insert(served.resource.plural.to_string()),
         }
     }
     Ok(None)

@@ -127,6 +127,7 @@ impl Pass<'_> {
                     answers.revised.insert(share, answer(interpreter.revise(body, share).await)?);
                 }
             }
+            Need::Restored(content) => answers.restored = Some(answer(interpreter.workload(&content.template).await)?),
             Need::RevisedContent(content, shares) => {
                 for share in shares {
                     let revised = answer(interpreter.revise(&content.template, share).await)?;

@@ -153,7 +153,8 @@ fn dependent(cache: &Cache, rollout: Arc<Rollout>) -> Dependent {
     let binding = cache.binding_of(&template).filter(|binding| !binding.meta.is_deleting());
     let placed = binding.iter().flat_map(|it| it.edges().clusters.iter().chain(&it.edges().elsewhere)).cloned();
     let running = cache.works_of(&template).into_iter().map(|work| work.cluster().to_owned());
-    Dependent { clusters: placed.chain(running).collect(), rollout }
+    let edges = binding.as_ref().map(|it| it.shared_edges()).filter(|edges| edges.propagates_dependencies);
+    Dependent { clusters: placed.chain(running).collect(), edges, rollout }
 }
 
 fn has_unrecorded_neighbour(cache: &Cache, key: &ObjectKey) -> bool {

@@ -12,7 +12,7 @@ use super::{examples, kubeconfig::Hub, target::Target};
 use crate::{
     api::{
         object::ObjectKey,
-        resource::{ROLLOUTS, Resource},
+        resource::ROLLOUTS,
         rollout::{Action, Rollout},
     },
     inspect::rollout::find,
@@ -58,7 +58,7 @@ pub struct Workload {
 struct Subject {
     hub: Client,
     catalog: Catalog,
-    kind: Resource,
+
     key: ObjectKey,
 }
 
@@ -69,7 +69,7 @@ impl Workload {
         let is_served = catalog.find(&ROLLOUTS.api_version, &ROLLOUTS.kind).is_some();
         ensure!(is_served, "the hub does not serve FleetRollout; run `fairlead install` first");
         let (kind, name) = target.find(&catalog, "the hub", self.hub.namespace(self.namespace.clone()).await)?;
-        Ok(Subject { key: kind.key(name), kind: kind.clone(), hub, catalog })
+        Ok(Subject { key: kind.key(name), hub, catalog })
     }
 }
 

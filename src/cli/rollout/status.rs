@@ -15,14 +15,14 @@ use crate::{
         run::duration,
     },
     decide::step::rollout::QUIET,
-    inspect::rollout::{Report, binding_of, find, reason_to_doubt, surroundings},
+    inspect::rollout::{Freshness, Report, binding_of, find, of_dependents, surroundings},
     runtime::error::Error,
 };
 
 const STOPPED: u8 = 1;
 const UNDER_WAY: u8 = 3;
 const PERIOD: Duration = Duration::from_secs(1);
-/// An edit that was applied just before the command is recorded by then. One to an override shows in no other way.
+/// An edit that was applied just before the command is recorded by then. One to a kind that the user may not read shows in no other way.
 const EARLIEST_END: Duration = Duration::from_millis(QUIET.unsigned_abs() + 2000);
 /// A watch gives up on a FleetRollout that does not appear, or a hub that does not answer, after this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -47,21 +47,30 @@ pub struct Args {
 struct Look {
     #[serde(flatten)]
     report: Report,
-    /// Why the report may be about an earlier edit.
-    doubt: Option<String>,
+    #[serde(flatten)]
+    freshness: Freshness,
 }
 
 impl Look {
-    async fn at(subject: &Subject) -> Result<Option<Self>> {
-        let Subject { hub, catalog, kind, key } = subject;
-        let Some(rollout) = find(hub, key).await? else { return Ok(None) };
-        let doubt = reason_to_doubt(hub, catalog, kind, &rollout).await?;
-        let report = Report::of(&rollout, binding_of(hub, key).await?.as_ref(), &surroundings(hub).await?);
-        Ok(Some(Self { report, doubt }))
+    /// A dependency's edit goes out with its workloads, so the rollout that has the worst news of it is reported.
+    async fn at(Subject { hub, catalog, key, .. }: &Subject) -> Result<Option<Self>> {
+        let may_be_needed = binding_of(hub, key).await?.is_some_and(|binding| binding.spec.replicas.is_none());
+        let mut rollouts =
+            if may_be_needed && key.name.is_namespaced() { of_dependents(hub, key).await? } else { Vec::new() };
+        rollouts.extend(find(hub, key).await?);
+        let (view, mut looks) = (surroundings(hub).await?, Vec::new());
+        for rollout in rollouts {
+            let (template, freshness) = (rollout.template(), Freshness::of(hub, catalog, &rollout).await?);
+            let is_about_others = template != *key && rollout.status.target.is_some() && !rollout.status.changes(key);
+            let report = Report::of(&rollout, binding_of(hub, &template).await?.as_ref(), &view);
+            looks.push((!is_about_others || freshness.doubt.is_some(), Self { report, freshness }));
+        }
+        let rank = |(matters, look): &(bool, Self)| (*matters, look.code() == STOPPED, look.code());
+        Ok(looks.into_iter().max_by_key(rank).map(|(_, look)| look))
     }
 
     fn code(&self) -> u8 {
-        match &self.doubt {
+        match &self.freshness.doubt {
             None if self.report.is_done() => 0,
             None if self.report.phase.is_trouble() => STOPPED,
             _ => UNDER_WAY,
@@ -69,7 +78,7 @@ impl Look {
     }
 
     fn headline(&self) -> String {
-        match &self.doubt {
+        match &self.freshness.doubt {
             Some(doubt) => format!("{}: waiting, since {doubt}", self.report.workload),
             None if self.code() == UNDER_WAY && self.report.target.is_none() => {
                 format!("{}; waiting for healthy copies", self.report.headline())
@@ -94,7 +103,12 @@ impl Look {
             vec![self.headline(), table(["CLUSTER", "STAGE", "REVISION", "HEALTH", "WAITS BECAUSE"], rows)];
         sections
             .extend((clusters.len() > ROWS).then(|| format!("and {} more; -o json lists all", clusters.len() - ROWS)));
-        sections.extend(self.report.remedy().filter(|_| self.doubt.is_none()).map(|remedy| format!("Next: {remedy}.")));
+        sections.extend(
+            self.report.remedy().filter(|_| self.freshness.doubt.is_none()).map(|remedy| format!("Next: {remedy}.")),
+        );
+        let unchecked = Vec::from_iter(self.freshness.unchecked.clone()).join(", ");
+        sections
+            .extend((!unchecked.is_empty()).then(|| format!("Not checked for an edit of a moment ago: {unchecked}.")));
         sections.join("\n\n")
     }
 }
@@ -118,10 +132,11 @@ async fn watch(subject: &Subject, timeout: Option<Duration>) -> Result<Look> {
         let is_outage = |error: &anyhow::Error| error.downcast_ref().is_some_and(Error::is_outage);
         match Look::at(subject).await {
             Ok(Some(look)) if look.code() != UNDER_WAY && began.elapsed() >= EARLIEST_END => return Ok(look),
-            Ok(Some(look)) if is_late => {
-                let doubt =
-                    (look.code() != UNDER_WAY).then(|| "an edit of a moment ago would not be recorded yet".into());
-                return Ok(Look { doubt: look.doubt.or(doubt), report: look.report });
+            Ok(Some(mut look)) if is_late => {
+                if look.code() != UNDER_WAY {
+                    look.freshness.doubt = Some("an edit of a moment ago would not be recorded yet".into());
+                }
+                return Ok(look);
             }
             Ok(Some(look)) => {
                 last_answer = Instant::now();

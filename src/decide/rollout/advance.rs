@@ -8,7 +8,8 @@ use crate::api::{
     common::abridge,
     names::digest,
     rollout::{
-        Action, OnFailure, Outcome, Phase, RevisionRecord, RolloutSpec, RolloutStatus, Soak, StageSpec, StrategySpec,
+        Action, Observed, OnFailure, Outcome, Phase, RevisionRecord, RolloutSpec, RolloutStatus, Soak, StageSpec,
+        StrategySpec,
     },
     time::{self, Seconds},
 };
@@ -22,7 +23,7 @@ const MOST_LINGERING: usize = 8;
 pub enum Latest {
     Is {
         revision: RevisionRecord,
-        template_generation: i64,
+        observed: Observed,
     },
     /// It changed a moment ago, and more of the same edit may follow.
     Changing,
@@ -149,8 +150,8 @@ impl Advance {
     }
 
     fn take_edit(&mut self, it: &Situation) {
-        let Latest::Is { revision, template_generation } = &it.latest else { return };
-        self.status.template_generation = Some(*template_generation);
+        let Latest::Is { revision, observed } = &it.latest else { return };
+        self.status.observed = Some(observed.clone());
         if self.status.stable.as_ref() == Some(&revision.name) {
             if self.status.active().is_some() {
                 self.abort("the hub has the stable revision again".into());
@@ -229,8 +230,13 @@ impl Advance {
             }
 
             let name = &stage.name;
-            if self.status.stage.replace(name.clone()).as_ref() != Some(name) {
+            let earlier = self.status.stage.replace(name.clone());
+            if earlier.as_ref() != Some(name) {
                 (self.status.waiting_since, self.status.soak) = (None, None);
+            }
+            // A canary that was evicted, perhaps for this revision's fault, has proved nothing.
+            if let Some(lost) = earlier.filter(|earlier| self.is_left_unproven(strategy, earlier, name)) {
+                return self.fail(format!("stage {lost} lost its clusters before it passed"), strategy.on_failure, it);
             }
             if stage.approval == Some(true) && !is_approved(name) {
                 if self.status.phase != Some(Phase::AwaitingApproval) {
@@ -248,7 +254,7 @@ impl Advance {
                 let is_timed = has_begun || !wave.is_empty() || !unhealthy.is_empty();
                 let is_overdue = is_timed && self.run_deadline(stage, it.now) && wave.is_empty();
                 return match is_overdue {
-                    true => self.fail(stage, &unhealthy, strategy.on_failure, it),
+                    true => self.miss_deadline(stage, &unhealthy, strategy.on_failure, it),
                     false if is_timed => self.say(Phase::Progressing, format!("stage {name} waits for healthy copies")),
                     false => self.say(Phase::Progressing, format!("stage {name} has no cluster in reach")),
                 };
@@ -263,6 +269,14 @@ impl Advance {
         self.tell(News::Completed, "has passed every stage, and is the stable one".into());
         self.end(Outcome::Released);
         self.status.stable = self.status.target.take();
+    }
+
+    /// Whether going from one stage to another would pass over one that has begun.
+    fn is_left_unproven(&self, strategy: &StrategySpec, from: &String, to: &str) -> bool {
+        let mut before = strategy.stages.iter().take_while(|stage| stage.name != to);
+        self.status.phase != Some(Phase::AwaitingApproval)
+            && !self.status.passed_stages.contains(from)
+            && before.any(|stage| stage.name == *from)
     }
 
     fn call_as_witnesses(&mut self, clusters: &[&Placed]) {
@@ -313,13 +327,16 @@ impl Advance {
         now >= end
     }
 
-    fn fail(&mut self, stage: &StageSpec, unhealthy: &[&Placed], on_failure: OnFailure, it: &Situation) {
+    fn miss_deadline(&mut self, stage: &StageSpec, unhealthy: &[&Placed], on_failure: OnFailure, it: &Situation) {
         let cause = match unhealthy {
             [] => "none of its clusters is in reach".into(),
             _ => format!("not healthy in {}", some_of(&names(unhealthy))),
         };
-        let why = format!("stage {} missed its deadline: {cause}", stage.name);
         self.call_as_witnesses(unhealthy);
+        self.fail(format!("stage {} missed its deadline: {cause}", stage.name), on_failure, it);
+    }
+
+    fn fail(&mut self, why: String, on_failure: OnFailure, it: &Situation) {
         if on_failure == OnFailure::Abort && it.may_abort_by_itself {
             return self.abort(why);
         }

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::api::{
-    object::ObjectKey,
-    rollout::{RevisionRecord, Rollout},
+use crate::{
+    api::{
+        object::ObjectKey,
+        rollout::{RevisionRecord, Rollout},
+    },
+    decide::edges::Edges,
 };
 
 /// A workload with a rollout, which needs the template or used to.
@@ -12,6 +15,8 @@ pub struct Dependent {
     pub rollout: Arc<Rollout>,
     /// Where it is placed, or still has a Work.
     pub clusters: BTreeSet<String>,
+    /// Its binding's, if its dependencies follow it. Otherwise only a policy of their own sends them.
+    pub edges: Option<Arc<Edges>>,
 }
 
 /// What a cluster's copy of the dependency is to hold.

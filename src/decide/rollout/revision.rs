@@ -13,7 +13,7 @@ use crate::{
         names::digest,
         object::{Meta, ObjectKey},
         overrides::{OverridePolicy, OverrideSpec},
-        rollout::{DependencyRecord, RevisionRecord},
+        rollout::{DependencyRecord, Observed, RevisionRecord},
         time::{self, Seconds},
     },
     decide::{interpret, render::overrides::Overrides, validate::Checked},
@@ -50,6 +50,12 @@ pub fn claim_marks() -> impl Iterator<Item = [&'static str; 3]> {
     let annotations = [POLICY_NAME.namespaced, POLICY_NAME.cluster, POLICY_NAMESPACE];
     let labels = [POLICY_ID.namespaced, POLICY_ID.cluster].map(|key| ["metadata", "labels", key]);
     labels.into_iter().chain(annotations.map(|key| ["metadata", "annotations", key]))
+}
+
+/// What a client can work out too, without the interpreter that a revision's name may need.
+pub fn observe(template: &Value, overrides: &[Arc<Checked<OverridePolicy>>]) -> Result<Observed, String> {
+    let Content { template, overrides, generation, .. } = Content::of(template, overrides)?;
+    Ok(Observed { generation, template: digest_of(template), overrides: digest_of(json!(overrides)) })
 }
 
 impl Content {

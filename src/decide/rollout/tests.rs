@@ -84,7 +84,7 @@ impl Story {
             now: self.now,
             spec: &self.spec,
             strategy: self.strategy.as_ref().ok_or("it is missing".into()),
-            latest: Latest::Is { revision: record(&self.latest), template_generation: 1 },
+            latest: Latest::Is { revision: record(&self.latest), observed: Default::default() },
             placed: placed.collect(),
             sent: self.clusters.iter().map(|it| (&*it.metadata.name, Some(self.revision_in(it)))).collect(),
             is_settled: true,
@@ -186,6 +186,25 @@ fn a_cluster_out_of_reach_takes_no_slot_gives_no_evidence_and_catches_up() {
     story.away.clear();
     assert_eq!(story.after(0, "acd"), "Progressing: new new new new");
     assert_eq!(story.after(0, "abcd"), "Complete: new new new new");
+}
+
+#[test]
+fn a_canary_that_leaves_before_it_has_passed_stops_the_rollout() {
+    for (on_failure, healthy, expected) in [
+        ("Pause", "", "Failed: old old old"),
+        ("Pause", "a", "Failed: old old old"),
+        ("Abort", "", "Aborted: old old old"),
+    ] {
+        let mut story = Story::new(json!({"soakSeconds": 10}), json!({}));
+        story.strategy.as_mut().unwrap().on_failure = typed(on_failure.into());
+        story.after(0, "");
+        story.after(1, healthy);
+        story.clusters.remove(0);
+        assert_eq!([story.after(1, "bcd"), story.after(100, "bcd")], [expected; 2]);
+        assert_eq!(story.status.failure.as_deref(), Some("stage canary lost its clusters before it passed"));
+        story.ask(if on_failure == "Pause" { "Resume" } else { "Retry" }, "new");
+        assert_eq!(story.after(0, "bcd"), "Progressing: new new old");
+    }
 }
 
 #[test]
@@ -308,7 +327,10 @@ fn a_revision_is_the_content_and_not_the_count_the_claim_or_the_status() {
 fn the_stored_digests_are_the_same_in_every_release() {
     let restarting = revision(json!({"metadata": {"annotations": {RESTART_ON_CHANGE: "true"}}}), "1", Some("other"));
     let secret = secret_name(&ObjectKey::of(&deployment(json!({}))), &restarting.name());
-    assert_eq!(format!("{} {:?} {secret}", restarting.name(), restarting.configuration), "PIN");
+    assert_eq!(
+        format!("{} {:?} {secret}", restarting.name(), restarting.configuration),
+        r#"796e94d2281ff51c Some("941571aee7a01ffd") karmada-system/revision-web-aa23946580d0fa74"#
+    );
 }
 
 #[test]
@@ -325,7 +347,7 @@ fn a_shared_dependency_moves_with_the_first_rollout_that_admits_the_cluster() {
         let rollout = typed(
             json!({"metadata": {"namespace": "shop"}, "spec": spec, "status": {"stable": "old", "revisions": revisions}}),
         );
-        Dependent { rollout: Arc::new(rollout), clusters: ["a", "b"].map(String::from).into() }
+        Dependent { rollout: Arc::new(rollout), clusters: ["a", "b"].map(String::from).into(), edges: None }
     };
     let edit = |name, admitted| dependent(name, Some(Some("1")), Some("2"), admitted);
     for (dependents, expected) in [

@@ -8,7 +8,7 @@ use super::{
     brake::mark_cut_off,
     claim::{priority_of, refusals},
     facts::{Facts, Need, Template},
-    rollout::source::grounds,
+    rollout::{restored, source::grounds},
     wait::Wait,
 };
 use crate::{
@@ -51,10 +51,18 @@ fn fail(facts: &Facts, progress: &mut Progress, reason: &'static str, cause: &st
 pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
     let template = facts.whole(None)?;
     let Some(owner) = &progress.owner else { return progress.go_to(Stage::Remove) };
-    let workload = match facts.answers.workload.clone().ok_or(Need::Workload)? {
+    let mut workload = match facts.answers.workload.clone().ok_or(Need::Workload)? {
         Ok(workload) => workload,
         Err(cause) => return fail(facts, progress, "GetReplicasFailed", &cause),
     };
+    // Git may keep an aborted edit for long, and its requests must not stop the stable revision from scaling or moving.
+    if let Some(stable) = restored(facts)?
+        && let Ok(runs) = facts.answers.restored.clone().ok_or_else(|| Need::Restored(stable.workload.clone()))?
+    {
+        progress.is_bound_as_stable =
+            runs.requirements != workload.requirements || runs.components != workload.components;
+        (workload.requirements, workload.components) = (runs.requirements, runs.components);
+    }
     let Some(current) = current(facts)? else { return fail(facts, progress, "ApplyPolicyFailed", NO_NAME) };
     let (policy, is_workload) = (&owner.policy.object, workload.replicas.is_some());
     let mut wanted =

@@ -142,6 +142,8 @@ pub enum Need {
     Revised(BTreeSet<i32>),
     /// The same for a revision's template.
     RevisedContent(Arc<Content>, BTreeSet<i32>),
+    /// What the stable revision runs, after an abort.
+    Restored(Arc<Content>),
     /// A Work's own manifest with this count.
     Scaled(Arc<WorkSummary>, i32),
     Status(Vec<CopyStatus>),
@@ -190,6 +192,7 @@ pub struct Answers {
     pub dependencies: Option<Result<Option<Vec<Dependency>>, String>>,
     pub revised: BTreeMap<i32, Result<Value, String>>,
     /// By digest and count.
+    pub restored: Option<Result<Workload, String>>,
     pub revised_contents: BTreeMap<(String, i32), Result<Value, String>>,
     /// By cluster.
     pub scaled: BTreeMap<String, Result<Value, String>>,

@@ -145,6 +145,8 @@ pub struct Progress {
     is_staged: bool,
     /// The revision that the hub has now.
     latest: Option<Arc<Revision>>,
+    /// Its binding has the stable revision's requests, and the template has others.
+    is_bound_as_stable: bool,
     has_judged_approvals: bool,
     /// A status that was sent, and what it tells.
     rollout_news: Option<(RolloutStatus, Vec<(News, String)>)>,

@@ -85,12 +85,50 @@ fn a_bad_config_map_stops_at_the_canary_whose_old_pod_is_still_ready() {
     space.expect_data("c", json!(["good", "good", null]));
     assert_eq!(space.member(2).read("ConfigMap/c", "/metadata/resourceVersion"), version);
     assert_eq!(space.read("ConfigMap/c", "/data/key"), "bad");
+    let said = shared().command(&["rollout", "status", "configmap/c", "-n", &space.namespace]);
+    assert_eq!(said.status.code(), Some(1), "{said:?}");
+    // The ConfigMap's own FleetRollout has no cluster to judge by, and takes the edit for stable.
+    space.await_replacement(ROLLOUT, || space.delete(ROLLOUT));
+    space.expect(ROLLOUT, "/status/stage", "canary");
+    space.catch_up();
+    assert_eq!(space.member(2).read("ConfigMap/c", "/metadata/resourceVersion"), version);
 
     space.patch("ConfigMap/c", data("good"));
     expect_phase(&space, "Complete");
     space.patch("PropagationPolicy/web", annotated(STRATEGY, Value::Null));
     space.expect_copies(WEB, "/metadata/annotations/fairlead.dev~1revision", json!([null, null, null]));
     assert_eq!(pods(), before, "taking the strategy off restarted the pods");
+}
+
+#[test]
+fn a_dependency_that_is_deleted_reaches_no_cluster_that_its_policy_left_out() {
+    let space = space_with_approval();
+    space.create(staged(&space, &[1, 2]).with(spec(json!({"propagateDeps": false}))));
+    space.create(policy("c", "ConfigMap/c", &[1]));
+    space.create(config_map("c", "one"));
+    space.expect_data("c", json!(["one", null, null]));
+    release(&space, deployment("web", 1).with(mounting("c")), &[1, 2]);
+    space.delete("ConfigMap/c");
+    prove(&space, 1);
+    expect_phase(&space, "AwaitingApproval");
+    space.catch_up();
+    assert_eq!(space.member(2).read("ConfigMap/c", "/data"), Value::Null);
+}
+
+#[test]
+fn a_strategy_for_a_second_workload_does_not_release_an_edit_that_the_first_holds() {
+    let space = space_with_approval();
+    space.create(staged(&space, &[1, 2]));
+    space.create(policy("api", "Deployment/api", &[1, 2]).with(spec(json!({"propagateDeps": true}))));
+    space.create(config_map("c", "1"));
+    space.create(deployment("api", 1).with(mounting("c")));
+    release(&space, deployment("web", 1).with(mounting("c")), &[1, 2]);
+    space.patch("ConfigMap/c", data("2"));
+    space.expect_data("c", json!(["2", "1", null]));
+    space.patch("PropagationPolicy/api", annotated(STRATEGY, &space.namespace));
+    space.expect("FleetRollout/api-deployment", "/status/stage", "canary");
+    space.catch_up();
+    assert_eq!(space.member(2).read("ConfigMap/c", "/data/key"), "1");
 }
 
 #[test]

@@ -148,6 +148,27 @@ fn a_bad_override_stops_at_the_canary_and_is_taken_off_again() {
 }
 
 #[test]
+fn after_an_abort_the_binding_asks_for_what_the_stable_revision_requests() {
+    let space = space_with_approval();
+    let requesting = |cpu: &str| {
+        let container = json!({"name": "app", "image": FIRST, "resources": {"requests": {"cpu": cpu}}});
+        spec(json!({"template": {"spec": {"containers": [container]}}}))
+    };
+    let expect_request =
+        |cpu| space.expect("ResourceBinding/web-deployment", "/spec/replicaRequirements/resourceRequest/cpu", cpu);
+    space.create(staged(&space, &[1, 2]));
+    release(&space, deployment("web", 1).with(requesting("1")), &[1, 2]);
+    space.patch(WEB, requesting("100"));
+    space.expect(ROLLOUT, "/status/stage", "canary");
+    expect_request("100");
+    steer(&space, "abort");
+    expect_request("1");
+    steer(&space, "retry");
+    expect_request("100");
+    space.member(1).expect(WEB, "/spec/template/spec/containers/0/resources/requests/cpu", "100");
+}
+
+#[test]
 fn a_strategy_comes_and_goes_without_a_restart_and_leaves_nothing_behind() {
     let space = space_with_approval();
     space.create(policy("web", WEB, &[1, 2]));

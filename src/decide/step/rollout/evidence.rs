@@ -6,7 +6,7 @@ use crate::{
     api::{
         common::Health,
         object::ObjectKey,
-        rollout::{RevisionRecord, RolloutStatus},
+        rollout::{DependencyRecord, RevisionRecord, RolloutStatus},
     },
     decide::{
         aggregate::{WorkSummary, finished_copy},
@@ -14,7 +14,7 @@ use crate::{
         moves::living,
         rollout::{
             advance::Placed,
-            dependency::{Wanted, wanted},
+            dependency::{Wanted, is_kept_in, wanted},
         },
         step::{
             Progress,
@@ -34,7 +34,11 @@ pub enum Lag {
 /// Asks for the Works of the dependencies that the status lists.
 pub fn require_copies(facts: &Facts, status: Option<&RolloutStatus>) -> Result<(), Need> {
     let revisions = status.iter().flat_map(|status| &status.revisions).filter(|revision| !revision.is_retired());
-    let keys = revisions.flat_map(|it| &it.dependencies).map(|it| it.key(&facts.key.name.namespace));
+    require_copies_of(facts, revisions.flat_map(|revision| &revision.dependencies))
+}
+
+pub fn require_copies_of<'a>(facts: &Facts, named: impl Iterator<Item = &'a DependencyRecord>) -> Result<(), Need> {
+    let keys = named.map(|it| it.key(&facts.key.name.namespace));
     let unknown: BTreeSet<_> = keys.filter(|key| !facts.answers.copies_of.contains_key(key)).collect();
     if unknown.is_empty() { Ok(()) } else { Err(Need::CopiesOf(unknown)) }
 }
@@ -58,6 +62,8 @@ pub fn lagging<'a>(
             (digest, Some(work)) if work.meta.is_deleting() || work.revision() != digest.as_deref() => {
                 Some(Lag::Unsent)
             }
+            // No answer will come.
+            (_, Some(work)) if work.is_suspended && work.outcome.is_none() => Some(Lag::Unsent),
             (_, Some(work)) => {
                 work.outcome.as_ref().map_or(Some(Lag::Unanswered), |it| it.is_err().then_some(Lag::Unsent))
             }
@@ -110,7 +116,10 @@ pub fn placed<'a>(
         .filter(|name| works.contains_key(name) || finished_copy(binding, name).is_none())
         .filter_map(|name| facts.member(name).filter(|member| !member.metadata.is_deleting()))
         .collect();
-    let own = members.iter().filter(|it| wanted(&facts.rollouts.dependents, &facts.key, it.name()) == Wanted::Anything);
+    let (dependents, key) = (&facts.rollouts.dependents, &facts.key);
+    let is_own =
+        |cluster: &str| wanted(dependents, key, cluster) == Wanted::Anything && !is_kept_in(dependents, key, cluster);
+    let own = members.iter().filter(|member| is_own(member.name()));
     let placed = own.map(|member| Placed {
         cluster: member,
         is_reachable: is_reachable(facts, member.name())

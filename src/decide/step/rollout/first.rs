@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    api::rollout::{Outcome, Phase, RevisionRecord, RolloutStatus},
+    api::rollout::{DependencyRecord, Outcome, Phase, RevisionRecord, RolloutStatus},
     decide::{
         moves::living,
         rollout::revision::Revision,
@@ -57,6 +57,16 @@ pub fn status(
 /// What the clusters run, if that is what the hub has. Their pod templates stay as they are, so that nothing restarts.
 fn adopted(facts: &Facts, progress: &Progress, latest: &Revision) -> Result<Option<Arc<Revision>>, Need> {
     let is_placed = |cluster: &str| facts.binding.iter().any(|binding| binding.spec.destinations().contains(cluster));
+    super::evidence::require_copies_of(facts, latest.dependencies.iter().map(|(record, _)| record))?;
+    // Another workload's rollout may be holding an edit of a dependency, which must not pass for stable here.
+    let is_held = |record: &DependencyRecord| {
+        let works = &facts.answers.copies_of[&record.key(&facts.key.name.namespace)].works;
+        let mut marks = works.values().filter(|work| is_placed(work.cluster())).filter_map(|work| work.revision());
+        marks.any(|mark| Some(mark) != record.digest.as_deref())
+    };
+    if latest.dependencies.iter().any(|(record, _)| is_held(record)) {
+        return Ok(None);
+    }
     let mut configuration = None;
     for (index, (_, work)) in living(&facts.works).filter(|(cluster, _)| is_placed(cluster)).enumerate() {
         if !is_up_to_date(facts, progress, work)? || (index > 0 && work.configuration() != configuration) {

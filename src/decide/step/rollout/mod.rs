@@ -23,7 +23,9 @@ use crate::{
         json::fingerprint,
         marks::STRATEGY,
         object::{Meta, Name, OwnerReference},
-        rollout::{Rollout, RolloutSpec, RolloutStatus, RolloutWorkload, StrategySpec, namespace_of, rollout_names},
+        rollout::{
+            Phase, Rollout, RolloutSpec, RolloutStatus, RolloutWorkload, StrategySpec, namespace_of, rollout_names,
+        },
     },
     decide::{
         moves::living,
@@ -31,7 +33,7 @@ use crate::{
             Sight,
             advance::{Advance, Latest, News, Situation, advance},
             approval, is_never_rolled_back, require_sound,
-            revision::Revision,
+            revision::{Revision, observe},
         },
     },
 };
@@ -49,6 +51,12 @@ pub(super) fn strategy_of<'a>(facts: &'a Facts, progress: &Progress) -> Option<&
     // A binding that was made again has lost the name, and only a policy that is due can say that there is none.
     let is_known = progress.owner.as_ref().is_some_and(|owner| owner.is_due);
     named.or_else(|| facts.rollouts.status()?.strategy.as_deref().filter(|_| !is_known))
+}
+
+/// The revision that every cluster runs, if the template is an edit that was aborted.
+pub(super) fn restored(facts: &Facts) -> Result<Option<&Arc<Revision>>, Need> {
+    let aborted = facts.rollouts.status().filter(|status| status.phase == Some(Phase::Aborted));
+    aborted.and_then(|status| status.stable.as_ref()).map_or(Ok(None), |stable| facts.revision(&facts.key, stable))
 }
 
 /// Reads of the template's FleetRollout as the pass saw it, or of there being none.
@@ -107,7 +115,8 @@ pub fn roll_out(facts: &Facts, progress: &mut Progress) -> Staged {
         Err(fault) => Latest::Fault(fault.clone()),
         Ok(revision) if is_quiet || before.latest() == Some(&revision.name()) => {
             to_store.push(revision.clone());
-            Latest::Is { revision: revision.record(facts.now()), template_generation: template.meta.generation }
+            let is = |observed| Latest::Is { revision: revision.record(facts.now()), observed };
+            observe(&template.body, &facts.overrides).map_or_else(Latest::Fault, is)
         }
         Ok(_) => Latest::Changing,
     };
@@ -226,7 +235,12 @@ fn next_status(
 /// It comes after the Works, so that none waits for an event, and tells only what the hub has recorded.
 pub(super) fn announce(facts: &Facts, progress: &mut Progress) {
     let is_recorded = |wanted: &RolloutStatus| facts.rollouts.status().is_some_and(|it| it.says_the_same_as(wanted));
-    let Some((_, news)) = progress.rollout_news.take().filter(|(wanted, _)| is_recorded(wanted)) else { return };
+    let Some((wanted, news)) = progress.rollout_news.take() else { return };
+    if !is_recorded(&wanted) {
+        // The revision that was stored for it would be deleted, and stored again by the next try.
+        progress.has_tidied = true;
+        return;
+    }
     for (news, message) in news {
         let about = About::Template;
         let (event, result) = match news {

@@ -69,8 +69,16 @@ fn restore(facts: &Facts, cluster: &str) -> Result<Option<Write>, Need> {
     else {
         return Ok(None);
     };
-    let new = name.clone().map(Meta::named);
-    let is_due = current.is_none_or(|work| !work.meta.is_deleting() && work.revision() != Some(digest));
+    // Without propagateDeps, a cluster that has no copy was never meant to have one.
+    let there = facts.rollouts.dependents.iter().filter(|it| it.clusters.contains(cluster));
+    let followed: Vec<_> = there.filter_map(|dependent| dependent.edges.as_ref()).collect();
+    let new = name.clone().filter(|_| !followed.is_empty()).map(Meta::named);
+    let is_suspended = match followed.is_empty() {
+        true => current.is_some_and(|work| work.is_suspended),
+        false => followed.iter().all(|edges| edges.suspension.as_ref().is_some_and(|it| it.covers(cluster))),
+    };
+    let differs = |work: &WorkSummary| work.revision() != Some(digest) || work.is_suspended != is_suspended;
+    let is_due = current.is_none_or(|work| !work.meta.is_deleting() && differs(work));
     let Some(meta) = current.map(|work| &work.meta).or(new.as_ref()).filter(|_| is_due) else { return Ok(None) };
     let content = facts.revision(&workload, revision)?.and_then(|revision| revision.content_of(&facts.key));
     let Some(Source::Stored(stored)) = content.map(|content| Stored::of(content, false)) else { return Ok(None) };
@@ -82,7 +90,7 @@ fn restore(facts: &Facts, cluster: &str) -> Result<Option<Write>, Need> {
     Ok(rendered.ok().and_then(|mut work| {
         let told = sibling.and_then(|work| work.meta.annotation(TEMPLATE_DELETED));
         work.metadata.annotations.extend(told.map(|text| (TEMPLATE_DELETED.into(), text.into())));
-        work.spec.suspend_dispatching = current.filter(|work| work.is_suspended).map(|_| true);
+        work.spec.suspend_dispatching = is_suspended.then_some(true);
         Write::work(cluster, &work, None, current)
     }))
 }

@@ -130,7 +130,7 @@ impl<'a> Sources<'a> {
         let facts = self.facts;
         let hold = |cause: String| Ok(Source::AsItIs(Wait::Rollout { cluster: cluster.into(), cause }));
         let is_unlisted = progress.is_staged && facts.rollouts.sight == Sight::Unlisted;
-        if is_unlisted || (!progress.is_staged && lacks_record(facts, cluster, current)) {
+        if is_unlisted || (!(progress.is_staged && progress.is_workload) && lacks_record(facts, cluster, current)) {
             return Ok(Source::AsItIs(Wait::Rollouts));
         }
         let latest = self.content.as_ref().and_then(|content| content.as_ref().ok());
@@ -144,7 +144,6 @@ impl<'a> Sources<'a> {
                 },
             },
             Wanted::Nothing | Wanted::Unrecorded => hold("its workload's rollout has not admitted the cluster".into()),
-            Wanted::Anything if progress.is_staged => self.of_own(progress, cluster, current),
             // The workload is on its way out, and may be left running.
             Wanted::Anything if current.is_some() && has_lost_staged_parent(facts, cluster) => {
                 hold("its workload's rollout is gone".into())
@@ -153,6 +152,7 @@ impl<'a> Sources<'a> {
             Wanted::Anything if current.is_some() && is_kept_in(&facts.rollouts.dependents, &facts.key, cluster) => {
                 hold("its workload's revision there does not name it".into())
             }
+            Wanted::Anything if progress.is_staged => self.of_own(progress, cluster, current),
             Wanted::Anything => Ok(latest.map_or(Source::Template, |latest| Stored::of(latest, true))),
         }
     }
@@ -169,6 +169,10 @@ impl<'a> Sources<'a> {
         else {
             return hold("it has not been admitted to a revision".into());
         };
+        if progress.is_bound_as_stable && record.outcome.is_none() {
+            progress.revisit_after(0);
+            return hold("its binding has yet to ask for what the new revision requests".into());
+        }
         let present = current.and_then(WorkSummary::revision);
         // A Work that has no revision yet runs this one already.
         let is_adopted = current.is_some() && present.is_none() && record.outcome.is_some();
