@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use fairlead::local::{Fleet, free_port};
 use parking_lot::Mutex;
 
+use crate::usage::Usage;
 use crate::{POLL_EVERY, api::Api, metrics, poll, until};
 
 const SHARDS: usize = 64;
@@ -39,6 +40,23 @@ impl Replicas {
         let output = output.with_context(|| format!("cannot run {}", self.program.display()))?;
         ensure!(output.status.success(), "fairlead {}: {}", args.join(" "), String::from_utf8_lossy(&output.stderr));
         Ok(())
+    }
+
+    /// Returns a command's seconds, what it had used at the last of the samples every 10 ms, and its lines of output.
+    pub async fn measure(&self, args: &[&str], code: i32) -> Result<(f64, Usage, usize)> {
+        let mut command = tokio::process::Command::new(&self.program);
+        command.args(args).arg("--kubeconfig").arg(&self.fleet.hub().kubeconfig).arg("--context=hub");
+        let (began, mut usage) = (std::time::Instant::now(), Usage::default());
+        let child = command.stdout(std::process::Stdio::piped()).kill_on_drop(true).spawn()?;
+        let (id, mut ended) = (child.id().unwrap_or(0), std::pin::pin!(child.wait_with_output()));
+        let output = loop {
+            usage = Usage::of(id).unwrap_or(usage);
+            if let Ok(output) = tokio::time::timeout(Duration::from_millis(10), &mut ended).await {
+                break output?;
+            }
+        };
+        ensure!(output.status.code() == Some(code), "fairlead {} ended with {}", args[0], output.status);
+        Ok((began.elapsed().as_secs_f64(), usage, String::from_utf8_lossy(&output.stdout).lines().count()))
     }
 
     pub fn add(&self, count: usize) -> Result<()> {

@@ -6,9 +6,9 @@ use super::{
     marks::SYSTEM,
     names::{APPLIER, BRAKES_LEASE, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
     resource::{
-        APPROVALS, BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS,
-        INTERPRETER_WEBHOOKS, LEASES, NAMESPACES, REBALANCERS, ROLE_BINDINGS, ROLES, ROLLOUTS, Resource, SECRETS,
-        SERVICE_ACCOUNTS, SERVICES, WORKS,
+        ADMISSION_BINDINGS, ADMISSION_POLICIES, APPROVALS, BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS,
+        CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES, NAMESPACES, QUERIES, REBALANCERS, ROLE_BINDINGS, ROLES,
+        ROLLOUTS, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
     },
 };
 
@@ -23,7 +23,7 @@ pub const TOKEN_KEY: &str = "token";
 
 static FLOW_SCHEMAS: Resource = Resource::global("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas");
 
-const READ: &[&str] = &["get", "list", "watch"];
+pub(super) const READ: &[&str] = &["get", "list", "watch"];
 const EVERYWHERE: &str = "";
 
 /// Its ServiceAccount in `karmada-system`, and the Secret there with its token.
@@ -75,7 +75,7 @@ fn metadata(namespace: &str, name: &str) -> Value {
 /// Rules by namespace.
 type Grants = Vec<(&'static str, Vec<Value>)>;
 
-fn allow(resource: &Resource, verbs: &[&str]) -> Value {
+pub(super) fn allow(resource: &Resource, verbs: &[&str]) -> Value {
     json!({"apiGroups": [resource.group()], "resources": [resource.plural], "verbs": verbs})
 }
 
@@ -109,6 +109,7 @@ fn of_engine() -> Grants {
         json!({"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}),
         allow(&REBALANCERS, &["delete"]),
         allow(&APPROVALS, &["delete"]),
+        allow(&QUERIES, &["delete"]),
         allow(&EVENTS, &["create"]),
         // An affinity group's reservations are on a Lease in the group's own namespace.
         allow(&LEASES, &["create"]),
@@ -127,6 +128,9 @@ fn of_applier() -> Grants {
         allow_status(&CLUSTERS),
         allow(&WORKS, &["get", "list", "watch", "patch"]),
         allow_status(&WORKS),
+        allow(&QUERIES, READ),
+        allow_status(&QUERIES),
+        json!({"apiGroups": [ADMISSION_POLICIES.group()], "resources": [ADMISSION_POLICIES.plural, ADMISSION_BINDINGS.plural], "resourceNames": [super::query::GUARD], "verbs": ["get"]}),
         allow(&CUSTOMIZATIONS, READ),
         allow(&INTERPRETER_WEBHOOKS, READ),
         // An interpreter webhook may be named by its Service.

@@ -10,6 +10,7 @@ use super::{
     operations::{QuotaSpec, QuotaStatus, RebalancerSpec, RebalancerStatus, TaintPolicySpec},
     overrides::OverrideSpec,
     policy::PropagationSpec,
+    query::{QuerySpec, QueryStatus},
     resource::{self, Resource, Scoped},
     rollout::{ApprovalSpec, ApprovalStatus, RolloutSpec, RolloutStatus, StrategySpec},
     scoring::{ClusterScoreSpec, ProfileSpec},
@@ -127,6 +128,12 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
                 wide(text("Message", ".status.message")),
                 age(),
             ],
+        ),
+        define::<WithStatus<QuerySpec, QueryStatus>>(
+            &resource::QUERIES,
+            "A question from a command, which a replica answers. It is deleted within a minute.",
+            None,
+            &[text("Cluster", ".spec.cluster"), age()],
         ),
     ];
     crds.extend(define_scoped::<WithSpec<PropagationSpec>>(

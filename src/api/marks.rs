@@ -116,3 +116,6 @@ pub const KARMADAS_DURATION: &str = "fairlead.dev/karmada-lease-seconds";
 pub const KEPT: &str = "fairlead.dev/kept";
 /// On what a Cluster owns, while Clusters move between APIs: the owner references to put back.
 pub const OWNERS: &str = "fairlead.dev/cluster-owners";
+
+/// On what `fairlead get` prints, and never stored: the member that an object is from.
+pub const CLUSTER_SHOWN: &str = "fairlead.dev/cluster";

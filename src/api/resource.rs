@@ -92,6 +92,7 @@ pub static PROFILES: Resource = Resource::global(OWN, "SchedulingProfile", "sche
 pub static CLUSTER_SCORES: Resource = Resource::global(OWN, "ClusterScore", "clusterscores");
 pub static STRATEGIES: Resource = Resource::global(OWN, "RolloutStrategy", "rolloutstrategies");
 pub static ROLLOUTS: Resource = Resource::namespaced(OWN, "FleetRollout", "fleetrollouts");
+pub static QUERIES: Resource = Resource::namespaced(OWN, "FleetQuery", "fleetqueries");
 pub static APPROVALS: Resource = Resource::namespaced(OWN, "RolloutApproval", "rolloutapprovals");
 
 pub static PRIORITY_CLASSES: Resource = Resource::global("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");

@@ -10,6 +10,7 @@ use super::{
     debounce::Streak,
     member::{Contact, Member},
     tally::Tally,
+    troubles::Pods,
 };
 use crate::{
     api::{
@@ -56,7 +57,12 @@ pub async fn follow(member: Arc<Member>) {
     if let Ok(client) = &member.client {
         let unfinished = Selection::all(&PODS).with_fields("status.phase!=Succeeded,status.phase!=Failed");
         start_watcher(&member.actors, client, Selection::all(&NODES), nodes.clone());
-        start_watcher(&member.actors, client, unfinished, pods.clone());
+        start_watcher(
+            &member.actors,
+            client,
+            unfinished,
+            Arc::new(Pods { member: member.clone(), tally: pods.clone() }),
+        );
         start_alarm(&member.actors, client, &CRDS, member.look_again.clone());
     }
     let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);

@@ -12,7 +12,9 @@ use super::{
     Context, health,
     key::WorkKey,
     released::Released,
-    stray, work,
+    stray,
+    troubles::Troubles,
+    work,
     writer::{StoredCopy, StoredWork},
 };
 use crate::{
@@ -63,6 +65,7 @@ pub struct Member {
     pub memories: DashMap<ObjectKey, Memory>,
     pub released: Released,
     pub held_strays: Mutex<stray::Held>,
+    pub troubles: Mutex<Troubles>,
     /// Copies that finished and were deleted, perhaps before their Work could say so.
     pub finished: Arc<DashMap<ObjectKey, Packed>>,
 }
@@ -90,6 +93,7 @@ impl Member {
             memories: DashMap::new(),
             released: Released::default(),
             held_strays: Mutex::default(),
+            troubles: Mutex::default(),
             finished: Arc::default(),
             name,
             context,

@@ -7,10 +7,12 @@ mod debounce;
 mod health;
 mod key;
 mod member;
+mod queries;
 mod released;
 pub mod remover;
 mod stray;
 mod tally;
+mod troubles;
 mod work;
 pub mod writer;
 
@@ -116,6 +118,7 @@ pub fn start(
     let events = Arc::new(Recorder::new(settings.tells_all));
     let context = Context { hub: hub.clone(), hub_id, clusters, interpreter, events, settings, works: Arc::default() };
     if context.settings.agent.is_none() {
+        queries::start(actors, &context, ownership.clone());
         actors.run("applier's loads", report_loads(context.clone(), ownership.clone()));
     }
     actors.run("applier", supervise(actors.clone(), context, ownership, changed));

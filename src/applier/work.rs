@@ -9,13 +9,18 @@ use crate::{
     api::{
         change::Change,
         common::{AnyObject, Condition},
-        json::merge_diff,
+        json::{self, merge_diff},
         marks::WORK_FINALIZER,
         object::{Name, ObjectKey, decode},
         resource::WORKS,
         work::{DISPATCHING, ManifestStatus, Work, WorkStatus},
     },
-    decide::{apply::report, copy::work_of, drift::Drift, interpret::has_finished},
+    decide::{
+        apply::report,
+        copy::work_of,
+        drift::Drift,
+        interpret::{has_finished, trouble},
+    },
     runtime::{
         client::Part,
         error::{Error, Result},
@@ -154,8 +159,14 @@ impl Member {
     async fn interpret(&self, work: &Work, copy: &Value, report: &mut ManifestStatus) -> Result<()> {
         let Context { interpreter, events, hub, .. } = &self.context;
         let (status, health) = tokio::join!(interpreter.reflect_status(copy), interpreter.health(copy));
+        let known = report.status.as_ref().and_then(|status| trouble::reported(&status.0)).map(String::from);
         let status = status.map(|status| report.status = status.map(AnyObject));
-        report.health = Some(report::health(work, copy, health.clone().unwrap_or_default()));
+        let judged = *report.health.insert(report::health(work, copy, health.clone().unwrap_or_default()));
+        let of_pods =
+            Some(self.troubles.lock()).filter(|it| it.is_listed).map_or(known, |it| it.of(&ObjectKey::of(copy)));
+        if let (Some(status), Some(reason)) = (&mut report.status, trouble::of_copy(copy, judged, of_pods)) {
+            json::set(&mut status.0, &[trouble::FIELD], reason);
+        }
         for (stage, error) in [("ReflectStatus", status.as_ref().err()), ("InterpretHealth", health.as_ref().err())] {
             if let Some(error) = error.filter(|error| error.is_lasting()) {
                 events

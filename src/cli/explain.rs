@@ -10,7 +10,10 @@ use super::{
     target::Target,
 };
 use crate::inspect::{
-    explain::{ClusterReport, Explanation, explain},
+    explain::{
+        ClusterReport, Explanation, explain,
+        others::{self, Item, Overview},
+    },
     rollout::Report,
 };
 
@@ -42,15 +45,37 @@ pub async fn run(args: Args) -> Result<()> {
     let (hub, catalog) = args.hub.connect().await?;
     super::kubeconfig::require_installed(&catalog)?;
     let (resource, name) = target.find(&catalog, "the hub", args.hub.namespace(args.namespace).await)?;
+    let most_rows = if args.all_clusters { usize::MAX } else { ROWS };
+    if others::is_explained_here(resource) {
+        return args.output.print(&others::explain(&hub, &catalog, resource, &name).await?, overview);
+    }
     let explanation = explain(&hub, &catalog, resource, &name).await?;
-    args.output.print(&explanation, |it| to_text(it, if args.all_clusters { usize::MAX } else { ROWS }))
+    args.output.print(&explanation, |it| to_text(it, most_rows))
+}
+
+fn list(title: &str, lines: Vec<String>) -> String {
+    let indented: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("\n  {line}")).collect();
+    if lines.is_empty() { String::new() } else { format!("{title}:{indented}") }
+}
+
+fn overview(it: &Overview) -> String {
+    let items = |title, all: &[Item]| {
+        let line =
+            |item: &Item| item.note.iter().fold(item.object.to_string(), |object, note| format!("{object}: {note}"));
+        let more = (all.len() > ROWS).then(|| format!("and {} more; -o json lists all", all.len() - ROWS));
+        list(title, all.iter().take(ROWS).map(line).chain(more).collect())
+    };
+    let sections = [
+        format!("{} {}.", it.object, it.summary),
+        list("Notes", it.notes.clone()),
+        items("Objects", &it.objects),
+        items("Lost", &it.lost),
+        list("Not readable by you", it.unreadable.clone()),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 fn to_text(it: &Explanation, most_rows: usize) -> String {
-    let list = |title: &str, lines: Vec<String>| {
-        let indented: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("\n  {line}")).collect();
-        if lines.is_empty() { String::new() } else { format!("{title}:{indented}") }
-    };
     let with_fix =
         |cause: String, fix: Option<&String>| fix.map_or(cause.clone(), |fix| format!("{cause}\n  Fix: {fix}"));
     let facts = [
@@ -70,6 +95,8 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
             "Problems",
             it.problems.iter().map(|problem| with_fix(problem.cause.clone(), Some(&problem.fix))).collect(),
         ),
+        list("Waiting by choice", it.suspended.clone()),
+        list("Notes", it.notes.clone()),
         facts.collect::<Vec<_>>().join("\n"),
         list(
             "Policies that lost",

@@ -16,8 +16,10 @@ use crate::{
         names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
         object::{Meta, Name},
         resource::{
-            ADMISSION_BINDINGS, ADMISSION_POLICIES, CRDS, NAMESPACES, NODES, POLICIES, Resource, SERVICE_ACCOUNTS,
+            ADMISSION_BINDINGS, ADMISSION_POLICIES, CLUSTER_ROLES, CRDS, NAMESPACES, NODES, POLICIES, Resource,
+            SERVICE_ACCOUNTS,
         },
+        tenants,
     },
     runtime::{
         client::{Client, Selection},
@@ -52,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Returns a line about each CRD and admission policy, and any warnings.
+/// Returns a line about each CRD, admission policy and role, and any warnings.
 pub async fn install(hub: &Hub) -> Result<Vec<String>> {
     let (hub, catalog) = hub.connect().await?;
     for name in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
@@ -73,6 +75,11 @@ pub async fn install(hub: &Hub) -> Result<Vec<String>> {
     };
     poll(PATIENCE, are_served).await?;
     lines.extend(guard(&hub, &catalog).await?);
+    for role in tenants::roles() {
+        let name = Name::of(&role);
+        let outcome = put(&hub, &CLUSTER_ROLES, role).await.with_context(|| format!("cannot install {name}"))?;
+        lines.push(format!("{name} {outcome}"));
+    }
     lines.extend(sign_of_running_pods(&hub).await.map(|sign| {
         format!("warning: this hub seems to run pods itself, since it has {sign}; it would run every workload too")
     }));

@@ -1,11 +1,13 @@
 //! The command line, one file a command.
 
+mod act;
 mod approve;
 mod drift;
 mod explain;
 mod install;
 mod join;
 mod kubeconfig;
+mod look;
 mod operator;
 mod output;
 mod pause;
@@ -50,14 +52,44 @@ enum Command {
     #[command(after_help = examples(&["unjoin member1 --cluster-kubeconfig member1.kubeconfig"]))]
     Unjoin(unjoin::Args),
     /// Show replicas, shards, clusters and whatever is stuck
-    #[command(after_help = examples(&["status", "status -o json"]))]
+    #[command(after_help = examples(&["status", "status -n shop --exit-code -o json"]))]
     Status(status::Args),
-    /// Say why an object is where it is, or is nowhere
-    #[command(after_help = examples(&["explain deployment/web -n shop", "explain clusterrole reader -o json"]))]
+    /// Say why an object is where it is, or what a policy or a cluster has
+    #[command(after_help = examples(&["explain deployment/web -n shop", "explain cluster/member1", "explain pp/web -n shop -o json"]))]
     Explain(explain::Args),
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
+    /// List objects in the members
+    #[command(after_help = examples(&["get pods -n shop -l app=web", "get deploy/web -n shop --cluster member1 -o yaml"]))]
+    Get(look::get::Args),
+    /// Show objects in the members, with their pods and events
+    #[command(after_help = examples(&["describe deploy/web -n shop"]))]
+    Describe(look::describe::Args),
+    /// List events in the members
+    #[command(after_help = examples(&["events -n shop", "events deploy/web -n shop"]))]
+    Events(look::events::Args),
+    /// Print the logs of pods in the members
+    #[command(after_help = examples(&["logs deploy/web -n shop --tail 20", "logs -f -l app=web -n shop --cluster member1"]))]
+    Logs(look::logs::Args),
+    /// Keep new workloads off a cluster
+    #[command(after_help = examples(&["cordon member1"]))]
+    Cordon(act::taint::Args),
+    /// End a cordon or a drain
+    #[command(after_help = examples(&["uncordon member1 --dry-run"]))]
+    Uncordon(act::taint::Args),
+    /// Add taints to a cluster, or take them off
+    #[command(after_help = examples(&["taint member1 gpu=true:NoSchedule", "taint member1 gpu-"]))]
+    Taint(act::taint::TaintArgs),
+    /// Move the workloads off a cluster, each once its replacement serves
+    #[command(after_help = examples(&["drain member1 --dry-run", "drain member1 --timeout 30m"]))]
+    Drain(act::drain::Args),
+    /// Place workloads afresh
+    #[command(after_help = examples(&["rebalance deploy/web -n shop --dry-run", "rebalance --all -n shop"]))]
+    Rebalance(act::rebalance::Args),
+    /// Bring an object that runs in a member under the hub, without restarting it
+    #[command(after_help = examples(&["promote deploy/legacy -n shop --cluster member1 --dry-run"]))]
+    Promote(act::promote::Args),
     /// Follow and steer the staged rollout of an edit
     #[command(subcommand, after_help = examples(&["rollout status deploy/web -n shop --watch", "rollout approve deploy/web -n shop"]))]
     Rollout(rollout::Command),
@@ -147,7 +179,6 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Run(args) => run::run(*args).await,
             Command::Join(args) => join::run(args).await,
             Command::Unjoin(args) => unjoin::run(args).await,
-            Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,
             Command::Drift(args) => drift::run(args).await,
             Command::PauseRepair(args) => pause::pause(args).await,
@@ -156,6 +187,17 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Released(args) => released::list(args).await,
             Command::Purge(args) => released::purge(args).await,
             Command::Operator(args) => operator::run(args).await,
+            Command::Cordon(args) => act::taint::cordon(args).await,
+            Command::Uncordon(args) => act::taint::uncordon(args).await,
+            Command::Taint(args) => act::taint::run(args).await,
+            Command::Drain(args) => act::drain::run(args).await,
+            Command::Rebalance(args) => act::rebalance::run(args).await,
+            Command::Promote(args) => act::promote::run(args).await,
+            Command::Status(args) => return status::run(args).await,
+            Command::Get(args) => return look::get::run(args).await,
+            Command::Describe(args) => return look::describe::run(args).await,
+            Command::Events(args) => return look::events::run(args).await,
+            Command::Logs(args) => return look::logs::run(args).await,
             Command::Rollout(command) => return rollout::run(command).await,
             Command::Plan(args) => return plan::run(args).await,
             Command::Takeover(args) => return switch::take_over(args).await,

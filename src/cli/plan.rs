@@ -10,7 +10,7 @@ use super::{
 };
 use crate::inspect::{
     manifests,
-    plan::{Action, CopyPlan, ObjectPlan, Plan, StagePlan, plan},
+    plan::{Action, Command, CopyPlan, ObjectPlan, Plan, ServerSide, StagePlan, plan},
 };
 use crate::{api::rollout::CountOrPercent, decide::rollout::stages::some_of};
 
@@ -18,6 +18,8 @@ use crate::{api::rollout::CountOrPercent, decide::rollout::stages::some_of};
 pub const DIFFERS: u8 = 1;
 pub const FAILED: u8 = 2;
 const NAMES: usize = 10;
+const LIST_LINES: usize = 30;
+const DETAIL_LINES: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +38,24 @@ pub struct Args {
     /// Use no hub: the fleet is the Clusters among the files
     #[arg(long)]
     offline: bool,
+    /// Plan `kubectl apply --server-side`, which GitOps tools use
+    #[arg(long, conflicts_with_all = ["offline", "delete"])]
+    server_side: bool,
+    /// Who applies it server-side
+    #[arg(long, value_name = "NAME", default_value = "kubectl")]
+    field_manager: String,
+    /// Take fields over from other managers
+    #[arg(long, requires = "server_side")]
+    force_conflicts: bool,
+    /// Also delete the objects that match --selector and are not in the files
+    #[arg(long, requires = "selector", conflicts_with_all = ["offline", "delete"])]
+    prune: bool,
+    /// The label selector for --prune
+    #[arg(long, short = 'l', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+    /// Show every object, however many change
+    #[arg(long)]
+    full: bool,
     #[command(flatten)]
     hub: Hub,
     #[command(flatten)]
@@ -52,13 +72,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     hub.map(|(_, catalog)| require_installed(catalog)).transpose()?;
     manifests::prepare(&mut manifests, &namespace, hub.map(|(_, catalog)| catalog))?;
     let has_cluster = manifests.iter().any(|manifest| manifest.object["kind"] == "Cluster");
-    let plan = plan(&manifests, hub, args.delete).await?;
+    let server_side = ServerSide { manager: args.field_manager, forces_conflicts: args.force_conflicts };
+    let prune = args.selector.filter(|_| args.prune);
+    let command = Command { is_deletion: args.delete, server_side: args.server_side.then_some(server_side), prune };
+    let plan = plan(&manifests, hub, &command).await?;
     anyhow::ensure!(hub.is_some() || has_cluster, "--offline needs at least one Cluster among the files");
-    args.output.print(&plan, to_text)?;
+    args.output.print(&plan, |plan| to_text(plan, args.full))?;
     Ok(if plan.has_changes() { DIFFERS.into() } else { ExitCode::SUCCESS })
 }
 
-fn to_text(plan: &Plan) -> String {
+/// The summary, then the deletions, and then as much of the rest as fits in a few screens.
+pub fn to_text(plan: &Plan, is_full: bool) -> String {
     let count =
         |action| plan.objects.iter().flat_map(|object| &object.copies).filter(|copy| copy.action == action).count();
     let rare = [(Action::Evict, "to DELETE once replaced"), (Action::Release, "to leave running, unmanaged")];
@@ -71,8 +95,37 @@ fn to_text(plan: &Plan) -> String {
         true => format!("Copies: {}. Claims that change: {claims}.", totals.join(", ")),
         false => "No changes to the fleet.".into(),
     };
-    let notes = plan.notes.iter().map(|note| format!("Note: {note}"));
-    plan.objects.iter().map(describe).chain(notes).chain([summary]).collect::<Vec<_>>().join("\n\n")
+    let list = |title: &str, lines: Vec<String>| {
+        let shown = lines.len().min(if is_full { usize::MAX } else { LIST_LINES });
+        let more = (shown < lines.len()).then(|| format!("and {} more", lines.len() - shown));
+        (shown > 0)
+            .then(|| lines[..shown].iter().chain(&more).fold(format!("{title}:"), |text, line| text + "\n  " + line))
+    };
+    let deletion = |it: &ObjectPlan| {
+        Some(format!("{}, from {}", it.object, some_of(&Some(losers(it)).filter(|it| !it.is_empty())?)))
+    };
+    let mut sections = vec![summary];
+    sections.extend(list("Copies to DELETE", plan.objects.iter().filter_map(deletion).collect()));
+    sections.extend(list("Pruned from the hub", plan.pruned.iter().map(ToString::to_string).collect()));
+    sections.extend(list("Warnings", plan.warnings.clone()));
+    sections.extend(list("Notes", plan.notes.iter().cloned().collect()));
+    let (mut objects, mut lines): (Vec<_>, _) = (plan.objects.iter().collect(), 0);
+    objects.sort_by_cached_key(|it| (losers(it).is_empty(), it.notes.is_empty()));
+    for (index, object) in objects.iter().enumerate() {
+        if lines > DETAIL_LINES && !is_full {
+            sections.push(format!("and {} more objects; --full shows them all", objects.len() - index));
+            break;
+        }
+        sections.push(describe(object));
+        lines += sections.last().map_or(0, |section| section.lines().count());
+    }
+    sections.join("\n\n")
+}
+
+/// The clusters whose copy is deleted.
+fn losers(object: &ObjectPlan) -> Vec<&str> {
+    let deleted = object.copies.iter().filter(|copy| matches!(copy.action, Action::Delete | Action::Evict));
+    deleted.map(|copy| copy.cluster.as_str()).collect()
 }
 
 fn describe(it: &ObjectPlan) -> String {

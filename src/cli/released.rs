@@ -1,6 +1,6 @@
 //! `fairlead released` and `fairlead purge`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -75,22 +75,34 @@ struct Row {
     time: String,
 }
 
+/// With the kubeconfig at `path`, or else with Fairlead's own account there.
+pub async fn connect_to_member(
+    hub: &Client,
+    name: &str,
+    path: Option<&Path>,
+    context: Option<String>,
+) -> Result<Client> {
+    let cluster = hub.get(&CLUSTERS, &Name::global(name)).await?;
+    let cluster: Option<Cluster> = cluster.as_ref().map(decode).transpose().map_err(anyhow::Error::msg)?;
+    let config = match path {
+        Some(path) => kubeconfig::load(Some(path), context).await?,
+        None => {
+            let pushed = cluster.as_ref().filter(|cluster| cluster.spec.sync_mode != PULL);
+            let advice = || format!("the hub has no credentials for {name}; give --cluster-kubeconfig");
+            stored_config(hub, pushed.with_context(advice)?).await?
+        }
+    };
+    let member = Client::unlimited(config)?;
+    let (id, joined) = (identity_of(&member).await?, cluster.and_then(|cluster| cluster.spec.id));
+    ensure!(joined.is_none_or(|joined| joined == id), "the credentials lead to a different cluster than {name}");
+    Ok(member)
+}
+
 impl Member {
     async fn read(&self) -> Result<(Client, Catalog, Vec<(Resource, Value)>)> {
         let (hub, name) = (self.hub.connect_installed().await?, &self.name);
-        let cluster = hub.get(&CLUSTERS, &Name::global(name)).await?;
-        let cluster: Option<Cluster> = cluster.as_ref().map(decode).transpose().map_err(anyhow::Error::msg)?;
-        let config = match &self.cluster_kubeconfig {
-            Some(path) => kubeconfig::load(Some(path), self.cluster_context.clone()).await?,
-            None => {
-                let pushed = cluster.as_ref().filter(|cluster| cluster.spec.sync_mode != PULL);
-                let advice = || format!("the hub has no credentials for {name}; give --cluster-kubeconfig");
-                stored_config(&hub, pushed.with_context(advice)?).await?
-            }
-        };
-        let member = Client::unlimited(config)?;
-        let (id, joined) = (identity_of(&member).await?, cluster.and_then(|cluster| cluster.spec.id));
-        ensure!(joined.is_none_or(|joined| joined == id), "the credentials lead to a different cluster than {name}");
+        let member =
+            connect_to_member(&hub, name, self.cluster_kubeconfig.as_deref(), self.cluster_context.clone()).await?;
         let catalog = Catalog::default().refreshed(&member).await?;
         for api in &catalog.failed {
             eprintln!("warning: {} cannot be reached, so its objects are left out", printable(api));

@@ -29,5 +29,7 @@ pub mod selector;
 pub mod skip;
 pub mod step;
 pub mod taints;
+pub mod typos;
 pub mod unjoin;
 pub mod validate;
+pub mod verdict;

@@ -11,6 +11,11 @@ use crate::api::{
     time::{self, Seconds},
 };
 
+/// The key of the NoSchedule taint that `cordon` adds, as Karmada's does.
+pub const CORDON: &str = "cluster.karmada.io/unschedulable";
+/// The key of the NoExecute taint that `drain` adds.
+pub const DRAIN: &str = "fairlead.dev/drain";
+
 const BY_READINESS: [(ConditionStatus, &str); 2] = [
     (ConditionStatus::False, "cluster.karmada.io/not-ready"),
     (ConditionStatus::Unknown, "cluster.karmada.io/unreachable"),

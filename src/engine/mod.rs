@@ -6,6 +6,7 @@ mod checks;
 mod cluster;
 mod eviction;
 mod fan_out;
+mod findings;
 mod host;
 mod kinds;
 mod policy;
@@ -23,14 +24,17 @@ use tokio::sync::{Mutex, watch};
 
 use self::{kinds::Kinds, wakers::Wakers};
 use crate::{
+    api::query::QuerySpec,
     api::{
         object::decode,
         operations::{Rebalancer, TaintPolicy},
         resource::{BINDINGS, REBALANCERS, Scoped, TAINT_POLICIES, WORKS},
     },
     decide::{brake::Brake, skip::Skips},
+    inspect::fleet,
     interpreter::Interpreter,
     pass::{cache::Cache, cached::DRIFTED},
+    runtime::queries,
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -177,6 +181,10 @@ pub fn start(
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("deletion brake", brake::follow(engine.clone()));
     actors.run("drift gauge", engine.clone().count_drift());
+    actors.run("gauges of findings", findings::count(engine.clone()));
+    let asked = engine.hub.clone();
+    let describe = move |query: QuerySpec| fleet::describe(asked.clone(), query.within.unwrap_or_default()).boxed();
+    queries::answer(actors, &engine.hub, engine.ownership.clone(), queries::Duty::Hub, describe);
     actors.run("rollout gauges", rollouts::count(engine.clone()));
     actors.run("interpreters", fan_out::follow_interpreters(engine.clone()));
     actors.run("template kinds", kinds::follow(engine.clone()));

@@ -14,7 +14,13 @@ use crate::{
         policy::ResourceSelector,
         resource::Resource,
     },
-    decide::{claim, dependency, edges::Edges, schedule::UNSCHEDULABLE, selector::terms},
+    decide::{
+        claim, dependency,
+        edges::Edges,
+        schedule::UNSCHEDULABLE,
+        selector::terms,
+        verdict::{self, Cause},
+    },
     runtime::{
         error::{Error, Result},
         packed::Packed,
@@ -35,6 +41,9 @@ pub const HELD: &str = "held ";
 
 /// The index term of the Works whose copy has drift that stays.
 pub const DRIFTED: &str = "drifted";
+
+/// The index term of the bindings that are not fine.
+pub const TROUBLED: &str = "troubled";
 
 /// The index term of the bindings that name a rollout strategy.
 pub const STAGED: &str = "staged";
@@ -117,6 +126,8 @@ pub struct Cached {
     pub template: ObjectKey,
     pub api_version: String,
     edges: Option<Arc<Edges>>,
+    /// A binding's, each with its cluster.
+    pub findings: Box<[(Cause, Option<String>)]>,
     body: Option<Packed>,
     /// Nothing claimed or selected this template when it was last read.
     is_unselected: bool,
@@ -127,7 +138,15 @@ impl Cached {
         let mut meta = Meta::of(object);
         meta.annotations.retain(|key, _| claim::is_claim_annotation(key) || key == CHANGE);
         let body = whole.contains(shard_of_template(&template)).then(|| Packed::new(object));
-        Self { meta, template, api_version: api_version.into(), edges: None, body, is_unselected: false }
+        Self {
+            meta,
+            template,
+            api_version: api_version.into(),
+            edges: None,
+            findings: Box::default(),
+            body,
+            is_unselected: false,
+        }
     }
 
     /// Like `template`, but of one that nothing claims or selects it keeps no more than the metadata.
@@ -144,7 +163,7 @@ impl Cached {
         let resource = resource.clone();
         let restore = move |meta: Meta| {
             let (template, api_version) = (resource.key(meta.key()), resource.api_version.to_string());
-            Self { meta, template, api_version, edges: None, body: None, is_unselected: true }
+            Self { meta, template, api_version, edges: None, findings: Box::default(), body: None, is_unselected: true }
         };
         Compaction { meta_of: |cached| cached.is_unselected.then_some(&cached.meta), restore: Box::new(restore) }
     }
@@ -162,7 +181,8 @@ impl Cached {
     pub fn binding(object: &Value, whole: Shards) -> Result<Self, String> {
         let binding: Binding = decode(object)?;
         let edges = Some(Arc::new(Edges::of(&binding)));
-        Ok(Self { edges, ..Self::new(object, binding.template(), &binding.spec.resource.api_version, whole) })
+        let findings = verdict::of_binding(&binding, |_| false).into_iter().map(|it| (it.cause, it.cluster)).collect();
+        Ok(Self { edges, findings, ..Self::new(object, binding.template(), &binding.spec.resource.api_version, whole) })
     }
 
     /// A template has none.
@@ -202,6 +222,7 @@ impl Cached {
         terms.extend(edges.parents.iter().map(|parent| parent_term(parent)));
         terms.extend(edges.profile.iter().flat_map(|profile| [profile_term(profile), profile_term("")]));
         terms.extend(group_terms(&edges.groups).into_iter().flatten());
+        terms.extend((!self.findings.is_empty()).then(|| TROUBLED.into()));
         terms.extend(edges.is_staged.then(|| STAGED.into()));
         terms.extend(edges.waiting.as_deref().map(waiting_term));
         terms.extend((edges.waiting.as_deref() == Some(UNSCHEDULABLE)).then(|| rank_term(edges.priority)));
@@ -209,12 +230,13 @@ impl Cached {
     }
 
     pub fn outline_unless_in(&self, shards: Shards) -> Option<Self> {
-        let Self { meta, template, api_version, edges, body, is_unselected } = self;
+        let Self { meta, template, api_version, edges, findings, body, is_unselected } = self;
         (body.is_some() && !shards.contains(shard_of_template(template))).then(|| Self {
             meta: meta.clone(),
             template: template.clone(),
             api_version: api_version.clone(),
             edges: edges.clone(),
+            findings: findings.clone(),
             body: None,
             is_unselected: *is_unselected,
         })

@@ -1,12 +1,7 @@
 //! Reads what goes into a revision, and keeps revisions in Secrets. A stored format.
 
-use std::{
-    collections::BTreeMap,
-    io::{Read as _, Write as _},
-};
+use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use quick_cache::Weighter;
 use serde_json::{Value, json};
 
@@ -14,7 +9,6 @@ use super::{Host, cached::candidates};
 use crate::{
     api::{
         interpreter::Dependency,
-        limits,
         marks::{REVISION, REVISION_OF, SYSTEM},
         object::{Meta, Name, ObjectKey, decode},
         resource::{Resource, SECRETS},
@@ -31,7 +25,7 @@ use crate::{
             rollout::latest::Found,
         },
     },
-    runtime::{error::Result, packed::Packed},
+    runtime::{error::Result, gzip, packed::Packed},
 };
 
 const KEY: &str = "revision.json.gz";
@@ -89,27 +83,7 @@ pub fn secret(template: &ObjectKey, revision: &str, data: String) -> Value {
 }
 
 pub fn pack(revision: &Revision) -> Result<String, String> {
-    let too_large = |size: usize, limit: usize, form: &str| {
-        let subject = "with its overrides and dependencies, it";
-        Err(format!("{subject} takes {size} bytes {form}, and a revision may take {limit}"))
-    };
-    let text = json!(revision).to_string();
-    if text.len() > limits::REVISION_TEXT {
-        return too_large(text.len(), limits::REVISION_TEXT, "as JSON");
-    }
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    let bytes =
-        encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish()).map_err(|error| error.to_string())?;
-    if bytes.len() > limits::REVISION {
-        return too_large(bytes.len(), limits::REVISION, "compressed");
-    }
-    Ok(BASE64_STANDARD.encode(bytes))
-}
-
-fn unpack(secret: &Value) -> Option<Value> {
-    let (bytes, mut text) = (BASE64_STANDARD.decode(secret["data"][KEY].as_str()?).ok()?, String::new());
-    GzDecoder::new(&bytes[..]).take(limits::REVISION_TEXT as u64).read_to_string(&mut text).ok()?;
-    text.parse().ok()
+    gzip::pack(&json!(revision)).map_err(|size| format!("with its overrides and dependencies, a revision of it {size}"))
 }
 
 /// None if its Secret is gone, or holds anything else.
@@ -119,7 +93,7 @@ pub async fn load(host: &dyn Host, workload: &ObjectKey, name: &str) -> Result<O
     if body.is_none()
         && let Some(live) = host.hub().get(&SECRETS, &secret).await?
     {
-        body = unpack(&live).as_ref().map(Packed::new);
+        body = live["data"][KEY].as_str().and_then(gzip::unpack).as_ref().map(Packed::new);
         body.iter().for_each(|body| stores.bodies.insert(id_of(&Meta::of(&live)), body.clone()));
     }
     Ok(body.and_then(|body| body.decode::<Revision>().ok()).filter(|revision| revision.name() == name))

@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-pub use super::request::{Page, Part, Selection};
+pub use super::request::{Page, Part, Selection, field_value};
 use super::{
     error::{Error, Result},
     metrics::Metrics,
@@ -34,7 +34,7 @@ use super::{
 };
 use crate::api::{
     object::{Meta, Name},
-    resource::Resource,
+    resource::{PODS, Resource},
     time::Seconds,
 };
 
@@ -239,16 +239,35 @@ impl Client {
         Ok(Page { resource: selection.resource.clone(), texts, resource_version: list.metadata.resource_version, next })
     }
 
-    pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
-        let (mut items, mut token) = (Vec::new(), None);
-        loop {
-            let page = self.page(selection, token.as_deref()).await?;
-            items.extend(page.items());
-            token = page.next;
-            if token.is_none() {
-                return Ok(items);
-            }
+    /// A short page as the server sent it: the objects, or the table that kubectl would print.
+    pub async fn page_to_show(&self, selection: &Selection, token: Option<&str>, as_table: bool) -> Result<Value> {
+        let mut request = selection.request(&[("limit", "100"), ("continue", token.unwrap_or_default())], "");
+        if as_table {
+            request.accept = format!("{JSON};as=Table;g=meta.k8s.io;v=v1");
         }
+        self.call(request).await
+    }
+
+    pub async fn log(&self, pod: &Name, parameters: impl Iterator<Item = (&str, String)>) -> Result<String> {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
+        let request = Request::to(Method::GET, &PODS, pod).suffixed(&format!("/log?{query}"));
+        Ok(String::from_utf8_lossy(&self.exchange(&request, read_body).await?).into())
+    }
+
+    /// Holds one page at a time.
+    pub async fn for_each(&self, selection: &Selection, mut visit: impl FnMut(Value)) -> Result<()> {
+        let mut page = self.page(selection, None).await?;
+        loop {
+            page.items().for_each(&mut visit);
+            let Some(token) = page.next.take() else { return Ok(()) };
+            page = self.page(selection, Some(&token)).await?;
+        }
+    }
+
+    pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        self.for_each(selection, |item| items.push(item)).await?;
+        Ok(items)
     }
 
     pub async fn watch(&self, selection: &Selection, from: &str, seconds: u32) -> Result<Body> {
@@ -288,6 +307,20 @@ impl Client {
     /// What `patch` would store.
     pub async fn dry_run_patch(&self, resource: &Resource, name: &Name, patch: &Value) -> Result<Value> {
         self.call(Request::to(Method::PATCH, resource, name).sending(patch).suffixed(DRY_RUN)).await
+    }
+
+    /// What a server-side apply would store.
+    pub async fn dry_run_apply(
+        &self,
+        resource: &Resource,
+        object: &Value,
+        manager: &str,
+        force: bool,
+    ) -> Result<Value> {
+        let options = [("fieldManager", manager), ("force", &force.to_string())];
+        let options = form_urlencoded::Serializer::new(String::new()).extend_pairs(options).finish();
+        let request = Request::to(Method::PATCH, resource, &Name::of(object)).suffixed(&format!("{DRY_RUN}&{options}"));
+        self.call(Request { patch_type: "application/apply-patch+yaml", ..request.sending(object) }).await
     }
 
     /// Merge-patches the version `seen` of an object, and no other.
@@ -388,7 +421,7 @@ impl Client {
     }
 
     async fn send(&self, request: &Request) -> Result<Response<Body>> {
-        let content_type = if request.method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let content_type = if request.method == Method::PATCH { request.patch_type } else { JSON };
         let outgoing = http::Request::builder()
             .method(&request.method)
             .uri(&request.path)

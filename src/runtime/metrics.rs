@@ -81,6 +81,8 @@ pub struct Metrics {
     pub rollout_results: Series<Counter, 1>,
     pub drift_repairs: Counter,
     pub drifted_copies: Gauge,
+    pub unhealthy_copies: Family<[(&'static str, String); 1], Gauge>,
+    pub findings: Family<[(&'static str, String); 1], Gauge>,
     pub removals_held: Gauge,
     broken_promises: Series<Counter, 1>,
     pub requests: Series<Counter, 3>,
@@ -155,6 +157,12 @@ impl Default for Metrics {
             .starting_with(&["completed", "failed", "aborted"]),
             drift_repairs: single(r, "drift_repairs", "Writes to a copy that undid drift"),
             drifted_copies: single(r, "drifted_copies", "Copies with drift that stays, among this replica's templates"),
+            unhealthy_copies: single(
+                r,
+                "unhealthy_copies",
+                "Copies that are not healthy, among this replica's templates",
+            ),
+            findings: single(r, "findings", "Workloads, clusters, namespaces and rollouts that are not fine"),
             removals_held: single(r, "removals_held", "Copies whose removal the deletion brake holds"),
             broken_promises: Series::new(
                 r,

@@ -70,8 +70,7 @@ impl Selection {
     }
 
     pub fn only(mut self, name: &Name) -> Self {
-        let escaped = name.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        self.filters.push(("fieldSelector", format!("metadata.name={escaped}")));
+        self.filters.push(("fieldSelector", format!("metadata.name={}", field_value(&name.name))));
         self.within(&name.namespace)
     }
 
@@ -89,6 +88,11 @@ impl Selection {
         }
         request
     }
+}
+
+/// Any text, as a value in a field selector.
+pub fn field_value(text: &str) -> String {
+    text.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")
 }
 
 pub struct Page {
@@ -125,12 +129,21 @@ pub(super) struct Request {
     pub accept: String,
     pub body: bytes::Bytes,
     pub carries_secret: bool,
+    pub patch_type: &'static str,
 }
 
 impl Request {
     pub fn get(path: &str, accept: &str) -> Self {
         let (path, topic, accept) = (path.into(), path.into(), accept.into());
-        Self { method: Method::GET, path, topic, accept, body: Default::default(), carries_secret: false }
+        Self {
+            method: Method::GET,
+            path,
+            topic,
+            accept,
+            body: Default::default(),
+            carries_secret: false,
+            patch_type: "application/merge-patch+json",
+        }
     }
 
     pub fn to(method: Method, resource: &Resource, name: &Name) -> Self {

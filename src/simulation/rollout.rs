@@ -219,7 +219,8 @@ impl Author {
         let (template, status) = (world.get(&web()).unwrap(), status(world));
         let mounted = world.get(&config_map_key(config_map_of(&template))).unwrap();
         let running = running_in(&world.members[0]);
-        let is_latest = running[1] == "last" && running[3] == mounted["data"].to_string();
+        let data = mounted["data"].to_string();
+        let is_latest = running[1] == "last" && running[3] == data;
         require(status["phase"] == "Complete" && is_latest, "in the end", "the last edit is everywhere")
     }
 

@@ -42,6 +42,11 @@ fn it_shows_the_winner_the_losers_and_every_cluster() {
     space.catch_up();
     let volumes = json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": "settings"}}]}}});
     space.create(deployment("web", 3).with(spec(volumes)));
+    eventually("the summary", "is applied in all 2 of its clusters, but not healthy in 2", || {
+        explain(&space, "deploy/web")["summary"].clone()
+    });
+    space.roll_out(1, "web", 1);
+    space.roll_out(2, "web", 2);
     eventually("the summary", "is applied in all 2 of its clusters", || {
         explain(&space, "deploy/web")["summary"].clone()
     });

@@ -19,6 +19,7 @@ mod joining;
 mod manual;
 mod metrics;
 mod moves;
+mod on_call;
 mod operator;
 mod outages;
 mod overrides;

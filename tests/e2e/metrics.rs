@@ -66,6 +66,15 @@ fn promtool_accepts_the_alert_rules() {
 }
 
 #[test]
+fn the_runbook_has_an_entry_for_each_alert() {
+    let (rules, runbook) =
+        (std::fs::read_to_string(chart("rules/alerts.yaml")).unwrap(), include_str!("../../docs/runbook.md"));
+    let alerts: Vec<_> = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
+    let missing: Vec<_> = alerts.iter().filter(|alert| !runbook.contains(&format!("`{alert}`"))).collect();
+    assert!(!alerts.is_empty() && missing.is_empty(), "{missing:?}");
+}
+
+#[test]
 fn every_query_has_data_and_no_series_comes_with_an_object() {
     let (world, collector) = (World::joined(1), Collector::start());
     let flags = ["--cluster-status-update-frequency=1s"];
@@ -75,6 +84,7 @@ fn every_query_has_data_and_no_series_comes_with_an_object() {
     world.settle();
     let prometheus = Prometheus::scraping(&world, &["a"], &chart("rules/alerts.yaml"));
 
+    eventually("the cluster's gauge", true, || exposition(&world).contains("unhealthy_copies{cluster=\"member1\"} 0"));
     let when_empty = series(&world);
     fill(&world);
     assert_eq!(series(&world), when_empty);
@@ -90,6 +100,9 @@ fn every_query_has_data_and_no_series_comes_with_an_object() {
         assert_eq!(world.metric("a", &parts), count, "{parts:?}");
     }
     the_manual_lists_every_metric(&world);
+    for parts in [["unhealthy_copies", "member1"], ["findings", "\"Unhealthy"], ["findings", "NotScheduled"]] {
+        eventually(parts[1], 4, || world.metric("a", &parts));
+    }
 
     let panels = panel_queries();
     for query in panels.iter().map(|(query, _)| query.clone()).chain(alert_queries()) {

@@ -55,6 +55,8 @@ fn the_page_shows_the_fleet_live_and_each_user_only_their_own() {
     browser.fill("#search", "WEB deploy");
     browser.expect(NAMES, json!(["shop/web"]));
     shop.patch("PropagationPolicy/nowhere", placed_on(&[1]));
+    browser.expect("#workloads tr:first-child td:first-child", json!(["Unhealthy"]));
+    shop.roll_out(1, "web", 1);
     browser.expect("#workloads h2 small", json!(["57 in all, 0 stuck"]));
 
     browser.fill("#search", "<img");

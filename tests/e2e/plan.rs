@@ -226,3 +226,64 @@ fn offline_it_needs_no_hub_and_names_the_line_of_a_misspelt_field() {
     }
     assert_eq!(offline(example.into()), (2, "error: --offline needs at least one Cluster among the files\n".into()));
 }
+
+#[test]
+fn a_server_side_apply_that_leaves_out_replicas_shows_its_deletions_first() {
+    let space = shared().space();
+    space.create(policy("p", "Deployment", &[1, 2, 3]).with(weighted(&[(1, 3), (2, 2), (3, 2)])));
+    let apply = |web: &Value| {
+        space.must("APPLY", &format!("{}?fieldManager=argocd", space.path("Deployment/web")), &typed(web))
+    };
+    let (web, without) = (deployment("web", 7), deployment("web", 7).with(spec(json!({"replicas": null}))));
+    apply(&web);
+    space.expect_replicas("web", json!([3, 2, 2]));
+    let plan = |object: &Value, flags: &[&str]| run_plan(shared(), &space, std::slice::from_ref(object), flags);
+    assert_eq!(plan(&without, &[]), (0, "No changes to the fleet.\n".into()));
+    let (code, text) = plan(&without, &["--server-side", "--field-manager=argocd"]);
+    let deletions = format!("Copies to DELETE:\n  Deployment {}/web, from member2, member3", space.namespace);
+    assert!(code == 1 && text.split("\n\n").nth(1) == Some(&deletions), "{text}");
+    let (code, text) = plan(&deployment("web", 8), &["--server-side"]);
+    assert!(code == 2 && text.contains("conflict with \"argocd\""), "{text}");
+    assert_eq!(plan(&deployment("web", 8), &["--server-side", "--force-conflicts"]).0, 1);
+    apply(&without);
+    space.roll_out(1, "web", 1);
+    space.expect_replicas("web", json!([1, null, null]));
+}
+
+#[test]
+fn it_shows_what_is_pruned_warns_of_typos_and_keeps_a_wide_change_short() {
+    let space = shared().space();
+    let tracked = |name: &str| config_map(name, "1").with(labelled("set", &space.namespace));
+    space.create(policy("p", "ConfigMap", &[1]));
+    let all: Vec<_> = (0..40).map(|index| tracked(&format!("c{index:02}"))).collect();
+    all.iter().cloned().chain([config_map("other", "1")]).for_each(|object| drop(space.create(object)));
+    eventually("the copies", 41, || copies(&space).len());
+    let (selector_flag, first) = (format!("--selector=set={}", space.namespace), &all[..1]);
+    let prune = |flags: &[&str]| run_plan(shared(), &space, first, &[&["--prune", &selector_flag], flags].concat()).1;
+    let (short, full) = (prune(&[]), prune(&["--full"]));
+    assert!(
+        short.starts_with("Copies: 0 to create, 0 to update, 39 to DELETE") && short.contains("--full shows"),
+        "{short}"
+    );
+    assert!(!short.contains("c39") && full.contains("c39, from member1") && !full.contains("other"), "{full}");
+
+    let misspelt = selector("Deployment").with(json!({"kind": "Deploymnet"}));
+    let unused = object("OverridePolicy", "o").with(selecting(&[selector("Service/none")]));
+    let text =
+        run_plan(shared(), &space, &[policy("q", "Deployment", &[9]).with(selecting(&[misspelt])), unused], &[]).1;
+    for warning in ["the hub serves no Deploymnet", "there is no cluster member9", "it selects nothing"] {
+        assert!(text.contains(warning), "{text}");
+    }
+}
+
+#[test]
+fn a_definition_and_its_first_object_are_planned_together() {
+    let (space, crd) = (shared().space(), definition("Flock"));
+    let crds = cluster_policy("flocks", selector(&id(&crd)), &[1]);
+    let objects = [crd, crds, policy("p", "Flock", &[1, 2]), object("Flock", "f")];
+    let text = run_plan(shared(), &space, &objects, &["-ojson"]).1;
+    let plan: Value = text.parse().unwrap_or_else(|_| panic!("{text}"));
+    let flock = plan["objects"].as_array().unwrap().iter().find(|it| it["object"]["kind"] == "Flock").unwrap();
+    let clusters: Vec<_> = flock["copies"].as_array().unwrap().iter().map(|copy| &copy["cluster"]).collect();
+    assert_eq!((clusters, &plan["warnings"]), (vec![&json!("member1")], &json!([])), "{plan}");
+}

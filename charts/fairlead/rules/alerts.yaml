@@ -36,6 +36,36 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The deletion brake holds the removal of {{ $value }} copies. `fairlead status` says why, and until when."
+      - alert: FairleadCopiesUnhealthy
+        expr: sum by (cluster) (fairlead_unhealthy_copies) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} copies in {{ $labels.cluster }} are not healthy. `fairlead explain cluster/{{ $labels.cluster }}` says why."
+      - alert: FairleadWorkloadsStuck
+        expr: sum by (cause) (fairlead_findings{cause=~"NotScheduled|NotApplied|HealthUnknown"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads are {{ $labels.cause }}. `fairlead status` names them."
+      - alert: FairleadMovesHeld
+        expr: sum(fairlead_findings{cause="MoveHeld"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} moves wait for their new cluster. `fairlead status` names them."
+      - alert: FairleadNamespaceTerminating
+        expr: sum(fairlead_findings{cause="NamespaceTerminating"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} namespaces on the hub do not finish terminating."
+      - alert: FairleadLeftWaiting
+        expr: sum by (cause) (fairlead_findings{cause=~"Suspended|Cordoned|RepairPaused|RolloutWaiting"}) > 0
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: "Something has been {{ $labels.cause }} for 12 hours. `fairlead status` names it."
       - alert: FairleadRolloutStalled
         expr: sum(fairlead_rollouts_stalled) > 0
         for: 1m

@@ -3,6 +3,7 @@
 mod burst;
 mod bystanders;
 mod cold_start;
+mod commands;
 mod crashes;
 mod fan_out;
 mod flood;
@@ -53,6 +54,8 @@ pub enum Profile {
     ColdStart,
     /// A replica joins and leaves, during edits and without any
     Handover,
+    /// The time and memory of `fairlead status`, and of a plan that changes every copy
+    Commands,
     /// One namespace's delay while another is flooded
     Flood,
     /// The cost of matching among few and many policies, and of editing one
@@ -96,6 +99,7 @@ impl Profile {
                 "to join simulated members, so it cannot run with --kubeconfig"
             }
             Self::ScaleOut => "to start replicas and cap their request rate, so it cannot run with --kubeconfig",
+            Self::Commands => "Fairlead's own binary, so it cannot run with --kubeconfig",
             Self::ColdStart | Self::Handover => "to start and stop replicas, so it cannot run with --kubeconfig",
             Self::Restart if options.restart_command.is_none() => {
                 "--restart-command, to kill and start the controllers"
@@ -115,7 +119,7 @@ impl Profile {
 pub async fn run_on(stage: &Stage, profile: Profile) -> Result<Outcome> {
     use Profile::*;
     ensure!(profile.shares_a_fleet(), "{profile} needs a fleet to itself");
-    if matches!(profile, Growth | Trickle | Churn | Idle | Restart | Kill | ColdStart | Handover) {
+    if matches!(profile, Growth | Trickle | Churn | Idle | Restart | Kill | ColdStart | Handover | Commands) {
         burst::populate(stage).await?;
     }
     checked(stage, profile, async |outcome| match profile {
@@ -128,6 +132,7 @@ pub async fn run_on(stage: &Stage, profile: Profile) -> Result<Outcome> {
         Kill => crashes::kill(stage, outcome).await,
         ColdStart => cold_start::run(stage, outcome).await,
         Handover => handover::run(stage, outcome).await,
+        Commands => commands::run(stage, outcome).await,
         Flood => flood::run(stage, outcome).await,
         Policies => policies::run(stage, outcome).await,
         _ => burst::run(stage, outcome).await,

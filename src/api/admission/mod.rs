@@ -10,7 +10,8 @@ use self::rule::Rule;
 use super::{
     marks::DELETION_PROTECTED,
     resource::{
-        CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUOTAS, Resource, STRATEGIES, TAINT_POLICIES,
+        CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUERIES, QUOTAS, Resource, STRATEGIES,
+        TAINT_POLICIES,
     },
 };
 
@@ -25,6 +26,7 @@ pub fn all() -> Vec<Guard> {
     vec![
         deletion_protection(),
         distinct_scripts(),
+        rights_to_query(),
         checking("quotas", &[&QUOTAS], "spec", operations::of_quota()),
         checking("taint-policies", &[&TAINT_POLICIES], "spec", operations::of_taint_policy()),
         checking("rollout-strategies", &[&STRATEGIES], "spec", policies::of_affinity("spec.stages[].clusters")),
@@ -91,6 +93,39 @@ fn deletion_protection() -> Guard {
         "validations": [{"expression": "false", "reason": "Forbidden", "message": message}],
     });
     guard("deletion-protection", policy, json!({}))
+}
+
+/// A replica answers with its own rights, so whoever asks must have the same right on the hub.
+fn rights_to_query() -> Guard {
+    let may =
+        |what: &str, verb: &str| format!("authorizer.{what}.namespace(variables.scope).check('{verb}').allowed()");
+    let group = "object.spec.list.apiVersion.contains('/') ? object.spec.list.apiVersion.split('/')[0] : ''";
+    let rules = [
+        (
+            "!has(object.spec.list)",
+            may(&format!("group({group}).resource(object.spec.list.resource)"), "list"),
+            "list these",
+        ),
+        (
+            "!has(object.spec.log)",
+            may("group('').resource('pods').subresource('log').name(object.spec.log.pod)", "get"),
+            "get pods/log",
+        ),
+        (
+            "has(object.spec.cluster)",
+            may("group('work.karmada.io').resource('resourcebindings')", "list"),
+            "list resourcebindings",
+        ),
+    ];
+    let validation = |(unless, allowed, right)| {
+        let message = format!("you may not {right} in that namespace of the hub");
+        json!({"expression": format!("{unless} || {allowed}"), "reason": "Forbidden", "message": message})
+    };
+    let mut creation = writes_of(&[&QUERIES]);
+    creation["resourceRules"][0]["operations"] = json!(["CREATE"]);
+    let scope = json!({"name": "scope", "expression": "has(object.spec.within) ? object.spec.within : ''"});
+    let policy = json!({"matchConstraints": creation, "variables": [scope], "validations": rules.map(validation)});
+    guard("queries", policy, json!({}))
 }
 
 /// Each stored customization is a parameter in turn.

@@ -6,6 +6,7 @@ mod ownership;
 mod rollout;
 pub mod service;
 mod status;
+pub mod trouble;
 
 use serde_json::Value;
 

@@ -96,6 +96,27 @@ impl Overrides {
         rules.map(weight).sum::<usize>() > FEW
     }
 
+    /// The policies that make no difference to the template in any of these clusters, each with why.
+    pub fn idle(&self, template: &Value, clusters: &[&Cluster]) -> Vec<(Name, &'static str)> {
+        let mut effects = vec![(false, false); self.0.len()];
+        for cluster in clusters {
+            let (mut manifest, mut budget) = (template.clone(), patch::Budget::default());
+            for (policy, (is_aimed, changes)) in self.0.iter().zip(&mut effects) {
+                let (before, rules) = (manifest.clone(), rules_for(&policy.object, cluster));
+                let fails = rules.iter().any(|rule| patch::apply(&mut manifest, rule, &mut budget).is_err());
+                *is_aimed |= !rules.is_empty();
+                *changes |= fails || policy.fault.is_some() || manifest != before;
+            }
+        }
+        let idle = self.0.iter().zip(effects).filter(|(_, (_, changes))| !changes && !clusters.is_empty());
+        let why = |is_aimed| if is_aimed { "changes nothing in it" } else { "has no rule for any of its clusters" };
+        idle.map(|(policy, (is_aimed, _))| (policy.object.metadata.key(), why(is_aimed))).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn names_for(&self, cluster: &Cluster) -> Vec<Name> {
         let applying = self.0.iter().filter(|policy| !rules_for(&policy.object, cluster).is_empty());
         applying.map(|policy| policy.object.metadata.key()).collect()

@@ -14,11 +14,11 @@ use crate::{
 static REST: LazyLock<StageSpec> = LazyLock::new(|| StageSpec { name: "(rest)".into(), ..StageSpec::default() });
 
 /// The stages that have clusters, in order.
-pub fn group<'a, T>(
-    strategy: &'a StrategySpec,
+pub fn group<T>(
+    strategy: &StrategySpec,
     items: impl IntoIterator<Item = T>,
     cluster_of: impl Fn(&T) -> &Cluster,
-) -> Vec<(&'a StageSpec, Vec<T>)> {
+) -> Vec<(&StageSpec, Vec<T>)> {
     let matchers: Vec<_> =
         strategy.stages.iter().map(|stage| stage.clusters.as_ref().map(ClusterMatcher::new)).collect();
     let mut groups: Vec<_> = strategy.stages.iter().chain([&*REST]).map(|stage| (stage, Vec::new())).collect();

@@ -8,7 +8,10 @@ use super::{
     plugin::Request,
     spread::Spread,
 };
-use crate::api::binding::TargetCluster;
+use crate::{
+    api::{binding::TargetCluster, quantity::Quantity},
+    decide::capacity,
+};
 
 pub const NO_CLUSTER_FIT: &str = "NoClusterFit";
 pub const UNSCHEDULABLE: &str = "Unschedulable";
@@ -66,7 +69,12 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
                 Some(_) if only_grows => {
                     (UNSCHEDULABLE, "within the spread constraints, it has no room to grow where it is".to_owned())
                 }
-                Some(_) => (UNSCHEDULABLE, "no clusters within the spread constraints have room for it".to_owned()),
+                Some(_) => {
+                    let full: Vec<_> = candidates.iter().filter(|it| needed > 0 || it.room == 0).collect();
+                    let needs =
+                        shortages(request, &full, (needed - full.iter().map(|it| it.capacity()).sum::<i64>()).max(1));
+                    (UNSCHEDULABLE, format!("no clusters within the spread constraints have room for it{needs}"))
+                }
                 None => (
                     NO_CLUSTER_FIT,
                     format!("the {} clusters that fit cannot meet the spread constraints", ranked.len()),
@@ -92,9 +100,10 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
         follows_scores,
     };
     let selected: Vec<&Candidate> = chosen.iter().map(|index| &candidates[*index]).collect();
-    let divided = division
-        .shares(&selected)
-        .map_err(|short| (UNSCHEDULABLE, format!("there is no room for {short} of its {count} replicas")))?;
+    let divided = division.shares(&selected).map_err(|short| {
+        let needs = shortages(request, &selected, short);
+        (UNSCHEDULABLE, format!("there is no room for {short} of its {count} replicas{needs}"))
+    })?;
     let mut shares = vec![0; candidates.len()];
     chosen.iter().zip(divided).for_each(|(index, share)| shares[*index] = share);
     let is_met =
@@ -113,4 +122,22 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
     }
     let targets = chosen.iter().filter(|index| shares[**index] > 0).map(|index| target(*index, Some(shares[*index])));
     Ok(Choice { targets: targets.collect(), caveat })
+}
+
+/// What each of a few clusters lacks for `short` more replicas. It counts whole replicas, so that the text rarely changes.
+fn shortages(request: &Request, candidates: &[&Candidate], short: i64) -> String {
+    const NAMED: usize = 3;
+    let unit = capacity::unit_with_pods(&request.binding.spec);
+    let describe = |candidate: &&Candidate| {
+        let (member, load) = (candidate.member, request.fleet.loads.0.get(candidate.member.name()));
+        let lack = |(resource, each): (&String, &i128)| {
+            let lacking = candidate.room + short - member.room_for(&[(resource.clone(), *each)].into(), load);
+            let Quantity(amount) = Quantity::from_millis(resource, each.saturating_mul(lacking.max(0).into()));
+            (lacking > 0 && *each > 0).then(|| format!("{} more {resource}", amount.as_str().unwrap_or_default()))
+        };
+        format!("{} in {}", unit.iter().filter_map(lack).collect::<Vec<_>>().join(" and "), member.name())
+    };
+    let open = candidates.iter().filter(|candidate| candidate.is_open && !unit.is_empty());
+    let places: Vec<_> = open.take(NAMED).map(describe).collect();
+    if places.is_empty() { String::new() } else { format!("; that takes up to {}", places.join(", or ")) }
 }

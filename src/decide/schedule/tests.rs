@@ -120,7 +120,10 @@ fn replicas_are_duplicated_or_divided() {
         (json!({"placement": steep, "replicas": null}), "a, b, c"),
         (json!({"placement": dynamic()}), "a (1), b (2), c (3)"),
         (json!({"placement": dynamic(), "replicas": 24}), "a (4), b (8), c (12)"),
-        (json!({"placement": dynamic(), "replicas": 25}), "Unschedulable: there is no room for 1 of its 25 replicas"),
+        (
+            json!({"placement": dynamic(), "replicas": 25}),
+            "Unschedulable: there is no room for 1 of its 25 replicas; that takes up to 1 more pods in a, or 1 more pods in b, or 1 more pods in c",
+        ),
         (json!({"placement": aggregated(), "replicas": 12}), "c (12)"),
         (json!({"placement": aggregated(), "replicas": 15}), "b (6), c (9)"),
     ] {

@@ -19,6 +19,7 @@ use crate::{
         moves::Move,
         render::overrides::Overrides,
         schedule::{assess::assess, fleet::Snapshot, plugin::Verdict},
+        verdict::{self, Cause},
     },
     inspect::rollout::Report,
 };
@@ -39,6 +40,9 @@ pub struct ClusterReport {
     pub state: Option<&'static str>,
     pub health: Option<Health>,
     pub error: Option<String>,
+    /// Why a copy that is there is not fine, with the member's own reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     /// Under a rollout, what its Work has. For a dependency, that is a digest of its content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
@@ -65,7 +69,12 @@ impl ClusterReport {
     }
 
     pub fn remark(&self) -> String {
-        self.error.clone().or_else(|| self.waits_because.clone()).or_else(|| self.objection()).unwrap_or_default()
+        self.error
+            .clone()
+            .or_else(|| self.trouble.clone())
+            .or_else(|| self.waits_because.clone())
+            .or_else(|| self.objection())
+            .unwrap_or_default()
     }
 
     /// Why it has no copy, or takes no more.
@@ -151,15 +160,19 @@ fn add_copies<'a>(case: &Case, binding: &'a Binding, rows: &mut BTreeMap<&'a str
         let (row, copy, member) = (rows.entry(name).or_default(), copies.get(name), case.facts.member(name));
         (row.health, row.error) =
             (copy.and_then(|copy| copy.health), copy.and_then(|copy| copy.applied_message.clone()));
-        row.state = Some(match copy {
-            _ if spec.suspends_dispatch_to(name) || case.facts.work_in(name).is_some_and(|it| it.is_suspended) => {
-                "suspended"
-            }
-            _ if member.is_some_and(|member| member.is_lost()) => "unreachable",
-            _ if row.error.is_some() => "failed",
-            Some(copy) if copy.applied.is_some() => "applied",
-            _ => "pending",
+        let is_suspended =
+            spec.suspends_dispatch_to(name) || case.facts.work_in(name).is_some_and(|it| it.is_suspended);
+        let worst = verdict::of_copy(copy.copied(), is_suspended, case.is_away(name)).next();
+        row.state = Some(match worst.as_ref().map(|finding| finding.cause) {
+            Some(Cause::ClusterNotReady) => "unreachable",
+            _ if is_suspended => "suspended",
+            Some(Cause::NotApplied) => "failed",
+            Some(Cause::Pending) => "pending",
+            _ => "applied",
         });
+        row.health = if case.is_away(name) { Some(Health::Unknown) } else { row.health };
+        row.trouble =
+            worst.filter(|it| matches!(it.cause, Cause::Unhealthy | Cause::HealthUnknown)).map(|it| it.message);
         let applying = member.into_iter().flat_map(|member| overrides.names_for(member));
         row.overrides = applying.map(|name| format!("{} {}", OVERRIDES.of(&name).kind, name.name)).collect();
     }

@@ -6,20 +6,23 @@ use super::{Case, Explanation, NOT_FOLLOWING, Problem, Reference};
 use crate::{
     api::{
         binding::{Binding, MOVE_HELD, SCHEDULED},
+        cluster::Cluster,
         common::Condition,
         marks::HELD,
         names::is_reserved_namespace,
         policy::Policy,
-        resource::{BINDINGS, POLICIES, WORKS},
+        resource::{BINDINGS, OVERRIDES, POLICIES, WORKS},
         time,
     },
     decide::{
         bind,
         brake::{self, Hold},
         claim, quota,
+        render::overrides::Overrides,
         schedule::{self, UNSCHEDULABLE},
         skip,
         step::wait::Wait,
+        verdict,
     },
 };
 
@@ -49,8 +52,11 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
             )
         }));
     }
+    let terminating = case.namespace.as_ref().and_then(verdict::of_namespace);
+    problems.extend(terminating.map(|it| problem(it.message, "wait until it is gone, and then make it again")));
     problems.extend(of_brake(case));
-    problems.extend(found.rollouts.iter().filter_map(|rollout| Some(problem(rollout.headline(), rollout.remedy()?))));
+    let stopped = found.rollouts.iter().filter(|rollout| rollout.phase.is_trouble());
+    problems.extend(stopped.filter_map(|rollout| Some(problem(rollout.headline(), rollout.remedy()?))));
     if case.has_engine == Some(false) {
         problems.push(problem(
             "no replica of Fairlead is serving it",
@@ -69,11 +75,38 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
             (applied, all) if applied == all => format!("is applied in all {all} of its clusters"),
             (applied, all) => format!("is applied in {applied} of its {all} clusters"),
         };
+    let ill = found.clusters.iter().filter(|row| row.trouble.is_some()).count();
+    let summary = if ill > 0 { format!("{summary}, but not healthy in {ill}") } else { summary };
     let behind = found.clusters.iter().filter(|row| row.waits_because.is_some()).count();
     (
         problems,
         if behind > 0 { format!("{summary}, and a rollout keeps its latest edit from {behind}") } else { summary },
     )
+}
+
+pub(super) fn by_choice(case: &Case, found: &Explanation) -> Vec<String> {
+    let (mut alike, now) = (BTreeMap::<_, Vec<_>>::new(), case.facts.now());
+    for row in found.clusters.iter().filter(|row| row.state.is_some()) {
+        let of_cluster =
+            case.facts.member(&row.name).map(|member| verdict::of_cluster(member, now)).unwrap_or_default();
+        let of_work = case.facts.work_in(&row.name).and_then(|work| verdict::of_pause(&work.meta, now));
+        let of_copy = verdict::of_copy(None, row.state == Some("suspended"), false);
+        for finding in of_cluster.into_iter().chain(of_work).chain(of_copy).filter(|it| it.cause.is_by_choice()) {
+            alike.entry(finding.message).or_default().push(row.name.as_str());
+        }
+    }
+    let waiting = found.rollouts.iter().filter(|rollout| !rollout.phase.is_trouble());
+    let waiting = waiting.filter_map(|rollout| Some(format!("{}; {}", rollout.headline(), rollout.remedy()?)));
+    alike.into_iter().map(|(message, names)| format!("in {}: {message}", some_of(&names))).chain(waiting).collect()
+}
+
+pub(super) fn idle_overrides(case: &Case) -> Vec<String> {
+    let destinations = case.binding.iter().flat_map(|binding| binding.spec.destinations());
+    let clusters: Vec<&Cluster> = destinations.filter_map(|name| Some(&***case.facts.member(name)?)).collect();
+    let idle = Overrides::select(case.template, case.facts.overrides.clone()).idle(case.template, &clusters);
+    idle.into_iter()
+        .map(|(name, why)| format!("{} {} selects it, and {why}", OVERRIDES.of(&name).kind, name.name))
+        .collect()
 }
 
 fn barred(case: &Case) -> Option<Problem> {
@@ -226,7 +259,6 @@ fn of_copies(found: &Explanation) -> Vec<Problem> {
     let mut troubles = BTreeMap::<_, Vec<_>>::new();
     for row in &found.clusters {
         let trouble = match (row.state, row.error.as_deref()) {
-            (Some("suspended"), _) => ("changes are suspended", "take the cluster out of the policy's suspension"),
             (Some("unreachable"), _) => ("the cluster is not Ready", "see `fairlead status`"),
             (_, Some(error)) if error.contains("conflictResolution") => {
                 (error, "set conflictResolution to Overwrite in the policy, or delete the member's object")
@@ -236,7 +268,12 @@ fn of_copies(found: &Explanation) -> Vec<Problem> {
             }
             (_, Some(error)) if error.contains("OverridePolicy ") => (error, "correct the override"),
             (_, Some(error)) => (error, "correct the object, or what the member objects to"),
-            _ => continue,
+            _ => match &row.trouble {
+                Some(trouble) => {
+                    (trouble.as_str(), "look into the member with `fairlead describe`, `events` and `logs`")
+                }
+                None => continue,
+            },
         };
         troubles.entry(trouble).or_default().push(row.name.as_str());
     }

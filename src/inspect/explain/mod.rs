@@ -2,6 +2,7 @@
 
 mod clusters;
 mod diagnose;
+pub mod others;
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,6 @@ use serde_json::Value;
 
 pub use self::clusters::ClusterReport;
 use super::{
-    obstacle,
     replicas::Replicas,
     rollout::Report,
     sandbox::{FLEET_WIDE, Sandbox},
@@ -26,7 +26,7 @@ use crate::{
         names::{ENGINE, binding_names, is_label_value, work_names},
         object::{Meta, Name, ObjectKey, decode},
         policy::Policy,
-        resource::{BINDINGS, EVENTS, LEASES, OVERRIDES, POLICIES, ROLLOUTS, Resource, STRATEGIES, WORKS},
+        resource::{BINDINGS, EVENTS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS, Resource, STRATEGIES, WORKS},
         rollout::{Rollout, namespace_of},
     },
     decide::{
@@ -38,6 +38,7 @@ use crate::{
         skip::Skips,
         step::{Progress, Stage, facts::Facts, wait::Wait},
         validate::Checked,
+        verdict,
     },
     interpreter::Interpreter,
     pass::{Pass, brake, cache::Cache},
@@ -58,6 +59,10 @@ pub struct Explanation {
     pub object: Reference,
     pub summary: String,
     pub problems: Vec<Problem>,
+    /// What waits because someone asked for that.
+    pub suspended: Vec<String>,
+    /// What is probably not meant.
+    pub notes: Vec<String>,
     pub policy: Option<Reference>,
     pub near_misses: Vec<NearMiss>,
     pub binding: Option<Reference>,
@@ -159,11 +164,17 @@ struct Case<'a> {
     has_engine: Option<bool>,
     /// Empty if it cannot be read.
     brake: Ledger,
+    /// None if it has none, or it cannot be read.
+    namespace: Option<Meta>,
 }
 
 impl Case<'_> {
     fn is_synced_namespace(&self) -> bool {
         self.key.is("", "Namespace") && self.skips.syncs_namespace(&self.meta)
+    }
+
+    fn is_away(&self, cluster: &str) -> bool {
+        self.facts.member(cluster).is_some_and(|member| member.is_lost())
     }
 
     fn owner(&self) -> Option<&Policy> {
@@ -248,6 +259,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         is_holder_unseen: holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name))),
         skips: &skips,
         has_engine,
+        namespace: hub.get(&NAMESPACES, &Name::global(&name.namespace)).await.ok().flatten().as_ref().map(Meta::of),
         brake: Ledger::on(&brake::read_lease(hub).await.unwrap_or_default()),
     };
 
@@ -279,6 +291,8 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         rollouts,
         ..Explanation::default()
     };
+    (explanation.suspended, explanation.notes) =
+        (diagnose::by_choice(&case, &explanation), diagnose::idle_overrides(&case));
     (explanation.problems, explanation.summary) = diagnose::diagnose(&case, &explanation);
     Ok(explanation)
 }
@@ -315,7 +329,9 @@ fn dependencies(case: &Case) -> Vec<DependencyReport> {
         let state = match needed.name.as_ref().map(binding_of) {
             None => "chosen by label".into(),
             Some(None) => NOT_FOLLOWING.into(),
-            Some(Some(binding)) => obstacle(&binding.status).unwrap_or_else(|| "applied".into()),
+            Some(Some(binding)) => verdict::of_binding(&binding, |name| case.is_away(name))
+                .first()
+                .map_or("applied".into(), ToString::to_string),
         };
         DependencyReport { kind: needed.kind, name: needed.name, state }
     };

@@ -17,7 +17,7 @@ use crate::{
     api::{
         json,
         names::is_dns_label,
-        object::{Name, split_api_version, type_of},
+        object::{Name, remove_derived, split_api_version, type_of},
     },
     runtime::discovery::Catalog,
 };
@@ -33,12 +33,19 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// One that a command made, or read on the hub. `origin` stands where a file's name would.
+    pub fn made(mut object: Value, origin: &str) -> Self {
+        remove_derived(&mut object);
+        Self { object, file: origin.into(), lines: Lines::default(), doubts: Vec::new() }
+    }
+
     /// "FILE:LINE: Kind name: field: problem", with the line of the field or else of the nearest one around it.
     pub fn complaint(&self, field: &str, problem: &str) -> String {
         let ends = field.match_indices(['.', '[']).map(|(end, _)| end).chain([field.len()]);
         let line = ends.rev().chain([0]).find_map(|end| self.lines.get(&field[..end])).unwrap_or(&1);
+        let place = if self.lines.is_empty() { self.file.clone() } else { format!("{}:{line}", self.file) };
         let object = format!("{} {}", type_of(&self.object).1, Name::of(&self.object).name);
-        let parts = [&format!("{}:{line}", self.file), object.trim(), field, problem];
+        let parts = [&place, object.trim(), field, problem];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
     }
 }

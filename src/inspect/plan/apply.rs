@@ -9,7 +9,7 @@ use crate::{
     api::{
         json,
         marks::DELETION_PROTECTED,
-        object::{EDITED_AT, Meta, Name, ObjectKey, decode, type_of},
+        object::{EDITED_AT, Meta, Name, ObjectKey, decode, remove_derived, type_of},
         resource::{CLUSTERS, OVERRIDES, POLICIES, Resource, WORKS},
         time::{self, Seconds},
     },
@@ -41,11 +41,36 @@ fn patch_for(manifest: &Value, live: &Value) -> Value {
 /// Without what a server adds, which a file that was exported from one still has.
 fn authored(manifest: &Value) -> Value {
     let mut object = manifest.clone();
+    remove_derived(&mut object);
     json::remove(&mut object, &["status"]);
     for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"] {
         json::remove(&mut object, &["metadata", field]);
     }
     object
+}
+
+pub struct ServerSide {
+    pub manager: String,
+    pub forces_conflicts: bool,
+}
+
+async fn apply_on_server(
+    hub: &Client,
+    resource: &Resource,
+    manifest: &Value,
+    live: Option<&Value>,
+    how: &ServerSide,
+) -> Result<Value, Error> {
+    let applied = hub.dry_run_apply(resource, &authored(manifest), &how.manager, how.forces_conflicts).await?;
+    // kubectl goes on to take over the fields of its earlier client-side applies, and drops those that the file has not.
+    let Some(live) = live.filter(|live| how.manager == "kubectl" && json::annotation(live, LAST_APPLIED).is_some())
+    else {
+        return Ok(applied);
+    };
+    let mut wanted = authored(&applied);
+    json_patch::merge(&mut wanted, &patch_for(manifest, live));
+    let patch = json::merge_diff(&authored(live), &wanted).unwrap_or_else(|| json!({}));
+    hub.dry_run_patch(resource, &Name::of(live), &patch).await
 }
 
 /// The object as the hub would store it, by a dry run. None if the hub cannot say.
@@ -54,10 +79,12 @@ pub async fn dry_run(
     resource: &Resource,
     manifest: &Manifest,
     live: Option<&Value>,
+    server_side: Option<&ServerSide>,
 ) -> Result<Option<Value>> {
-    let reply = match live {
-        Some(live) => hub.dry_run_patch(resource, &Name::of(live), &patch_for(&manifest.object, live)).await,
-        None => hub.dry_run_create(resource, authored(&manifest.object)).await,
+    let reply = match (live, server_side) {
+        (_, Some(how)) => apply_on_server(hub, resource, &manifest.object, live, how).await,
+        (Some(live), None) => hub.dry_run_patch(resource, &Name::of(live), &patch_for(&manifest.object, live)).await,
+        (None, None) => hub.dry_run_create(resource, authored(&manifest.object)).await,
     };
     let error = match reply {
         Ok(stored) => return Ok(Some(stored)),

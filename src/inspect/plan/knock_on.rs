@@ -10,13 +10,13 @@ use crate::{
         cluster::Cluster,
         json,
         names::binding_names,
-        object::{ObjectKey, decode},
+        object::{Name, ObjectKey, decode},
         operations::{Rebalancer, TaintPolicy, WorkloadReference},
         resource::{BINDINGS, CLUSTERS, CRDS, REBALANCERS, TAINT_POLICIES},
         time::{self, Seconds},
     },
     decide::{rebalance, taints},
-    inspect::view::View,
+    inspect::{sandbox::Sandbox, view::View},
 };
 
 /// Gives each Cluster the taints that the ClusterTaintPolicies call for.
@@ -55,4 +55,22 @@ pub fn goes_with(deleted: &Value, other: &ObjectKey) -> bool {
     let (key, spec) = (ObjectKey::of(deleted), &deleted["spec"]);
     (key.is("", "Namespace") && other.name.namespace == key.name.name)
         || (key.is(CRDS.group(), &CRDS.kind) && spec["group"] == *other.group && spec["names"]["kind"] == *other.kind)
+}
+
+/// The clusters that are sent a CRD come to serve its kind.
+pub fn serve(sandbox: &Sandbox, definition: &Value) {
+    let spec = &definition["spec"];
+    let api = |version: &Value| {
+        let [group, version] = [&spec["group"], &version["name"]].map(|part| part.as_str().unwrap_or_default());
+        let resource = json!({"name": spec["names"]["plural"], "kind": spec["names"]["kind"]});
+        json!({"groupVersion": format!("{group}/{version}"), "resources": [resource]})
+    };
+    for work in sandbox.cache.works_of(&ObjectKey::of(definition)).iter().filter(|work| !work.is_suspended) {
+        let _ = sandbox.server.update(&CLUSTERS.key(Name::global(work.cluster())), None, |cluster| {
+            let known = json::items(&cluster["status"]["apiEnablements"]).iter().cloned();
+            let all: Vec<_> = known.chain(json::items(&spec["versions"]).iter().map(api)).collect();
+            json::set(cluster, &["status", "apiEnablements"], all);
+        });
+    }
+    sandbox.deliver();
 }

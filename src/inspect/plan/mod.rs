@@ -5,8 +5,11 @@ mod changes;
 mod diff;
 mod knock_on;
 mod passes;
+mod prune;
 mod scope;
 mod stages;
+mod tenant;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,17 +17,19 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::{
+    apply::{LAST_APPLIED, ServerSide},
+    changes::{Action, CopyPlan, ObjectPlan},
+    stages::StagePlan,
+};
 use self::{
     changes::Present,
     passes::{Passes, obey_works},
     scope::Reader,
     stages::Staging,
 };
-pub use self::{
-    changes::{Action, CopyPlan, ObjectPlan},
-    stages::StagePlan,
-};
 use super::{
+    explain::Reference,
     manifests::Manifest,
     replicas::{Replicas, Settings},
     sandbox::{FLEET_WIDE, Sandbox},
@@ -37,7 +42,7 @@ use crate::{
         object::{ObjectKey, type_of},
         quantity::{Amounts, quantities},
         resource::{
-            BINDINGS, CLUSTERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, QUOTAS,
+            BINDINGS, CLUSTERS, CRDS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, QUOTAS,
             ROLLOUTS, STRATEGIES, TAINT_POLICIES, WORKS,
         },
         time::Seconds,
@@ -58,23 +63,43 @@ pub struct Plan {
     pub objects: Vec<ObjectPlan>,
     /// What the plan had to assume.
     pub notes: BTreeSet<String>,
+    /// What is probably a typo.
+    pub warnings: Vec<String>,
+    /// What a pruning apply would delete on the hub.
+    pub pruned: Vec<Reference>,
+}
+
+/// What is done with the manifests. The default is `kubectl apply`.
+#[derive(Default)]
+pub struct Command {
+    pub is_deletion: bool,
+    pub server_side: Option<ServerSide>,
+    /// The label selector of a pruning apply.
+    pub prune: Option<String>,
 }
 
 /// Without a hub, the fleet is what the files say.
-pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, is_deletion: bool) -> Result<Plan> {
-    let mut planner = Planner::read(hub).await?;
+pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, command: &Command) -> Result<Plan> {
+    let mut planner = Planner::read(hub, tenant::namespace_of(manifests).as_deref()).await?;
     for manifest in manifests {
-        planner.stage(manifest, is_deletion).await?;
+        planner.stage(manifest, command.is_deletion, command.server_side.as_ref()).await?;
+    }
+    if let (Some(selector), Some((hub, catalog))) = (&command.prune, hub) {
+        for left_out in prune::find(hub, catalog, manifests, selector, &mut planner.plan).await? {
+            planner.stage(&left_out, true, None).await?;
+        }
     }
     let in_files = manifests.iter().map(|manifest| type_of(&manifest.object)).collect();
-    planner.finish(&in_files, is_deletion).await
+    let plan = planner.finish(&in_files, command.is_deletion).await?;
+    let warnings = warnings::about(manifests, &planner.view, hub.map(|(_, catalog)| catalog));
+    Ok(Plan { warnings: if command.is_deletion { Vec::new() } else { warnings }, ..plan })
 }
 
 /// What Fairlead would change if it started on this hub as it is. Also returns what it read.
 pub async fn audit(hub: &Client, catalog: &Catalog, skips: SkipFlags) -> Result<(Plan, View)> {
     let mut planner = Planner {
         settings: Settings { skips, deletion_brake: Brake::OFF },
-        ..Planner::read(Some((hub, catalog))).await?
+        ..Planner::read(Some((hub, catalog)), None).await?
     };
     planner.reader.is_total = true;
     Ok((planner.finish(&BTreeSet::new(), false).await?, planner.view))
@@ -91,10 +116,11 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    async fn read(hub: Option<(&'a Client, &'a Catalog)>) -> Result<Self> {
+    /// If all of the files are in one `namespace`, a tenant's rights will do.
+    async fn read(hub: Option<(&'a Client, &'a Catalog)>, namespace: Option<&str>) -> Result<Self> {
         let (mut view, mut settings, mut now) =
             (View::default(), Settings::default(), jiff::Timestamp::now().as_second());
-        if let Some((hub, _)) = hub {
+        if let Some((hub, catalog)) = hub {
             let others = [
                 &POLICIES.namespaced,
                 &OVERRIDES.namespaced,
@@ -106,6 +132,9 @@ impl<'a> Planner<'a> {
             ];
             for resource in FLEET_WIDE.into_iter().chain(BINDINGS.both()).chain(others) {
                 view.load(hub, Selection::all(resource)).await?;
+            }
+            if let Some(namespace) = namespace.filter(|_| !view.forbidden.is_empty()) {
+                return Self::for_tenant(hub, catalog, namespace).await;
             }
             view.require_all_read()?;
             // They only say which are being deleted, so the right to list them is not required.
@@ -123,7 +152,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Puts the manifest into the view as the hub would store it, or takes it out.
-    async fn stage(&mut self, manifest: &Manifest, is_deletion: bool) -> Result<()> {
+    async fn stage(&mut self, manifest: &Manifest, is_deletion: bool, server_side: Option<&ServerSide>) -> Result<()> {
         let Self { reader, view, now, unborn, plan, .. } = self;
         let (key, (api_version, kind)) = (ObjectKey::of(&manifest.object), type_of(&manifest.object));
         let is_derived = key.group == WORKS.group() && reader.hub.is_some();
@@ -146,8 +175,10 @@ impl<'a> Planner<'a> {
         }
         let (live, mut stored) = (view.objects.get(&key), None);
         if let Some((hub, resource)) = served {
-            stored = apply::dry_run(hub, resource, manifest, live).await?;
+            stored = apply::dry_run(hub, resource, manifest, live, server_side).await?;
             if stored.is_none() && live.is_some() {
+                let blind = "only the hub knows what a server-side apply does, and that takes the right to patch it";
+                ensure!(server_side.is_none(), manifest.complaint("", blind));
                 plan.notes.insert(format!(
                     "You may not change {}, so diffs can show the hub's defaults as removed.",
                     resource.plural
@@ -198,6 +229,10 @@ impl<'a> Planner<'a> {
         obey_works(&sandbox);
         let mut passes = Passes { sandbox: &sandbox, now, unborn: &self.unborn, outcomes: BTreeMap::new() };
         *sandbox.brake.lock() = self.settings.deletion_brake;
+        let definitions: BTreeSet<_> =
+            affected.iter().filter(|key| key.is(CRDS.group(), &CRDS.kind)).cloned().collect();
+        passes.run(definitions.clone(), &mut self.reader, &mut self.view).await?;
+        definitions.iter().filter_map(|key| self.view.objects.get(key)).for_each(|it| knock_on::serve(&sandbox, it));
         passes.run(affected, &mut self.reader, &mut self.view).await?;
         let mut plan = std::mem::take(&mut self.plan);
         plan.notes.extend(passes.lift_brake(&mut self.reader, &mut self.view).await?);
@@ -216,7 +251,7 @@ impl<'a> Planner<'a> {
 
 impl Plan {
     pub fn has_changes(&self) -> bool {
-        self.objects.iter().any(|object| object.claim.is_some() || !object.copies.is_empty())
+        !self.pruned.is_empty() || self.objects.iter().any(|object| object.claim.is_some() || !object.copies.is_empty())
     }
 
     /// A Cluster that is only a file has no status to say what it serves and offers.

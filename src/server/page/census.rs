@@ -11,12 +11,15 @@ use crate::{
     api::{
         binding::{Binding, TargetCluster},
         cluster::Cluster,
-        common::Health,
         object::{ObjectKey, decode},
         resource::{BINDINGS, CLUSTERS, Resource, Scoped},
     },
-    decide::{claim, schedule::describe},
-    inspect::{obstacle, replicas::Replicas},
+    decide::{
+        claim,
+        schedule::describe,
+        verdict::{self, Cause, Finding},
+    },
+    inspect::replicas::Replicas,
     runtime::{
         actors::Actors,
         client::{Client, Selection},
@@ -36,13 +39,28 @@ pub enum Standing {
     Stuck,
     Unhealthy,
     Pending,
+    Suspended,
     Applied,
 }
 
+impl Standing {
+    fn of(worst: Option<&Finding>) -> Self {
+        match worst.map(|finding| finding.cause) {
+            None => Self::Applied,
+            Some(cause) if cause.is_by_choice() => Self::Suspended,
+            Some(Cause::Pending | Cause::MoveHeld) => Self::Pending,
+            Some(Cause::Unhealthy) => Self::Unhealthy,
+            Some(_) => Self::Stuck,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Workload {
     pub key: ObjectKey,
     pub policy: String,
     pub places: String,
+    clusters: Vec<String>,
     pub standing: Standing,
     pub why: String,
     /// All that a search looks in, in lower case.
@@ -52,22 +70,17 @@ pub struct Workload {
 impl Workload {
     fn of(binding: &Value) -> Result<Self, String> {
         let binding: Binding = decode(binding)?;
-        let (key, destinations, copies) =
-            (binding.template(), binding.spec.destinations(), &binding.status.aggregated_status);
-        let unhealthy = copies.iter().find(|copy| copy.health == Some(Health::Unhealthy));
-        let (standing, why) = match (obstacle(&binding.status), unhealthy) {
-            (Some(why), _) => (Standing::Stuck, why),
-            (None, Some(copy)) => (Standing::Unhealthy, format!("in {}", copy.cluster_name)),
-            _ if copies.is_empty() || copies.len() < destinations.len() => (Standing::Pending, String::new()),
-            _ => (Standing::Applied, String::new()),
-        };
+        let (key, destinations) = (binding.template(), binding.spec.destinations());
+        let worst = verdict::of_binding(&binding, |_| false).into_iter().next();
+        let (standing, why) = (Standing::of(worst.as_ref()), worst.map(|it| it.to_string()).unwrap_or_default());
         let required = binding.spec.required_in().into_iter().filter(|name| !binding.spec.targets(name));
         let targets = required.map(|name| TargetCluster { name: name.into(), replicas: None });
         let places = describe(&binding.spec.clusters.iter().cloned().chain(targets).collect::<Vec<_>>());
         let policy = claim::holder_of(&binding.metadata).map(|name| name.name).unwrap_or_default();
         let words =
             format!("{} {} {policy} {standing:?} {}", key.kind, key.name, Vec::from_iter(destinations).join(" "));
-        Ok(Self { key, policy, places, standing, why, words: words.to_lowercase() })
+        let clusters = binding.spec.destinations().into_iter().map(Into::into).collect();
+        Ok(Self { key, policy, places, clusters, standing, why, words: words.to_lowercase() })
     }
 }
 
@@ -126,6 +139,18 @@ impl Census {
         }
         if viewer.may_list(&BINDINGS.cluster, "").await? {
             workloads.extend(self.workloads.cluster.all());
+        }
+        // With no decision engine running, a binding keeps the last report of a cluster that has gone since.
+        let away: BTreeSet<_> =
+            self.clusters.all().iter().filter(|it| !it.is_ready()).map(|it| it.metadata.name.clone()).collect();
+        for workload in workloads.iter_mut().filter(|workload| workload.standing != Standing::Stuck) {
+            if let Some(cluster) = workload.clusters.iter().find(|name| away.contains(*name)).cloned() {
+                let worst =
+                    verdict::of_copy(None, false, true).next().map(|it| Finding { cluster: Some(cluster), ..it });
+                let workload = Arc::make_mut(workload);
+                (workload.standing, workload.why) =
+                    (Standing::of(worst.as_ref()), worst.map(|it| it.to_string()).unwrap_or_default());
+            }
         }
         let replicas = match read_leases(&viewer.hub).await {
             Err(error) if error.code() == Some(403) => None,

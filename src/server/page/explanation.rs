@@ -14,6 +14,7 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
             h2 { (it.object) }
             p { "It " (it.summary) "." }
             @for problem in &it.problems { p.notice { (problem.cause) br; b { "Fix: " } (problem.fix) } }
+            @for note in it.suspended.iter().chain(&it.notes) { p.quiet { (note) } }
             dl {
                 @if let Some(policy) = &it.policy { dt { "Policy" } dd { (policy) } }
                 @for miss in &it.near_misses {
@@ -45,6 +46,7 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
 
 fn row(it: &ClusterReport, whole: &Explanation) -> Markup {
     let tone = match it.state {
+        _ if it.trouble.is_some() => "bad",
         Some("applied") => "good",
         Some("failed" | "unreachable") => "bad",
         _ => "wary",

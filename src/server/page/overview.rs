@@ -40,7 +40,7 @@ pub fn render(seen: &Seen, search: &Search) -> Markup {
     let mut workloads: Vec<_> =
         seen.workloads.iter().filter(|it| query.split_whitespace().all(|word| it.words.contains(word))).collect();
     workloads.sort_by_key(|it| it.standing);
-    let stuck = seen.workloads.iter().filter(|it| it.standing == Standing::Stuck).count();
+    let stuck = seen.workloads.iter().filter(|it| it.standing < Standing::Suspended).count();
     let (shown, pager) = paged(&workloads, search.workloads, WORKLOADS_A_PAGE, |page| search.at(page, search.clusters));
     html! {
         div.columns {
@@ -82,8 +82,8 @@ fn paged<T>(all: &[T], page: usize, size: usize, to: impl Fn(usize) -> String) -
 
 fn row(Workload { key, policy, places, standing, why, .. }: &Workload) -> Markup {
     let tone = match standing {
-        Standing::Stuck => "bad",
-        Standing::Unhealthy | Standing::Pending => "wary",
+        Standing::Stuck | Standing::Unhealthy => "bad",
+        Standing::Pending | Standing::Suspended => "wary",
         Standing::Applied => "good",
     };
     let subject = [

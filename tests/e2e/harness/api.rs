@@ -31,6 +31,7 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("Deployment", "apps/v1", "deployments", true),
     ("Event", "v1", "events", true),
     ("FederatedResourceQuota", "policy.karmada.io/v1alpha1", "federatedresourcequotas", true),
+    ("FleetQuery", "fairlead.dev/v1alpha1", "fleetqueries", true),
     ("FleetRollout", "fairlead.dev/v1alpha1", "fleetrollouts", true),
     ("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers", true),
     ("Ingress", "networking.k8s.io/v1", "ingresses", true),
@@ -141,7 +142,11 @@ impl Api {
     }
 
     fn open(&self, method: &str, path: &str, body: &Value) -> Result<http::Response<ureq::Body>, ureq::Error> {
-        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let (method, content_type) = match method {
+            "APPLY" => ("PATCH", "application/apply-patch+yaml"),
+            "PATCH" => (method, "application/merge-patch+json"),
+            _ => (method, "application/json"),
+        };
         let request = http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         let mut request = request.header("Content-Type", content_type);
         if !self.token.is_empty() {

@@ -58,6 +58,12 @@ fn serve(stream: StreamOwned<ServerConnection, TcpStream>, answer: &Answer) -> O
     let mut stream = BufReader::new(stream);
     loop {
         let head: Vec<_> = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        // As a kubelet, it answers a path with text.
+        if let Some(path) = head.first()?.strip_prefix("GET /containerLogs/") {
+            let text = answer(&path.into())?.as_str()?.to_owned();
+            write!(stream.get_mut(), "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{text}", text.len()).ok()?;
+            continue;
+        }
         head.first().filter(|line| line.starts_with("POST /ask"))?;
         let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok())?;
         let mut body = vec![0; length];

@@ -1,0 +1,96 @@
+//! What a namespace's users may know of the fleet: its clusters, and the cluster-wide policies that can reach them.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{replicas::Replicas, sandbox::FLEET_WIDE, view::View};
+use crate::{
+    api::{
+        json::{self, items},
+        object::Name,
+        object::decode,
+        query::QuerySpec,
+        resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, STRATEGIES, TAINT_POLICIES},
+    },
+    inspect::replicas::Settings,
+    runtime::{
+        client::{Client, Selection},
+        error,
+        lease::read_leases,
+        queries,
+    },
+};
+
+/// The decision engine's answer to a FleetQuery without a cluster.
+pub async fn describe(hub: Client, namespace: String) -> error::Result<Value> {
+    let mut objects = Vec::new();
+    for resource in FLEET_WIDE.into_iter().chain([&CUSTOMIZATIONS, &TAINT_POLICIES, &STRATEGIES]) {
+        match hub.for_each(&Selection::all(resource), |object| objects.extend(shown_to(&namespace, object))).await {
+            Err(error) if error.code() != Some(404) => return Err(error),
+            _ => {}
+        }
+    }
+    if !namespace.is_empty() {
+        objects.extend(hub.get(&NAMESPACES, &Name::global(&namespace)).await?.and_then(|it| shown_to(&namespace, it)));
+    }
+    let has_webhooks = !hub.list(&Selection::all(&INTERPRETER_WEBHOOKS).metadata_only()).await?.is_empty();
+    let settings = Replicas::of(read_leases(&hub).await?).settings;
+    Ok(json!({"objects": objects, "settings": settings, "hasWebhooks": has_webhooks}))
+}
+
+/// Leaves out how to reach a cluster, and what a policy says of other namespaces.
+fn shown_to(namespace: &str, mut object: Value) -> Option<Value> {
+    json::remove(&mut object, &["metadata", "annotations", super::plan::LAST_APPLIED]);
+    if object["kind"] == "Cluster" {
+        const SHOWN: [&str; 6] = ["syncMode", "provider", "region", "zone", "zones", "taints"];
+        object["spec"].as_object_mut()?.retain(|field, _| SHOWN.contains(&field.as_str()));
+        object["metadata"]["annotations"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|all| all.retain(|key, _| key.starts_with("fairlead.dev/")));
+        json::items_mut(&mut object, "/status/conditions")
+            .iter_mut()
+            .for_each(|it| it["message"] = it["reason"].clone());
+    }
+    match object.pointer_mut("/spec/resourceSelectors") {
+        Some(Value::Array(selectors)) if !selectors.is_empty() => {
+            selectors.retain(|it| ["", namespace].contains(&it["namespace"].as_str().unwrap_or_default()));
+            (!selectors.is_empty()).then_some(object)
+        }
+        _ => Some(object),
+    }
+}
+
+pub struct Fleet {
+    pub settings: Settings,
+    /// A tenant cannot ask interpreter webhooks.
+    pub has_webhooks: bool,
+}
+
+/// Puts the objects into the view, for a user who may not list them.
+pub async fn ask(hub: &Client, namespace: &str, view: &mut View) -> Result<Fleet> {
+    let query = QuerySpec { within: Some(namespace.into()), ..QuerySpec::default() };
+    let answer = queries::ask(hub, &query).await.context("cannot ask Fairlead about the fleet")?;
+    items(&answer["objects"]).iter().for_each(|object| view.insert(object.clone()));
+    Ok(Fleet { settings: decode(&answer["settings"]).unwrap_or_default(), has_webhooks: answer["hasWebhooks"] == true })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_sees_no_way_into_a_cluster_and_nothing_of_another_namespace() {
+        let spec = json!({"region": "eu", "apiEndpoint": "hidden", "proxyHeader": {"a": "hidden"}, "secretRef": {"name": "hidden"}});
+        let status = json!({"conditions": [{"reason": "Unreachable", "message": "hidden"}]});
+        let cluster =
+            json!({"kind": "Cluster", "metadata": {"annotations": {"a": "hidden"}}, "spec": spec, "status": status});
+        let shown = shown_to("shop", cluster).unwrap().to_string();
+        assert!(shown.contains("eu") && !shown.contains("hidden"), "{shown}");
+        let policy = |namespaces: &[&str]| json!({"spec": {"resourceSelectors": namespaces.iter().map(|it| json!({"namespace": it})).collect::<Value>()}});
+        for (has, shown) in [(&["bank"][..], None), (&["bank", "shop", ""], Some(&["shop", ""][..])), (&[], Some(&[]))]
+        {
+            assert_eq!(shown_to("shop", policy(has)), shown.map(policy));
+        }
+    }
+}
