@@ -16,6 +16,8 @@ pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
 /// There, and True, only while a move waits.
 pub const MOVE_HELD: &str = "MoveHeld";
+/// There, and True, only while a fault keeps edits from the copies.
+pub const FROZEN: &str = "Frozen";
 
 objects! {
     pub struct BindingSpec {
@@ -192,7 +194,7 @@ objects! {
         /// When the binding was last scheduled.
         #[schemars(extend("format" = "date-time"))]
         pub last_scheduled_time: Option<String>,
-        /// Scheduled, FullyApplied, and MoveHeld while a move waits.
+        /// Scheduled, FullyApplied, MoveHeld while a move waits, and Frozen while a fault holds edits back.
         pub conditions: Vec<Condition>,
         /// The state of each cluster's copy.
         pub aggregated_status: Vec<CopyStatus>,

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{drift::paused_until, interpret::trouble, rollout::is_stalled, taints};
+use super::{claim, drift::paused_until, interpret::trouble, rollout::is_stalled, taints, validate::Checked};
 use crate::api::{
-    binding::{Binding, BindingSnapshot, CopyStatus, MOVE_HELD, SCHEDULED, TargetCluster},
+    binding::{Binding, BindingSnapshot, CopyStatus, FROZEN, MOVE_HELD, SCHEDULED, TargetCluster},
     cluster::{Cluster, READY},
     common::{Condition, Health},
     json::condition,
-    object::Meta,
-    policy::Suspension,
+    object::{Meta, Name},
+    policy::{Policy, Suspension},
     rollout::{Phase, RolloutStatus},
     time::{self, Seconds},
 };
@@ -21,6 +21,7 @@ use crate::api::{
 pub enum Cause {
     NotScheduled,
     NotApplied,
+    Frozen,
     ClusterNotReady,
     NamespaceTerminating,
     RemovalHeld,
@@ -36,11 +37,12 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 14] = {
+    pub const ALL: [Self; 15] = {
         use Cause::*;
         [
             NotScheduled,
             NotApplied,
+            Frozen,
             ClusterNotReady,
             NamespaceTerminating,
             RemovalHeld,
@@ -97,6 +99,9 @@ pub fn of_binding(Binding { metadata, spec, status }: &Binding, is_away: impl Fn
         }
         _ => {}
     }
+    let frozen = Condition::find(&status.conditions, FROZEN);
+    found
+        .extend(frozen.map(|frozen| Finding::new(Cause::Frozen, format!("edits do not reach it: {}", frozen.message))));
     if let Some(held) = Condition::find(&status.conditions, MOVE_HELD) {
         let cause = if held.reason == "DeletionBrake" { Cause::RemovalHeld } else { Cause::MoveHeld };
         found.push(Finding::new(cause, &held.message));
@@ -119,10 +124,7 @@ pub fn of_copy(copy: Option<&CopyStatus>, is_suspended: bool, is_away: bool) -> 
         _ if is_away => Some(Finding::new(Cause::ClusterNotReady, "the cluster is not Ready")),
         Some(refusal) => Some(Finding::new(Cause::NotApplied, refusal)),
         None if !is_applied && !is_suspended => Some(Finding::new(Cause::Pending, "it is not applied yet")),
-        None if health == Health::Unhealthy
-            || reason.is_some()
-            || condition(status, "Progressing")["status"] == "False" =>
-        {
+        None if health == Health::Unhealthy || reason.is_some() => {
             let has_stopped = condition(status, "Progressing")["status"] == "False";
             let state = if has_stopped { "its rollout has stopped" } else { "it is not healthy" };
             Some(Finding::new(Cause::Unhealthy, reason.map_or(state.into(), |reason| format!("{state}: {reason}"))))
@@ -147,7 +149,8 @@ pub fn excuse_followers<'a>(
         let is_among = |targets: &[TargetCluster]| targets.iter().any(|target| target.name == *cluster);
         let mut needing = parents.iter().filter(|parent| is_among(&parent.clusters));
         if !is_among(own) && needing.all(|parent| suspension_of(&parent.name).is_some_and(|it| it.covers(cluster))) {
-            (finding.cause, finding.message) = (Cause::Suspended, "changes are suspended with its workloads'".into());
+            (finding.cause, finding.message) =
+                (Cause::Suspended, "changes are suspended, as its workloads' are".into());
         }
     }
 }
@@ -167,6 +170,14 @@ pub fn of_cluster(cluster: &Cluster, now: Seconds) -> Vec<Finding> {
     }
     found.extend(of_pause(&cluster.metadata, now));
     found
+}
+
+/// A template that such a policy would claim has no binding to say so.
+pub fn of_policy(policy: &Checked<Policy>, has_override: impl Fn(&Name) -> bool) -> Option<Finding> {
+    let missing = claim::awaited(&policy.object, Some(0), has_override);
+    let missing = missing.map(|(resource, name)| format!("it waits for {} {name}", resource.kind));
+    let why = policy.fault.as_ref().map(|fault| format!("it is invalid: {fault}")).or(missing)?;
+    Some(Finding::new(Cause::Frozen, why))
 }
 
 /// For a Cluster or a Work.
@@ -222,8 +233,14 @@ mod tests {
                 false,
                 "HealthUnknown a: its health is unknown; the cluster may be out of reach",
             ),
+            (&plain, json!({"status": {"conditions": stopped["conditions"]}}), false, ""),
             (&plain, json!({"health": "Unhealthy"}), false, "Unhealthy a: it is not healthy"),
-            (&plain, json!({"status": stopped}), false, "Unhealthy a: its rollout has stopped: exceeded quota"),
+            (
+                &plain,
+                json!({"status": stopped, "health": "Unhealthy"}),
+                false,
+                "Unhealthy a: its rollout has stopped: exceeded quota",
+            ),
             (&plain, json!({"applied": null}), false, "Pending a: it is not applied yet"),
             (&plain, json!({"clusterName": "b"}), false, "Pending a: it is not applied yet"),
             (&plain, json!({"applied": null, "appliedMessage": "no"}), false, "NotApplied a: no"),
@@ -246,6 +263,7 @@ mod tests {
         for (spec, status, expected) in [
             (json!({}), json!({}), "Pending it has not been placed yet"),
             (json!({"placement": null}), with("FullyApplied", false, "Failed"), ""),
+            (json!({"placement": null}), with(FROZEN, true, "Fault"), "Frozen edits do not reach it: why"),
             (json!({}), with(SCHEDULED, true, "Success"), ""),
             (json!({}), with(SCHEDULED, false, "NoClusterFit"), "NotScheduled why"),
             (json!({"suspension": {"scheduling": true}}), json!({}), "Suspended its scheduling is suspended"),

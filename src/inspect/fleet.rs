@@ -7,14 +7,14 @@ use super::{replicas::Replicas, sandbox::FLEET_WIDE, view::View};
 use crate::{
     api::{
         json::{self, items},
-        object::Name,
-        object::decode,
+        object::{Name, decode, type_of},
         query::QuerySpec,
         resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, STRATEGIES, TAINT_POLICIES},
     },
     inspect::replicas::Settings,
     runtime::{
         client::{Client, Selection},
+        discovery::Catalog,
         error,
         lease::read_leases,
         queries,
@@ -23,15 +23,22 @@ use crate::{
 
 /// The decision engine's answer to a FleetQuery without a cluster.
 pub async fn describe(hub: Client, namespace: String) -> error::Result<Value> {
-    let mut objects = Vec::new();
+    let (mut objects, catalog) = (Vec::new(), Catalog::default().refreshed(&hub).await?);
+    let is_global =
+        |api_version: &str, kind: &str| catalog.find(api_version, kind).is_some_and(|it| !it.resource.namespaced);
     for resource in FLEET_WIDE.into_iter().chain([&CUSTOMIZATIONS, &TAINT_POLICIES, &STRATEGIES]) {
-        match hub.for_each(&Selection::all(resource), |object| objects.extend(shown_to(&namespace, object))).await {
+        match hub
+            .for_each(&Selection::all(resource), |object| objects.extend(shown_to(&namespace, object, is_global)))
+            .await
+        {
             Err(error) if error.code() != Some(404) => return Err(error),
             _ => {}
         }
     }
     if !namespace.is_empty() {
-        objects.extend(hub.get(&NAMESPACES, &Name::global(&namespace)).await?.and_then(|it| shown_to(&namespace, it)));
+        objects.extend(
+            hub.get(&NAMESPACES, &Name::global(&namespace)).await?.and_then(|it| shown_to(&namespace, it, is_global)),
+        );
     }
     let has_webhooks = !hub.list(&Selection::all(&INTERPRETER_WEBHOOKS).metadata_only()).await?.is_empty();
     let settings = Replicas::of(read_leases(&hub).await?).settings;
@@ -39,22 +46,24 @@ pub async fn describe(hub: Client, namespace: String) -> error::Result<Value> {
 }
 
 /// Leaves out how to reach a cluster, and what a policy says of other namespaces.
-fn shown_to(namespace: &str, mut object: Value) -> Option<Value> {
+fn shown_to(namespace: &str, mut object: Value, is_global: impl Fn(&str, &str) -> bool) -> Option<Value> {
     json::remove(&mut object, &["metadata", "annotations", super::plan::LAST_APPLIED]);
     if object["kind"] == "Cluster" {
         const SHOWN: [&str; 6] = ["syncMode", "provider", "region", "zone", "zones", "taints"];
         object["spec"].as_object_mut()?.retain(|field, _| SHOWN.contains(&field.as_str()));
-        object["metadata"]["annotations"]
-            .as_object_mut()
-            .into_iter()
-            .for_each(|all| all.retain(|key, _| key.starts_with("fairlead.dev/")));
+        if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+            annotations.retain(|key, _| key.starts_with("fairlead.dev/"));
+        }
         json::items_mut(&mut object, "/status/conditions")
             .iter_mut()
             .for_each(|it| it["message"] = it["reason"].clone());
     }
     match object.pointer_mut("/spec/resourceSelectors") {
         Some(Value::Array(selectors)) if !selectors.is_empty() => {
-            selectors.retain(|it| ["", namespace].contains(&it["namespace"].as_str().unwrap_or_default()));
+            selectors.retain(|it| {
+                let (api_version, kind) = type_of(it);
+                !is_global(api_version, kind) && ["", namespace].contains(&it["namespace"].as_str().unwrap_or_default())
+            });
             (!selectors.is_empty()).then_some(object)
         }
         _ => Some(object),
@@ -85,12 +94,13 @@ mod tests {
         let status = json!({"conditions": [{"reason": "Unreachable", "message": "hidden"}]});
         let cluster =
             json!({"kind": "Cluster", "metadata": {"annotations": {"a": "hidden"}}, "spec": spec, "status": status});
-        let shown = shown_to("shop", cluster).unwrap().to_string();
+        let shown = shown_to("shop", cluster, |_, _| false).unwrap().to_string();
         assert!(shown.contains("eu") && !shown.contains("hidden"), "{shown}");
         let policy = |namespaces: &[&str]| json!({"spec": {"resourceSelectors": namespaces.iter().map(|it| json!({"namespace": it})).collect::<Value>()}});
         for (has, shown) in [(&["bank"][..], None), (&["bank", "shop", ""], Some(&["shop", ""][..])), (&[], Some(&[]))]
         {
-            assert_eq!(shown_to("shop", policy(has)), shown.map(policy));
+            assert_eq!(shown_to("shop", policy(has), |_, _| false), shown.map(policy));
         }
+        assert_eq!(shown_to("shop", policy(&[""]), |_, _| true), None, "it selects a cluster-scoped kind");
     }
 }

@@ -46,6 +46,9 @@ pub struct Report {
     pub target: Option<String>,
     pub stage: Option<String>,
     pub clusters: Vec<ClusterRevision>,
+    /// By the verdict, which takes the time. Only `explain` fills it in.
+    #[serde(skip)]
+    pub has_stopped: bool,
 }
 
 #[derive(Serialize)]
@@ -106,6 +109,7 @@ impl Report {
             target: status.target.clone(),
             stage: status.stage.clone(),
             clusters,
+            has_stopped: false,
         }
     }
 

@@ -14,13 +14,14 @@ use crate::{
         marks::BINDING_NAMESPACE,
         names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, PULL, ROLES, cluster_of},
         object::{Meta, Name, ObjectKey, decode},
-        resource::{BINDINGS, CLUSTERS, LEASES, NAMESPACES, POLICIES, ROLLOUTS, Resource, WORKS},
+        resource::{BINDINGS, CLUSTERS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS, Resource, WORKS},
         rollout::Rollout,
         time::{self, Seconds},
     },
     decide::{
         brake::{self, Ledger},
         drift::paused_until,
+        validate,
         verdict::{self, Cause, Finding},
     },
     runtime::{
@@ -98,6 +99,8 @@ pub struct Entry {
 
 pub async fn status(hub: &Client, namespace: &str) -> Result<Status> {
     let mut status = Status { namespace: namespace.into(), now: hub.now(), ..Status::default() };
+    let is_missing = !namespace.is_empty() && matches!(hub.get(&NAMESPACES, &Name::global(namespace)).await, Ok(None));
+    anyhow::ensure!(!is_missing, "the hub has no namespace {namespace}");
     if let Some(leases) = status.if_allowed(&LEASES, read_leases(hub).await)? {
         status.add_replicas(Replicas::of(leases));
     }
@@ -106,6 +109,7 @@ pub async fn status(hub: &Client, namespace: &str) -> Result<Status> {
     let away: HashSet<_> = clusters.iter().filter(|it| !it.is_ready()).map(|it| it.metadata.name.as_str()).collect();
     let mut of_works = Status { namespace: namespace.into(), now: status.now, ..Status::default() };
     let (used, ()) = tokio::try_join!(status.add_bindings(hub, &away), of_works.add_works(hub))?;
+    status.add_policies(hub).await?;
     status.add_holds(hub).await?;
     status.add_clusters(hub, &clusters, &used).await?;
     for (_, namespace) in view.of_kind("", &NAMESPACES.kind) {
@@ -274,12 +278,30 @@ impl Status {
             verdict::excuse_followers(&mut findings, &parents, &own, suspension_of);
             self.add(resource, name, findings);
         }
-        for resource in POLICIES.both().into_iter().filter(|it| it.namespaced || is_whole) {
-            let policies = Selection::all(resource).within(&namespace).metadata_only();
-            let listed = hub.for_each(&policies, |policy| self.add_if_undeleted(resource, &Meta::of(&policy))).await;
-            self.if_allowed(resource, listed)?;
-        }
         Ok(used)
+    }
+
+    async fn add_policies(&mut self, hub: &Client) -> Result<()> {
+        let (namespace, mut overrides) = (self.namespace.clone(), HashSet::new());
+        let scopes = POLICIES.both().into_iter().zip(OVERRIDES.both());
+        for (policies, of_overrides) in scopes.filter(|(it, _)| it.namespaced || namespace.is_empty()) {
+            let names = Selection::all(of_overrides).within(&namespace).metadata_only();
+            let listed = hub.for_each(&names, |it| _ = overrides.insert(Name::of(&it))).await;
+            let is_known = self.if_allowed(of_overrides, listed)?.is_some();
+            let visit = |object| {
+                let (meta, has_override) = (Meta::of(&object), |name: &Name| !is_known || overrides.contains(name));
+                self.add_if_undeleted(policies, &meta);
+                match decode(&object).map(validate::policy) {
+                    Ok(policy) => {
+                        self.add(policies, meta.key(), Vec::from_iter(verdict::of_policy(&policy, has_override)))
+                    }
+                    Err(fault) => self.flag(&policies.kind, meta.key(), format!("cannot be read: {fault}")),
+                }
+            };
+            let listed = hub.for_each(&Selection::all(policies).within(&namespace), visit).await;
+            self.if_allowed(policies, listed)?;
+        }
+        Ok(())
     }
 
     async fn add_works(&mut self, hub: &Client) -> Result<()> {

@@ -88,7 +88,7 @@ pub fn answer(
             let all = queries.all();
             let since = |it: &Arc<Query>| seen.get(&it.metadata.uid).copied().unwrap_or_else(Instant::now);
             seen = all.iter().map(|query| (query.metadata.uid.clone(), since(query))).collect();
-            for query in all {
+            for query in all.into_iter().filter(|query| !query.metadata.is_deleting()) {
                 let (uid, cluster) = (query.metadata.uid.clone(), query.spec.cluster.clone());
                 let is_left = duty == Duty::Hub && seen[&uid].elapsed() > LIFETIME;
                 let is_due = !query.status.is_final() && cluster.is_some() == (duty == Duty::Members);

@@ -43,7 +43,7 @@ groups:
         annotations:
           summary: "{{ $value }} copies in {{ $labels.cluster }} are not healthy. `fairlead explain cluster/{{ $labels.cluster }}` says why."
       - alert: FairleadWorkloadsStuck
-        expr: sum by (cause) (fairlead_findings{cause=~"NotScheduled|NotApplied|HealthUnknown"}) > 0
+        expr: sum by (cause) (fairlead_findings{cause=~"NotScheduled|NotApplied|Frozen|HealthUnknown"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -121,10 +121,12 @@ fn rights_to_query() -> Guard {
         let message = format!("you may not {right} in that namespace of the hub");
         json!({"expression": format!("{unless} || {allowed}"), "reason": "Forbidden", "message": message})
     };
+    let mut validations = rules.map(validation).to_vec();
+    validations.push(json!({"expression": "!has(object.metadata.finalizers)", "message": "metadata.finalizers: a query may have none"}));
     let mut creation = writes_of(&[&QUERIES]);
     creation["resourceRules"][0]["operations"] = json!(["CREATE"]);
     let scope = json!({"name": "scope", "expression": "has(object.spec.within) ? object.spec.within : ''"});
-    let policy = json!({"matchConstraints": creation, "variables": [scope], "validations": rules.map(validation)});
+    let policy = json!({"matchConstraints": creation, "variables": [scope], "validations": validations});
     guard("queries", policy, json!({}))
 }
 

@@ -13,14 +13,17 @@ use super::{
 };
 use crate::{
     api::{
+        binding::Binding,
         cluster::TaintEffect,
         names::execution_namespace,
         object::{ObjectKey, decode},
-        resource::WORKS,
+        policy::ClusterPurgeMode,
+        resource::{BINDINGS, WORKS},
     },
     cli::{output::printable, run::duration, say},
     decide::{
         aggregate::WorkSummary,
+        moves::breaks_before_making,
         taints::{CORDON, DRAIN},
         verdict,
     },
@@ -35,23 +38,32 @@ const PERIOD: Duration = Duration::from_secs(1);
 const NAMED: usize = 30;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     #[command(flatten)]
     target: taint::Args,
     /// Stop waiting after this long; the drain goes on
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     timeout: Duration,
+    /// Go ahead though some workloads have asked to stop before they start elsewhere
+    #[arg(long)]
+    force: bool,
 }
 
-pub async fn run(Args { target: taint::Args { cluster, common }, timeout }: Args) -> Result<()> {
+pub async fn run(Args { target: taint::Args { cluster, common }, timeout, force }: Args) -> Result<()> {
     let edits = [Edit::adding(CORDON, TaintEffect::NoSchedule), Edit::adding(DRAIN, TaintEffect::NoExecute)];
     let session = common.connect().await?;
     let mut plan = session.plan([session.tainted(&cluster, &edits).await?]).await?;
     let staying = session.staying(&cluster, &plan).await?;
     let stays = |(key, why): (&ObjectKey, &String)| format!("{key} stays in {cluster}: {why}");
+    let abrupt = session.stopping_first(&cluster, &staying).await?;
     if common.dry_run {
+        plan.warnings.extend(abrupt.iter().map(|key| format!("{key} would STOP before it starts elsewhere")));
         plan.warnings.extend(staying.iter().map(stays));
         return common.show(&plan);
+    }
+    if let Some(key) = abrupt.first().filter(|_| !force) {
+        bail!("{} workloads, such as {key}, would stop before they start elsewhere; give --force", abrupt.len());
     }
     session.taint(&cluster, &edits).await?;
     staying.iter().take(NAMED).map(stays).for_each(|line| say(printable(line)));
@@ -69,11 +81,14 @@ pub async fn run(Args { target: taint::Args { cluster, common }, timeout }: Args
             }
             bail!("{} copies have yet to leave {cluster}; the drain goes on", going.len());
         } else if said.replace(going.len()) != Some(going.len()) {
-            say(format!("{} copies have yet to leave {cluster}; each goes once its replacement serves", going.len()));
+            say(format!("{} copies have yet to leave {cluster}", going.len()));
         }
         tokio::time::sleep(PERIOD).await;
     };
     anyhow::ensure!(left == 0, "{left} copies stay in {cluster}, and leave if they get somewhere to go");
+    if session.cluster(&cluster).await?.1.is_lost() {
+        say(format!("{cluster} is not Ready, so its old copies are deleted once it is back"));
+    }
     say(format!("{cluster} is drained; `fairlead uncordon {cluster}` lets it take workloads again"));
     Ok(())
 }
@@ -82,11 +97,28 @@ impl Session {
     /// Namespaces, which go to every member without a binding, are left out.
     async fn copies_in(&self, cluster: &str) -> Result<BTreeSet<ObjectKey>> {
         let (mut copies, works) = (BTreeSet::new(), Selection::all(&WORKS).within(&execution_namespace(cluster)));
-        let visit = |work| {
-            copies.extend(decode(&work).map(WorkSummary::of).ok().filter(WorkSummary::is_bound).map(|it| it.template))
-        };
+        // A member that is away cannot finish a deletion.
+        let is_away = self.cluster(cluster).await?.1.is_lost();
+        let counts = |work: &WorkSummary| work.is_bound() && !(is_away && work.meta.is_deleting());
+        let visit = |work| copies.extend(decode(&work).map(WorkSummary::of).ok().filter(counts).map(|it| it.template));
         self.hub.for_each(&works, visit).await?;
         Ok(copies)
+    }
+
+    /// Those that leave, and whose policy or template asks for break before make.
+    async fn stopping_first(&self, cluster: &str, staying: &BTreeMap<ObjectKey, String>) -> Result<Vec<ObjectKey>> {
+        let mut found = Vec::new();
+        let mut visit = |object| {
+            let Some(binding) = decode::<Binding>(&object).ok().filter(|it| it.spec.targets(cluster)) else { return };
+            let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
+            let is_direct = rules.is_some_and(|rules| rules.purge_mode == ClusterPurgeMode::Directly);
+            let key = Some(binding.template()).filter(|key| !staying.contains_key(key));
+            found.extend(key.filter(|_| is_direct || breaks_before_making(&binding)));
+        };
+        for resource in BINDINGS.both() {
+            self.hub.for_each(&Selection::all(resource), &mut visit).await?;
+        }
+        Ok(found)
     }
 
     /// The copies that the plan leaves in the cluster, each with why.

@@ -65,6 +65,11 @@ pub async fn run(args: Args) -> Result<()> {
     let (template, policy) =
         (template_of(&original).with_context(|| format!("cannot promote {key}"))?, policy_for(resource, &key, cluster));
 
+    let (policies, policy_name) = (POLICIES.of(&name), Name::of(&policy));
+    if let Some(earlier) = hub.get(policies, &policy_name).await? {
+        let is_same = earlier["spec"]["placement"]["clusterAffinity"] == policy["spec"]["placement"]["clusterAffinity"];
+        ensure!(is_same, "{} {policy_name} would send it elsewhere; delete that first", policies.kind);
+    }
     let plan = session.plan([policy.clone(), template.clone()]).await?;
     let harmless = async {
         require_only_adoption(&plan, &key, &Name::of(&policy), cluster)?;
@@ -81,7 +86,6 @@ pub async fn run(args: Args) -> Result<()> {
         hub.ensure(&NAMESPACES, json!({"metadata": {"name": name.namespace}})).await?;
     }
     // The policy goes first, so that no other claims the template and sends it elsewhere.
-    let (policies, policy_name) = (POLICIES.of(&name), Name::of(&policy));
     hub.ensure(policies, policy).await.with_context(|| format!("cannot create {} {policy_name}", policies.kind))?;
     let is_seen = async || {
         let stored = Meta::of(&hub.get(policies, &policy_name).await?.unwrap_or_default());

@@ -82,7 +82,7 @@ impl Edit {
 }
 
 impl Session {
-    async fn cluster(&self, name: &str) -> Result<(Value, Cluster), Error> {
+    pub(super) async fn cluster(&self, name: &str) -> Result<(Value, Cluster), Error> {
         let stored = self.hub.get(&CLUSTERS, &Name::global(name)).await?;
         let stored = stored.ok_or_else(|| Error::Invalid(format!("no cluster has joined as {name}")))?;
         decode(&stored).map(|cluster| (stored, cluster)).map_err(Error::Invalid)

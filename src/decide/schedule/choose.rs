@@ -71,8 +71,7 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
                 }
                 Some(_) => {
                     let full: Vec<_> = candidates.iter().filter(|it| needed > 0 || it.room == 0).collect();
-                    let needs =
-                        shortages(request, &full, (needed - full.iter().map(|it| it.capacity()).sum::<i64>()).max(1));
+                    let needs = shortages(request, &full, |it| (needed - it.capacity()).max(1));
                     (UNSCHEDULABLE, format!("no clusters within the spread constraints have room for it{needs}"))
                 }
                 None => (
@@ -101,7 +100,7 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
     };
     let selected: Vec<&Candidate> = chosen.iter().map(|index| &candidates[*index]).collect();
     let divided = division.shares(&selected).map_err(|short| {
-        let needs = shortages(request, &selected, short);
+        let needs = shortages(request, &selected, |_| short);
         (UNSCHEDULABLE, format!("there is no room for {short} of its {count} replicas{needs}"))
     })?;
     let mut shares = vec![0; candidates.len()];
@@ -125,13 +124,14 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
 }
 
 /// What each of a few clusters lacks for `short` more replicas. It counts whole replicas, so that the text rarely changes.
-fn shortages(request: &Request, candidates: &[&Candidate], short: i64) -> String {
+fn shortages(request: &Request, candidates: &[&Candidate], short: impl Fn(&Candidate) -> i64) -> String {
     const NAMED: usize = 3;
     let unit = capacity::unit_with_pods(&request.binding.spec);
     let describe = |candidate: &&Candidate| {
         let (member, load) = (candidate.member, request.fleet.loads.0.get(candidate.member.name()));
         let lack = |(resource, each): (&String, &i128)| {
-            let lacking = candidate.room + short - member.room_for(&[(resource.clone(), *each)].into(), load);
+            let lacking =
+                candidate.room + short(candidate) - member.room_for(&[(resource.clone(), *each)].into(), load);
             let Quantity(amount) = Quantity::from_millis(resource, each.saturating_mul(lacking.max(0).into()));
             (lacking > 0 && *each > 0).then(|| format!("{} more {resource}", amount.as_str().unwrap_or_default()))
         };

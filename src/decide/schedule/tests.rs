@@ -269,7 +269,8 @@ fn spread_constraints_bound_the_clusters_and_their_groups() {
         (
             merged(spread(&[("cluster", 1, 1)]), dynamic()),
             51,
-            "Unschedulable: no clusters within the spread constraints have room for it",
+            "Unschedulable: no clusters within the spread constraints have room for it; \
+             that takes up to 42 more pods in a, or 43 more pods in b, or 44 more pods in c",
         ),
         (merged(spread(&[("cluster", 2, 2)]), aggregated()), 6, "a (1), e (5)"),
         (merged(spread(&[("cluster", 1, 1)]), weighted(&[("a", 1), ("b", 1)])), 2, "a (1), b (1)"),

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{
-        binding::{BindingStatus, CopyStatus, MOVE_HELD, SCHEDULED},
+        binding::{BindingStatus, CopyStatus, FROZEN, MOVE_HELD, SCHEDULED},
         common::{Condition, Health},
         json::merge_diff,
         time,
@@ -42,6 +42,7 @@ pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
     let (now, is_in_touch) = (time::format(facts.now()), |name: &str| facts.is_in_touch(name));
     let mut summary = aggregate(binding, &progress.scheduling, &facts.works, &progress.blocked, is_in_touch, &now);
     note_held_move(&mut summary.status.conditions, &progress.waits, &now);
+    note_frozen(&mut summary.status.conditions, &progress.waits, &now);
     let differs = binding.status != summary.status;
     let Some(patch) = differs.then(|| merge_diff(&json!(binding.status), &json!(summary.status))).flatten() else {
         progress.timers.status = None;
@@ -97,6 +98,13 @@ fn note_held_move(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
     } else {
         let reason = if waits.iter().any(is_brake) { "DeletionBrake" } else { "WaitingForCluster" };
         Condition::new(MOVE_HELD, true, reason, &held.join("; ")).record(conditions, now);
+    }
+}
+
+fn note_frozen(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
+    match waits.iter().find(|wait| matches!(wait, Wait::InvalidPolicy(_) | Wait::Missing(..) | Wait::Failure(_))) {
+        Some(fault) => Condition::new(FROZEN, true, "Fault", &fault.to_string()).record(conditions, now),
+        None => conditions.retain(|condition| condition.type_ != FROZEN),
     }
 }
 

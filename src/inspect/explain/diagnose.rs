@@ -55,8 +55,9 @@ pub(super) fn diagnose(case: &Case, found: &Explanation) -> (Vec<Problem>, Strin
     let terminating = case.namespace.as_ref().and_then(verdict::of_namespace);
     problems.extend(terminating.map(|it| problem(it.message, "wait until it is gone, and then make it again")));
     problems.extend(of_brake(case));
-    let stopped = found.rollouts.iter().filter(|rollout| rollout.phase.is_trouble());
-    problems.extend(stopped.filter_map(|rollout| Some(problem(rollout.headline(), rollout.remedy()?))));
+    let stopped = found.rollouts.iter().filter(|rollout| rollout.has_stopped);
+    let slow = "see why its stage is not healthy, or use `fairlead rollout abort`";
+    problems.extend(stopped.map(|rollout| problem(rollout.headline(), rollout.remedy().unwrap_or(slow))));
     if case.has_engine == Some(false) {
         problems.push(problem(
             "no replica of Fairlead is serving it",
@@ -95,7 +96,7 @@ pub(super) fn by_choice(case: &Case, found: &Explanation) -> Vec<String> {
             alike.entry(finding.message).or_default().push(row.name.as_str());
         }
     }
-    let waiting = found.rollouts.iter().filter(|rollout| !rollout.phase.is_trouble());
+    let waiting = found.rollouts.iter().filter(|rollout| !rollout.has_stopped);
     let waiting = waiting.filter_map(|rollout| Some(format!("{}; {}", rollout.headline(), rollout.remedy()?)));
     alike.into_iter().map(|(message, names)| format!("in {}: {message}", some_of(&names))).chain(waiting).collect()
 }

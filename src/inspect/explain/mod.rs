@@ -343,7 +343,9 @@ fn rollouts(case: &Case) -> Vec<Report> {
     let report = |rollout: Rollout| {
         let binding = case.cache.binding_of(&rollout.template()).map(|binding| binding.meta.key());
         let binding = binding.and_then(|name| decode(case.view.objects.get(&BINDINGS.of(&name).key(name))?).ok());
-        Report::of(&rollout, binding.as_ref(), case.view)
+        let has_stopped =
+            verdict::of_rollout(&rollout.status, case.facts.now()).is_some_and(|it| !it.cause.is_by_choice());
+        Report { has_stopped, ..Report::of(&rollout, binding.as_ref(), case.view) }
     };
     case.view.all(&ROLLOUTS).filter(has_say).map(report).collect()
 }

@@ -1,6 +1,6 @@
 //! What a pruning apply would delete: the objects that have its labels, and are no longer in the files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -25,8 +25,8 @@ pub async fn find(
     selector: &str,
     plan: &mut Plan,
 ) -> Result<Vec<Manifest>> {
-    let kept: BTreeSet<_> = files.iter().map(|manifest| ObjectKey::of(&manifest.object)).collect();
-    let namespaces: BTreeSet<_> = kept.iter().map(|key| key.name.namespace.as_str()).chain([""]).collect();
+    let kept: BTreeMap<_, _> = files.iter().map(|it| (ObjectKey::of(&it.object), Meta::of(&it.object))).collect();
+    let namespaces: BTreeSet<_> = kept.keys().map(|key| key.name.namespace.as_str()).chain([""]).collect();
     let mut view = View::default();
     for resource in catalog.kinds().filter(|it| it.group() != WORKS.group() && it.kind != EVENTS.kind) {
         for namespace in namespaces.iter().filter(|namespace| namespace.is_empty() != resource.namespaced) {
@@ -36,9 +36,13 @@ pub async fn find(
     let unseen = view.forbidden.len();
     plan.notes
         .extend((unseen > 0).then(|| format!("You may not list {unseen} kinds, so none of them is pruned here.")));
-    // What a controller made has its owner's labels, and no apply has made it.
-    view.objects
-        .retain(|key, it| !kept.contains(key) && Meta::of(it).owner_references.iter().all(|owner| !owner.controller));
+    view.objects.retain(|key, object| {
+        let (live, mut words) = (Meta::of(object), selector.split(|it: char| ",=!() ".contains(it)));
+        // kubectl applies only the files that match, so one that loses the label is pruned as well.
+        let is_applied = kept.get(key).is_some_and(|file| words.all(|word| file.label(word) == live.label(word)));
+        // What a controller made has its owner's labels, and no apply has made it.
+        !is_applied && live.owner_references.iter().all(|owner| !owner.controller)
+    });
     plan.pruned = view.objects.keys().map(|key| Reference::new(&key.kind, key.name.clone())).collect();
     Ok(view.objects.into_values().map(|object| Manifest::made(object, "--prune")).collect())
 }

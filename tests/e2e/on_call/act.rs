@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_drain_makes_before_it_breaks_and_names_what_has_nowhere_to_go() {
-    let world = World::running(2, &["a"], &[]);
+    let world = World::running(2, &["a"], &["--cluster-status-update-frequency=1s", "--cluster-failure-threshold=1s"]);
     let space = world.space();
     let taints = || world.hub.read("Cluster/member1", "/spec/taints");
     space.create(policy("web", WEB, &[1, 2]).with(weighted(&[(1, 1), (2, 1)])));
@@ -27,6 +27,11 @@ fn a_drain_makes_before_it_breaks_and_names_what_has_nowhere_to_go() {
     expect_causes(&world, &space, json!([[], ["Cordoned"]]));
     expect_said(&world, &space, "explain deploy/web", &["in member1: cordoned"]);
 
+    space.patch("PropagationPolicy/web", spec(json!({"failover": {"cluster": {"purgeMode": "Directly"}}})));
+    space.expect("ResourceBinding/web-deployment", "/spec/failover/cluster/purgeMode", "Directly");
+    world.fail(&["drain", "member1"], "would stop before they start elsewhere");
+    space.patch("PropagationPolicy/web", spec(json!({"failover": null})));
+    space.expect("ResourceBinding/web-deployment", "/spec/failover", Value::Null);
     world.fail(&["drain", "member1", "--timeout=3s"], "1 copies have yet to leave member1");
     space.expect_replicas("web", json!([1, 2]));
     space.roll_out(2, "web", 2);
@@ -45,6 +50,12 @@ fn a_drain_makes_before_it_breaks_and_names_what_has_nowhere_to_go() {
     assert_eq!(run(&world, &space, "rebalance --all").0, 0);
     space.roll_out(1, "web", 1);
     space.expect_replicas("web", json!([1, 1]));
+
+    world.fleet.processes.kill("member2");
+    world.hub.expect("Cluster/member2", "/status/conditions/type=Ready/status", "False");
+    world.fail(&["drain", "member2", "--timeout=1s"], "yet to leave");
+    space.roll_out(1, "web", 2);
+    assert!(world.succeed(&["drain", "member2"]).contains("deleted once it is back"));
 }
 
 #[test]

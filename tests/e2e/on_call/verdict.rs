@@ -80,14 +80,20 @@ fn what_a_user_suspended_is_apart_from_a_held_move_and_a_terminating_namespace()
     space.roll_out(1, "web", 1);
     expect_causes(world, &space, json!([[], []]));
 
-    space.patch("PropagationPolicy/web", spec(json!({"suspension": {"dispatching": true}})));
+    space.patch("PropagationPolicy/web", spec(json!({"dependentOverrides": ["missing"]})));
+    expect_causes(world, &space, json!([["Frozen", "Frozen"], []]));
+    world.fail(&["status", "-n", "misspelt"], "the hub has no namespace misspelt");
+
+    space
+        .patch("PropagationPolicy/web", spec(json!({"dependentOverrides": null, "suspension": {"dispatching": true}})));
     expect_causes(world, &space, json!([[], ["Suspended", "Suspended"]]));
     run(world, &space, "pause-repair member1 deploy/web");
     let waiting = "Waiting by choice:\n  in member1: changes are suspended\n  in member1: repair of drift is paused";
     expect_said(world, &space, "explain deploy/web", &[waiting]);
     assert!(!run(world, &space, "explain deploy/web").1.contains("Problems"));
 
-    space.patch("PropagationPolicy/web", placed_on(&[2]).with(spec(json!({"suspension": null}))));
+    space.patch("PropagationPolicy/web", spec(json!({"suspension": null})));
+    space.patch("PropagationPolicy/web", placed_on(&[2]));
     expect_said(world, &space, "status", &["member2: it is not healthy", "member1 keeps"]);
 
     space.create(config_map("held", "1").with(json!({"metadata": {"finalizers": ["test.example/hold"]}})));
