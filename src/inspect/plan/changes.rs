@@ -6,7 +6,6 @@ use std::{
 };
 
 use serde::Serialize;
-use serde_json::Value;
 
 use super::{diff, passes::Outcome, stages::StagePlan};
 use crate::{
@@ -29,6 +28,7 @@ use crate::{
     },
     inspect::{explain::Reference, sandbox::Sandbox, view::View},
     pass::cached::quota_term,
+    runtime::packed::Packed,
 };
 
 const RESUMED: &str = "(whatever changed while it was suspended)\n";
@@ -95,7 +95,7 @@ pub struct Present {
     /// By quota.
     assigned: BTreeMap<Name, Vec<Arc<WorkSummary>>>,
     /// By Work.
-    manifests: BTreeMap<Name, Value>,
+    manifests: BTreeMap<Name, Packed>,
 }
 
 impl Present {
@@ -105,7 +105,7 @@ impl Present {
         for work in view.all::<Work>(&WORKS).filter(|work| !work.metadata.is_deleting()) {
             present
                 .manifests
-                .extend(work.spec.manifests().next().map(|manifest| (work.metadata.key(), manifest.clone())));
+                .extend(work.spec.manifests().next().map(|manifest| (work.metadata.key(), Packed::new(manifest))));
             let work = Arc::new(WorkSummary::of(work));
             match quota::owner_of(&work.meta) {
                 Some(quota) => present.assigned.entry(quota).or_default().push(work),
@@ -154,7 +154,7 @@ impl Present {
             let is_leaving =
                 after.cache.clusters.get(&Name::global(cluster)).is_some_and(|it| it.metadata.is_deleting());
             let is_bound = work.status.as_ref().is_some_and(|status| data::is_bound(key, &status.0));
-            let is_protected = self.manifests.get(&work.meta.key()).is_some_and(is_protected);
+            let is_protected = self.manifests.get(&work.meta.key()).is_some_and(|it| is_protected(&it.unpack()));
             let is_kept = work.preserves
                 || outcome.preserved.contains(cluster)
                 || is_protected
@@ -240,12 +240,12 @@ impl Present {
                 (None, Some(_)) => Action::Create,
                 (None, None) => return None,
             };
-            let before = work.and_then(|work| self.manifests.get(&work.meta.key()));
+            let before = work.and_then(|work| self.manifests.get(&work.meta.key())).map(Packed::unpack);
             let written = sent.and_then(|sent| after.server.object(&WORKS.key(sent.meta.key())));
             let manifest = written.as_ref().map(|work| &work["spec"]["workload"]["manifests"][0]);
             let diff = match action {
                 Action::Release => String::new(),
-                _ => diff::between(before, manifest).or_else(|| is_resumed.then(|| RESUMED.into()))?,
+                _ => diff::between(before.as_ref(), manifest).or_else(|| is_resumed.then(|| RESUMED.into()))?,
             };
             let to = sent.filter(|_| is_workload).map(|sent| sent.replicas.unwrap_or(0));
             let replicas = FromTo { from: work.and_then(|work| work.replicas), to };

@@ -216,6 +216,8 @@ impl<'a> Planner<'a> {
         };
         let skips = self.settings.skips.parsed().unwrap_or_default();
         let sandbox = Sandbox::of(&self.view, skips, interpreter, Box::new(serves), now);
+        // The sandbox has the bindings and Works now, and they are most of a hub. Only an audit reads them again.
+        self.view.objects.retain(|key, _| self.reader.is_total || key.group != WORKS.group());
 
         let mut quotas = sandbox.cache.quotas.names().into_iter().chain(present.quotas()).collect::<BTreeSet<_>>();
         quotas.retain(|name| self.reader.affects_quota(name));
