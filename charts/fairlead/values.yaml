@@ -47,7 +47,7 @@ autoscaling:
   # The target, as a percentage of the CPU request.
   cpuUtilization: 80
   # Scales on the mean wait in a pod's queues instead of on CPU: the target in seconds, as 0.5 or 500m.
-  # It needs prometheus-adapter, with the rule in docs/install.md.
+  # It needs prometheus-adapter, with the rule in docs/reference/charts.md.
   # queueDelay: 500m
   # The name under which the adapter serves it. This is the default.
   # queueDelayMetric: fairlead_queue_delay_seconds

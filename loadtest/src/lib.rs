@@ -1,4 +1,4 @@
-//! Drives a control plane with Karmada's API and measures it from outside. See docs/performance.md.
+//! Drives a control plane with Karmada's API and measures it from outside. See docs/design/performance.md.
 
 pub mod api;
 pub mod check;

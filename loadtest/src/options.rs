@@ -156,11 +156,11 @@ mod tests {
 
     #[test]
     fn every_profile_and_flag_is_documented() {
-        let page = include_str!("../../docs/performance.md");
+        let page = include_str!("../../docs/design/performance.md");
         let command = Options::command();
         let flags = command.get_arguments().filter_map(|arg| Some(format!("`--{}", arg.get_long()?)));
         for term in Profile::value_variants().iter().map(|profile| format!("`{profile}`")).chain(flags) {
-            assert!(page.contains(&term), "{term} is not in docs/performance.md");
+            assert!(page.contains(&term), "{term} is not in docs/design/performance.md");
         }
     }
 }

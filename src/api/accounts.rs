@@ -1,4 +1,4 @@
-//! The hub accounts that Fairlead's roles run under, and what each may do. docs/security.md lists the same.
+//! The hub accounts that Fairlead's roles run under, and what each may do. docs/reference/security.md lists the same.
 
 use serde_json::{Value, json};
 

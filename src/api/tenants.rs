@@ -1,4 +1,4 @@
-//! The ClusterRoles that the hub adds to `view`, `edit` and `admin`. docs/security.md lists the same.
+//! The ClusterRoles that the hub adds to `view`, `edit` and `admin`. docs/reference/security.md lists the same.
 
 use serde_json::{Value, json};
 

@@ -238,12 +238,12 @@ mod tests {
 
     #[test]
     fn every_flag_is_documented_and_reads_the_environment() {
-        let reference = include_str!("../../docs/commands.md");
+        let reference = include_str!("../../docs/reference/commands.md");
         let top = command_line();
         for command in top.get_subcommands().flat_map(|command| command.get_subcommands().chain([command])) {
             for (arg, flag) in command.get_arguments().filter_map(|arg| Some((arg, arg.get_long()?))) {
                 assert!(arg.get_env().is_some_and(|name| name.to_string_lossy().starts_with("FAIRLEAD_")), "--{flag}");
-                assert!(reference.contains(&format!("`--{flag}")), "--{flag} is not in docs/commands.md");
+                assert!(reference.contains(&format!("`--{flag}")), "--{flag} is not in docs/reference/commands.md");
             }
         }
     }

@@ -68,7 +68,7 @@ fn promtool_accepts_the_alert_rules() {
 #[test]
 fn the_runbook_has_an_entry_for_each_alert() {
     let (rules, runbook) =
-        (std::fs::read_to_string(chart("rules/alerts.yaml")).unwrap(), include_str!("../../docs/runbook.md"));
+        (std::fs::read_to_string(chart("rules/alerts.yaml")).unwrap(), include_str!("../../docs/guides/runbook.md"));
     let alerts: Vec<_> = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
     let missing: Vec<_> = alerts.iter().filter(|alert| !runbook.contains(&format!("`{alert}`"))).collect();
     assert!(!alerts.is_empty() && missing.is_empty(), "{missing:?}");
@@ -145,7 +145,7 @@ fn fill(world: &World) {
 fn the_manual_lists_every_metric(world: &World) {
     let text = exposition(world);
     let served = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    let rows = include_str!("../../docs/observability.md").lines().filter(|line| line.starts_with("| `fairlead_"));
+    let rows = include_str!("../../docs/reference/observability.md").lines().filter(|line| line.starts_with("| `fairlead_"));
     let listed = rows.map(|row| row.split('`').nth(1).unwrap().trim_end_matches("_total"));
     assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(served));
 }

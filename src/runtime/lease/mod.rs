@@ -1,4 +1,4 @@
-//! Shares the shards among replicas through Leases. docs/high-availability.md describes the protocol.
+//! Shares the shards among replicas through Leases. docs/design/high-availability.md describes the protocol.
 
 mod balance;
 mod election;
