@@ -17,6 +17,12 @@ hub:
     # More DNS names and IP addresses for the API server's certificate, such as a load balancer's.
     names: []
     serviceType: ClusterIP
+    # Most clouds make a LoadBalancer public unless an annotation says otherwise, or these CIDRs limit it.
+    serviceAnnotations: {}
+    loadBalancerSourceRanges: []
+    # Set it to false for a tool that only renders charts, which would make new keys each time, and create the hub's
+    # two Secrets once yourself: see docs/guides/gitops.md.
+    renderSecrets: true
     etcd:
       image: registry.k8s.io/etcd:3.6.5-0
       # For each member. Kubernetes refuses a change to either of these after the install.

@@ -85,6 +85,8 @@ impl Api {
         if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             config.proxy_url = None;
         }
+        // Compressing for the observer would cost the hub CPU that is not the control plane's doing.
+        config.disable_compression = true;
         Ok(Self { name: name.into(), client: config.try_into()?, sent: Arc::default() })
     }
 

@@ -13,6 +13,8 @@ pub const PUSH: &str = "Push";
 /// Keys in a cluster's credential Secret.
 pub const TOKEN_KEY: &str = "token";
 pub const CA_KEY: &str = "caBundle";
+/// The name that the member's certificate has, if that is not the endpoint's.
+pub const SERVER_NAME_KEY: &str = "tlsServerName";
 
 choices! {
     pub enum TaintEffect { NoExecute, #[default] NoSchedule, PreferNoSchedule }

@@ -49,6 +49,8 @@ pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
 pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
 pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 pub const CLUSTER_FINALIZER: &str = "karmada.io/cluster-controller";
 pub const SYSTEM: &str = "karmada.io/system";
 pub const SKIP_NAMESPACE_SYNC: &str = "namespace.karmada.io/skip-auto-propagation";
@@ -106,6 +108,11 @@ pub const REVISION_OF: &str = "fairlead.dev/revision-of";
 pub const RESTART_ON_CHANGE: &str = "fairlead.dev/restart-on-change";
 /// On the pod template of such a copy: a digest of that configuration.
 pub const CONFIGURATION: &str = "fairlead.dev/configuration";
+/// The name of a match condition on a webhook that the hub must not call, and an annotation on such an APIService
+/// with the fields of its spec that lead to its Service.
+pub const FOR_MEMBERS: &str = "fairlead.dev/for-members";
+/// On a template: `Summed` or `Scaled`, for how its status counts the copies' pods.
+pub const STATUS_COUNTS: &str = "fairlead.dev/status-counts";
 /// On a replica's Lease: those of its flags that `explain` and `plan` have to know.
 pub const SETTINGS: &str = "fairlead.dev/settings";
 /// On the Lease of Karmada's controller manager: how far a takeover or a handback has come.

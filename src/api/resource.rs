@@ -104,6 +104,7 @@ pub static SECRETS: Resource = Resource::namespaced("v1", "Secret", "secrets");
 pub static EVENTS: Resource = Resource::namespaced("v1", "Event", "events");
 pub static SERVICE_ACCOUNTS: Resource = Resource::namespaced("v1", "ServiceAccount", "serviceaccounts");
 pub static DEPLOYMENTS: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");
+pub static REPLICA_SETS: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
 pub static STATEFUL_SETS: Resource = Resource::namespaced("apps/v1", "StatefulSet", "statefulsets");
 pub static LEASES: Resource = Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases");
 pub static ACCESS_REVIEWS: Resource =
@@ -116,6 +117,7 @@ pub static CRDS: Resource =
     Resource::global("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub static API_SERVICES: Resource = Resource::global("apiregistration.k8s.io/v1", "APIService", "apiservices");
 pub static SERVICES: Resource = Resource::namespaced("v1", "Service", "services");
+pub static ENDPOINT_SLICES: Resource = Resource::namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 pub static RESOURCE_QUOTAS: Resource = Resource::namespaced("v1", "ResourceQuota", "resourcequotas");
 pub static MUTATING_WEBHOOKS: Resource =
     Resource::global(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");

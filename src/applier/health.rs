@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{
-    connect::identity_of,
+    connect::other_cluster,
     debounce::Streak,
     member::{Contact, Member},
+    probe::{Finding, probe},
     tally::Tally,
     troubles::Pods,
 };
@@ -34,7 +35,6 @@ use crate::{
     },
 };
 
-const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 /// How soon to look again after a failure, and at most how often when something asks for a look.
 const RETRY: Duration = Duration::from_secs(2);
 const COALESCE: Duration = Duration::from_millis(300);
@@ -43,6 +43,7 @@ const FAILURES_UNTIL_LOST: u32 = 2;
 
 struct Monitor {
     member: Arc<Member>,
+    prober: Result<Client>,
     nodes: Arc<Tally>,
     pods: Arc<Tally>,
     /// None until a discovery has succeeded in this session.
@@ -51,7 +52,7 @@ struct Monitor {
     version: Option<String>,
 }
 
-pub async fn follow(member: Arc<Member>) {
+pub async fn follow(member: Arc<Member>, prober: Result<Client>) {
     let (nodes, pods) =
         (Tally::new(node_share, member.look_again.clone()), Tally::new(pod_share, member.look_again.clone()));
     if let Ok(client) = &member.client {
@@ -67,11 +68,15 @@ pub async fn follow(member: Arc<Member>) {
     }
     let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);
     let mut monitor =
-        Monitor { member: member.clone(), nodes, pods, catalog: None, discovery_failure: None, version: None };
+        Monitor { member: member.clone(), prober, nodes, pods, catalog: None, discovery_failure: None, version: None };
     let mut streak = Streak::default();
     let (mut failures, mut reinterpreted) = (0u32, member.context.interpreter.changes());
     loop {
-        let look = monitor.look().await;
+        let Some(look) = monitor.look().await.transpose() else {
+            (streak, failures) = (Streak::default(), 0);
+            sleep(RETRY.min(period)).await;
+            continue;
+        };
         failures = if look.is_ok() { 0 } else { failures.saturating_add(1) };
         let cluster = member.context.clusters.get(&Name::global(&member.name));
         let published =
@@ -95,39 +100,46 @@ pub async fn follow(member: Arc<Member>) {
 }
 
 impl Monitor {
-    async fn look(&mut self) -> Result<Arc<Catalog>> {
-        let client = self.member.client.clone()?;
-        let late = |_| Error::Unreachable(format!("no answer within {} s", PROBE_DEADLINE.as_secs()));
-        timeout(PROBE_DEADLINE, self.probe(&client)).await.map_err(late)??;
+    /// None if the member is too busy to tell.
+    async fn look(&mut self) -> Result<Option<Arc<Catalog>>> {
+        let client = self.prober.clone()?;
+        match probe(&client, &self.member.client.clone()?).await {
+            Finding::Up(identity) => self.require_joined(&identity)?,
+            Finding::Busy => return Ok(None),
+            Finding::Down(error) => return Err(error),
+        }
         let known = self.catalog.clone().unwrap_or_default();
         let (version, discovered) =
             tokio::join!(client.get_path("/version", "application/json"), known.refreshed(&client));
+        // As in a probe, a silence may mean that all connections are dead.
+        if [version.as_ref().err(), discovered.as_ref().err()]
+            .iter()
+            .any(|it| matches!(it, Some(Error::Unreachable(_))))
+        {
+            self.member.client.iter().chain([&client]).for_each(Client::reconnect);
+        }
         self.version =
             version.ok().and_then(|version| version["gitVersion"].as_str().map(Into::into)).or(self.version.take());
         match discovered {
             Ok(catalog) => {
                 self.discovery_failure = (!catalog.failed.is_empty()).then(|| catalog.failed.join(", "));
-                Ok(self.catalog.insert(Arc::new(catalog)).clone())
+                Ok(Some(self.catalog.insert(Arc::new(catalog)).clone()))
             }
+            Err(error) if error.code() == Some(429) => Ok(self.catalog.clone()),
             Err(error) => {
                 self.discovery_failure = Some(error.to_string());
-                self.catalog.clone().ok_or(error)
+                self.catalog.clone().map(Some).ok_or(error)
             }
         }
     }
 
-    /// Reading the identity proves the credentials, and that the endpoint still leads to the cluster that joined.
-    async fn probe(&self, client: &Client) -> Result<()> {
-        let (identity, ()) = tokio::try_join!(identity_of(client), client.probe("/readyz"))?;
+    /// The endpoint must still lead to the cluster that joined.
+    fn require_joined(&self, identity: &str) -> Result<()> {
         let cluster = self.member.context.clusters.get(&Name::global(&self.member.name));
-        match cluster.as_ref().and_then(|cluster| cluster.spec.id.as_deref()) {
-            Some(joined) if uuid::Uuid::try_parse(joined).is_ok() && joined != identity => {
-                let is_agent = self.member.context.settings.agent.is_some();
-                let route = if is_agent { "the agent is in" } else { "spec.apiEndpoint leads to" };
-                Err(Error::Invalid(format!("{route} cluster {identity}, and spec.id is {joined}")))
-            }
-            _ => Ok(()),
-        }
+        let Some(joined) = cluster.as_ref().and_then(|it| other_cluster(&it.spec, identity)) else { return Ok(()) };
+        let is_agent = self.member.context.settings.agent.is_some();
+        let route = if is_agent { "the agent is in" } else { "spec.apiEndpoint leads to" };
+        Err(Error::Invalid(format!("{route} cluster {identity}, and spec.id is {joined}")))
     }
 
     fn announce(&self, look: &Result<Arc<Catalog>>) {

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, health,
+    Context,
     key::WorkKey,
     released::Released,
     stray,
@@ -36,7 +36,7 @@ use crate::{
         queue::Lane,
         shard::{Fence, Shard},
         store::{Change, Store, no_terms},
-        watch::start_watcher,
+        watch::{Sink, follow, start_watcher},
         workers::Workers,
     },
 };
@@ -85,7 +85,7 @@ impl Member {
         let Meta { name, uid, .. } = cluster.metadata.clone();
         start_watcher(&actors, &context.hub, Selection::all(&WORKS).within(&execution_namespace(&name)), works.clone());
         context.works.lock().insert(name.clone(), Arc::downgrade(&works));
-        let member = Arc::new(Self {
+        Arc::new(Self {
             origin: Origin { hub: context.hub_id.clone(), cluster: uid },
             contact: watch::Sender::new(Contact::NotTried),
             look_again: Arc::default(),
@@ -101,9 +101,7 @@ impl Member {
             client,
             queue,
             works,
-        });
-        member.actors.run("member health", health::follow(member.clone()));
-        member
+        })
     }
 
     /// Starts on the Works when the shard arrives, and until then gets ready for them.
@@ -160,6 +158,26 @@ impl Member {
             .for_each(|work| self.queue.add(WorkKey { work, tenant: String::new() }, Lane::Replay));
     }
 
+    /// The watch rests while the member does not serve the kind, as after its CRD was deleted.
+    pub fn watch_while_served(&self, client: &Client, selection: Selection, sink: Arc<impl Sink>) {
+        let (client, mut contact) = (client.clone(), self.contact.subscribe());
+        self.actors.run(format!("watcher of {}", selection.resource.plural), async move {
+            let Resource { api_version, kind, .. } = &selection.resource;
+            let is_served = |contact: &Contact| match contact {
+                Contact::Made(catalog) => Some(catalog.find(api_version, kind).is_some()),
+                _ => None,
+            };
+            loop {
+                tokio::select! {
+                    () = follow(client.clone(), selection.clone(), sink.clone()) => {}
+                    true = async { contact.wait_for(|it| is_served(it) == Some(false)).await.is_ok() } => {}
+                }
+                sink.begin_list();
+                let _ = contact.wait_for(|it| is_served(it) == Some(true)).await;
+            }
+        });
+    }
+
     /// Our copies of one kind. The watch outlasts the kind's last Work, to catch a write that lands late.
     pub fn copies_of(&self, client: &Client, resource: &Resource) -> Arc<Store<StoredCopy>> {
         let start = || {
@@ -178,7 +196,7 @@ impl Member {
                     queue.add(WorkKey { work, tenant: change.name.namespace.clone() }, change.lane);
                 }
             });
-            start_watcher(&self.actors, client, managed(resource), store.clone());
+            self.watch_while_served(client, managed(resource), store.clone());
             store
         };
         self.copies.entry(resource.clone()).or_insert_with(start).clone()

@@ -7,9 +7,11 @@ mod debounce;
 mod health;
 mod key;
 mod member;
+mod probe;
 mod queries;
 mod released;
 pub mod remover;
+mod searchable;
 mod stray;
 mod tally;
 mod troubles;
@@ -29,7 +31,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
     agent::Agent,
-    connect::{identity_of, member_config},
+    connect::{identity_of, member_config, stored_config},
     debounce::Thresholds,
     released::list_released,
 };

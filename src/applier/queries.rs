@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use serde_json::Value;
 
-use super::{Context, identity_of, member_config};
+use super::{Context, connect::other_cluster, identity_of, stored_config};
 use crate::{
     api::{
         cluster::PUSH,
@@ -46,17 +46,15 @@ async fn read(context: Context, QuerySpec { within, cluster, list, log }: QueryS
 async fn connect(context: &Context, name: &str) -> Result<Client> {
     let refuse = |why: &str| Error::Invalid(why.into());
     let cluster = context.clusters.get(&Name::global(name)).ok_or_else(|| refuse("there is no such cluster"))?;
-    let secret = match &cluster.spec.secret_ref {
-        _ if cluster.spec.sync_mode != PUSH => return Err(refuse("it is a pull member, which the hub cannot reach")),
-        _ if cluster.is_lost() => return Err(refuse("it is not Ready")),
-        None => return Err(refuse("the hub has no credentials for it")),
-        Some(secret) => context.hub.get(&SECRETS, &Name::new(&secret.namespace, &secret.name)).await?,
-    };
-    let config = member_config(&cluster.spec, &secret.unwrap_or_default()["data"]).await.map_err(Error::Invalid)?;
-    let member = Client::new(config, None, DEADLINE)?;
-    match cluster.spec.id.as_deref().filter(|id| uuid::Uuid::try_parse(id).is_ok()) {
-        Some(joined) if identity_of(&member).await? != joined => Err(refuse("its endpoint leads to another cluster")),
-        _ => Ok(member),
+    if cluster.spec.sync_mode != PUSH {
+        return Err(refuse("it is a pull member, which the hub cannot reach"));
+    } else if cluster.is_lost() {
+        return Err(refuse("it is not Ready"));
+    }
+    let member = Client::new(stored_config(&context.hub, &cluster).await?, None, DEADLINE)?;
+    match other_cluster(&cluster.spec, &identity_of(&member).await?) {
+        Some(_) => Err(refuse("its endpoint leads to another cluster")),
+        None => Ok(member),
     }
 }
 

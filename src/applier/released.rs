@@ -8,7 +8,7 @@ use std::sync::{
 use dashmap::DashMap;
 use serde_json::Value;
 
-use super::member::Member;
+use super::{member::Member, searchable::Searchable};
 use crate::{
     api::{cluster::COPIES_RELEASED, common::Condition, marks::RELEASED, resource::Resource},
     decide::copy::Release,
@@ -17,7 +17,6 @@ use crate::{
         discovery::Catalog,
         error::Result,
         store::{Store, no_terms},
-        watch::start_watcher,
     },
 };
 
@@ -35,8 +34,12 @@ fn selection(resource: &Resource) -> Selection {
 
 /// The metadata of every copy that this hub has released in a member.
 pub async fn list_released(member: &Client, catalog: &Catalog, hub_id: &str) -> Result<Vec<(Resource, Value)>> {
+    list_among(member, &Searchable::default().kinds(member, catalog).await?, hub_id).await
+}
+
+async fn list_among(member: &Client, kinds: &[&Resource], hub_id: &str) -> Result<Vec<(Resource, Value)>> {
     let mut found = Vec::new();
-    for resource in catalog.kinds().filter(|resource| resource.kind != "Event") {
+    for &resource in kinds {
         let copies = member.list(&selection(resource)).await?.into_iter();
         let ours = copies.filter(|copy| Release::on(copy).is_some_and(|release| release.hub == hub_id));
         found.extend(ours.map(|copy| (resource.clone(), copy)));
@@ -54,16 +57,16 @@ impl Member {
                 Ok(Release::on(&typed).is_some_and(|release| release.hub == hub))
             };
             let store = Store::new(resource, is_ours, no_terms, move |_| look_again.notify_one());
-            start_watcher(&self.actors, client, selection(resource), store.clone());
+            self.watch_while_served(client, selection(resource), store.clone());
             store
         };
         self.released.kinds.entry((resource.group().into(), resource.kind.to_string())).or_insert_with(start);
     }
 
     /// Finds what earlier appliers released. It does so once.
-    pub async fn search_released(&self, client: &Client, catalog: &Catalog) {
+    pub async fn search_released(&self, client: &Client, kinds: &[&Resource]) {
         if !self.released.is_searched.load(Ordering::Relaxed)
-            && let Ok(found) = list_released(client, catalog, &self.origin.hub).await
+            && let Ok(found) = list_among(client, kinds, &self.origin.hub).await
         {
             found.iter().for_each(|(resource, _)| self.watch_released(client, resource));
             self.released.is_searched.store(true, Ordering::Relaxed);

@@ -155,7 +155,11 @@ impl CopyWriter<'_> {
             Contents::Namespace(_) if !self.catalog.failed.is_empty() => {
                 return Err(Error::Invalid("an API is away".into()));
             }
-            Contents::Namespace(name) => (self.catalog.kinds().filter(|kind| kind.namespaced).cloned().collect(), name),
+            // Endpoints are deprecated, and hold no data. Any other kind may, deprecated or not.
+            Contents::Namespace(name) => {
+                let kinds = self.catalog.kinds(|kind| kind.namespaced && kind.plural != "endpoints");
+                (kinds.into_iter().cloned().collect(), name)
+            }
         };
         let mut found = Vec::new();
         for resource in &kinds {

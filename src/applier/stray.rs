@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     member::{Member, managed},
     remover::Fate,
+    searchable::Searchable,
 };
 use crate::{
     api::object::Name,
@@ -83,14 +84,16 @@ pub async fn note_return_of(member: &Member, work: &Name) {
 /// Starts a watch on any kind that has managed objects and no Work to lead to them.
 pub async fn search(member: Arc<Member>) {
     sleep(FIRST_SEARCH.mul_f64(0.5 + fastrand::f64())).await;
+    let mut searchable = Searchable::default();
     loop {
-        if let Ok((client, catalog)) = member.reach().await {
-            member.search_released(client, &catalog).await;
-            for served in catalog.versions.values().flatten().filter(|served| served.watchable) {
-                let resource = &served.resource;
+        if let Ok((client, catalog)) = member.reach().await
+            && let Ok(kinds) = searchable.kinds(client, &catalog).await
+        {
+            member.search_released(client, &kinds).await;
+            for resource in kinds {
                 let is_watched =
                     member.copies.iter().any(|w| w.key().kind == resource.kind && w.key().group() == resource.group());
-                if is_watched || resource.kind == "Event" {
+                if is_watched {
                     continue;
                 }
                 let found = client.list(&managed(resource).metadata_only()).await.unwrap_or_default();

@@ -16,8 +16,8 @@ use crate::{
         names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
         object::{Meta, Name},
         resource::{
-            ADMISSION_BINDINGS, ADMISSION_POLICIES, CLUSTER_ROLES, CRDS, NAMESPACES, NODES, POLICIES, Resource,
-            SERVICE_ACCOUNTS,
+            ADMISSION_BINDINGS, ADMISSION_POLICIES, CLUSTER_ROLES, CRDS, NAMESPACES, NODES, POLICIES, REPLICA_SETS,
+            Resource, SERVICE_ACCOUNTS,
         },
         tenants,
     },
@@ -27,6 +27,7 @@ use crate::{
         discovery::Catalog,
         error::Error,
         poll,
+        version::OLDEST_HUB,
     },
 };
 
@@ -34,7 +35,6 @@ const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const LEFT_ALONE: &str = "is served already, and left as it is";
 /// Where the kinds that are installed keep what they say.
 const CONTENT: [&str; 3] = ["spec", "rules", "subjects"];
-static REPLICA_SETS: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -57,10 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
 /// Returns a line about each CRD, admission policy and role, and any warnings.
 pub async fn install(hub: &Hub) -> Result<Vec<String>> {
     let (hub, catalog) = hub.connect().await?;
-    for name in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
-        let namespace = json!({"metadata": {"name": name, "labels": {SYSTEM: "true"}}});
-        hub.ensure(&NAMESPACES, namespace).await.with_context(|| format!("cannot create namespace {name}"))?;
-    }
+    begin(&hub).await?;
     let (crds, mut lines) = (crd::all(), Vec::new());
     for (resource, crd) in &crds {
         let name = Name::of(crd);
@@ -84,6 +81,31 @@ pub async fn install(hub: &Hub) -> Result<Vec<String>> {
         format!("warning: this hub seems to run pods itself, since it has {sign}; it would run every workload too")
     }));
     Ok(lines)
+}
+
+/// Has the hub check every write of an install, and store none.
+pub async fn try_install(hub: &Client) -> Result<()> {
+    let hub = &hub.dry_run();
+    begin(hub).await?;
+    let crds = crd::all().into_iter().map(|(_, crd)| (&CRDS, crd));
+    let guards = admission::all()
+        .into_iter()
+        .flat_map(|it| [(&ADMISSION_POLICIES, it.policy), (&ADMISSION_BINDINGS, it.binding)]);
+    for (resource, object) in crds.chain(guards).chain(tenants::roles().into_iter().map(|role| (&CLUSTER_ROLES, role)))
+    {
+        let name = Name::of(&object);
+        put(hub, resource, object).await.with_context(|| format!("cannot install {name}"))?;
+    }
+    Ok(())
+}
+
+async fn begin(hub: &Client) -> Result<()> {
+    OLDEST_HUB.require_of(hub).await?;
+    for name in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
+        let namespace = json!({"metadata": {"name": name, "labels": {SYSTEM: "true"}}});
+        hub.ensure(&NAMESPACES, namespace).await.with_context(|| format!("cannot create namespace {name}"))?;
+    }
+    Ok(())
 }
 
 /// Only looks, since anything made as a probe might run. What cannot be read is no sign.

@@ -3,30 +3,37 @@
 mod access;
 mod agent;
 pub mod pull;
+mod push;
+mod route;
+mod undo;
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
+pub use self::push::role_name;
+use self::{route::Route, undo::Undo};
 use super::{
+    interruption,
     kubeconfig::{self, Hub},
+    output::printable,
     say,
 };
 use crate::{
     api::{
-        cluster::{CA_KEY, Cluster, ClusterSpec, PUSH, SecretReference, TOKEN_KEY},
+        cluster::{Cluster, ClusterSpec, PUSH, TOKEN_KEY},
         json,
         marks::{CLUSTER_FINALIZER, SYSTEM},
         names::{CLUSTER_NAMESPACE, MAX_CLUSTER_NAME, PULL, agent_namespace, is_dns_label},
         object::{Meta, Name, OwnerReference, decode},
-        resource::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, NAMESPACES, Resource, SECRETS, SERVICE_ACCOUNTS},
+        resource::{CLUSTERS, Resource, SERVICE_ACCOUNTS},
     },
-    applier::{identity_of, member_config},
+    applier::identity_of,
     runtime::{
-        client::{Client, Part, Selection, own_proxy},
-        despite_races, poll,
+        client::{Client, Selection},
+        error, tls,
+        version::OLDEST_MEMBER,
     },
 };
 
@@ -44,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     pub cluster_context: Option<String>,
     #[command(flatten)]
-    pub agent: AgentArgs,
+    pub how: How,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -55,7 +62,7 @@ enum Mode {
 }
 
 #[derive(clap::Args, Default)]
-pub struct AgentArgs {
+pub struct How {
     /// Whether the hub writes to the member, or an agent in the member fetches from the hub
     #[arg(long, default_value = "push")]
     mode: Mode,
@@ -65,6 +72,12 @@ pub struct AgentArgs {
     /// For pull mode: the hub's address as the member sees it [default: the one in the hub's kubeconfig]
     #[arg(long, value_name = "URL", value_parser = endpoint)]
     hub_endpoint: Option<String>,
+    /// For push mode: the member's address as the hub sees it [default: the one in the member's kubeconfig]
+    #[arg(long, value_name = "URL", value_parser = endpoint)]
+    cluster_endpoint: Option<String>,
+    /// The proxy from the hub to the member, or from the agent to the hub [default: the kubeconfig's, with its address]
+    #[arg(long, value_name = "URL", value_parser = proxy, hide_env_values = true)]
+    proxy_url: Option<String>,
 }
 
 fn image(text: &str) -> Result<String, String> {
@@ -82,6 +95,11 @@ fn endpoint(text: &str) -> Result<String, String> {
     url.ok_or("use an https URL, without user, query or fragment".into())
 }
 
+fn proxy(text: &str) -> Result<String, String> {
+    let is_proxy = |url: http::Uri| matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"));
+    text.parse().is_ok_and(is_proxy).then(|| text.into()).ok_or("use an http, https or socks5 URL".into())
+}
+
 pub fn cluster_name(name: &str) -> Result<String, String> {
     let is_legal = is_dns_label(name) && name.len() <= MAX_CLUSTER_NAME;
     is_legal
@@ -89,82 +107,82 @@ pub fn cluster_name(name: &str) -> Result<String, String> {
         .ok_or(format!("use at most {MAX_CLUSTER_NAME} lower-case letters, digits and inner hyphens"))
 }
 
-pub fn role_name(cluster: &str) -> Name {
-    Name::global(format!("karmada-controller-manager:karmada-{cluster}"))
+/// What both modes work from.
+struct Joining<'a> {
+    name: &'a str,
+    hub: Client,
+    member: Client,
+    member_id: String,
+    /// The Cluster, if this member has joined under this name before.
+    earlier: Option<ClusterSpec>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    join(&args).await?;
+    for warning in join(&args, interruption()?).await? {
+        eprintln!("warning: {}", printable(warning));
+    }
     say(format_args!("cluster {} joined", args.name));
-    if args.agent.mode == Mode::Pull {
+    if args.how.mode == Mode::Pull {
         let namespace = agent_namespace(&args.name);
         say(format_args!("it turns Ready once its agent runs, in the member's namespace {namespace}"));
     }
     Ok(())
 }
 
-pub async fn join(args: &Args) -> Result<()> {
-    let AgentArgs { mode, agent_image, hub_endpoint } = &args.agent;
+/// Returns its warnings. A first join that fails, or is `interrupted`, removes what it has made.
+pub async fn join(args: &Args, interrupted: impl Future<Output = ()>) -> Result<Vec<String>> {
+    let mut undo = None;
+    let outcome = tokio::select! {
+        outcome = try_to_join(args, &mut undo) => outcome,
+        () = interrupted => Err(anyhow!("interrupted")),
+    };
+    match (outcome, undo) {
+        (Err(failure), Some(undo)) => Err(anyhow!("{failure:#}. {}", undo.run().await)),
+        (outcome, _) => outcome,
+    }
+}
+
+async fn try_to_join(args: &Args, undo: &mut Option<Undo>) -> Result<Vec<String>> {
+    let How { mode, agent_image, hub_endpoint, cluster_endpoint, proxy_url } = &args.how;
     ensure!(
         *mode == Mode::Pull || (agent_image.is_none() && hub_endpoint.is_none()),
         "--agent-image and --hub-endpoint need --mode pull"
     );
+    ensure!(*mode == Mode::Push || cluster_endpoint.is_none(), "--cluster-endpoint needs --mode push");
     let (name, hub) = (&args.name, args.hub.connect_installed().await?);
     let config = kubeconfig::load(Some(&args.cluster_kubeconfig), args.cluster_context.clone()).await?;
-    let member = Client::unlimited(config.clone())?;
-    let id =
+    let member = Client::unlimited(config.clone()).context("cannot use the member's kubeconfig")?;
+    let member_id =
         identity_of(&member).await.with_context(|| format!("cannot reach the member at {}", config.cluster_url))?;
-    ensure!(id != identity_of(&hub).await?, "--cluster-kubeconfig leads to the hub itself, which cannot be a member");
-    let existing = find_registration(&hub, name, &id, if *mode == Mode::Pull { PULL } else { PUSH }).await?;
-    if let Some(image) = agent_image {
-        let (hub_config, hub_endpoint) = (args.hub.config().await?, hub_endpoint.as_deref());
-        let (hub, member) = (&hub, &member);
-        let joining =
-            pull::Joining { name, image, hub, hub_config, hub_endpoint, member, member_id: id, has_joined: existing };
-        return joining.run().await;
+    ensure!(
+        member_id != identity_of(&hub).await?,
+        "--cluster-kubeconfig leads to the hub itself, which cannot be a member"
+    );
+    let earlier = find_registration(&hub, name, &member_id, if *mode == Mode::Pull { PULL } else { PUSH }).await?;
+    let joining = Joining { name, hub, member, member_id, earlier };
+    // One that has joined must be able to renew its credentials, however old it is.
+    if joining.earlier.is_none() {
+        OLDEST_MEMBER.require_of(&joining.member).await?;
+        let (on_hub, in_member) = if *mode == Mode::Pull { pull::made_for(name) } else { push::made_for(name) };
+        *undo = Some(Undo::prepare(&joining, on_hub, in_member).await?);
     }
-
-    let spec = ClusterSpec {
-        id: Some(id),
-        sync_mode: PUSH.into(),
-        api_endpoint: Some(config.cluster_url.to_string().trim_end_matches('/').into()),
-        secret_ref: Some(SecretReference { namespace: CLUSTER_NAMESPACE.into(), name: name.clone() }),
-        insecure_skip_tls_verification: config.accept_invalid_certs.then_some(true),
-        proxy_url: own_proxy(&config).map(|url| url.to_string()),
-        ..ClusterSpec::default()
-    };
-    let role = create_role(&member, name).await.context("cannot create a ClusterRole in the member")?;
-    let obtain = async || working_credentials(&spec, &config, &create_account(&member, name, &role).await?).await;
-    let credentials =
-        poll(Duration::from_secs(60), obtain).await.context("cannot get a working token from the member")?;
-
-    let register = async || {
-        let Some(current) = hub.get(&CLUSTERS, &Name::global(name)).await?.filter(|_| existing) else {
-            return hub
-                .create(&CLUSTERS, json!({"metadata": {"name": name, "finalizers": [CLUSTER_FINALIZER]}, "spec": spec}))
-                .await;
-        };
-        // Spelt out, so that a route which no longer needs these loses them.
-        let mut route = json!(spec);
-        json::set(&mut route, &["proxyURL"], spec.proxy_url.clone());
-        json::set(&mut route, &["insecureSkipTLSVerification"], spec.insecure_skip_tls_verification);
-        hub.patch(&CLUSTERS, &Meta::of(&current), Part::Main, json!({"spec": route})).await
-    };
-    let cluster = despite_races(register).await.with_context(|| format!("cannot write Cluster {name}"))?;
-    let owner = OwnerReference::controller(&CLUSTERS.api_version, &CLUSTERS.kind, &Meta::of(&cluster));
-    let mut secret = system_object(CLUSTER_NAMESPACE, name, json!({"data": credentials}));
-    json::set(&mut secret, &["metadata", "ownerReferences"], json!([owner]));
-    // The garbage collector may be about to take the Secret of an earlier join.
-    let store = async || {
-        let stored = hub.ensure(&SECRETS, secret.clone()).await?;
-        hub.patch(&SECRETS, &Meta::of(&stored), Part::Main, secret.clone()).await
-    };
-    despite_races(store).await.map(drop).context("cannot store the member's token on the hub")
+    let given = |endpoint: &Option<String>| (endpoint.clone(), proxy_url.clone());
+    match agent_image {
+        Some(image) => {
+            let hub_config = args.hub.config().await?;
+            let route = Route::of(&hub_config).for_agent(given(hub_endpoint))?;
+            pull::Agent { joining: &joining, image, hub_config, route }.deploy().await.map(|()| Vec::new())
+        }
+        None => {
+            let route = Route::of(&config).for_hub(given(cluster_endpoint), joining.earlier.as_ref());
+            joining.push(&config, route).await
+        }
+    }
 }
 
-/// Whether this member has joined under this name before. Any other overlap is refused.
-async fn find_registration(hub: &Client, name: &str, id: &str, mode: &str) -> Result<bool> {
-    let mut found = false;
+/// The member's Cluster, if it has joined under this name before. Any other overlap is refused.
+async fn find_registration(hub: &Client, name: &str, id: &str, mode: &str) -> Result<Option<ClusterSpec>> {
+    let mut found = None;
     for cluster in hub.list(&Selection::all(&CLUSTERS)).await? {
         let Cluster { metadata, spec, .. } = decode(&cluster).map_err(anyhow::Error::msg)?;
         match (metadata.name == name, spec.id.as_deref() == Some(id)) {
@@ -177,11 +195,21 @@ async fn find_registration(hub: &Client, name: &str, id: &str, mode: &str) -> Re
                 "cluster {name} has joined in {} mode; to change that, unjoin it first, which deletes its copies",
                 spec.sync_mode
             ),
-            (true, true) => found = true,
+            (true, true) => found = Some(spec),
             (false, false) => {}
         }
     }
     Ok(found)
+}
+
+impl Joining<'_> {
+    /// Creates the Cluster, unless this member has it already, perhaps from a join that runs beside this one.
+    async fn register(&self, spec: &Value) -> error::Result<Meta> {
+        let metadata = json!({"name": self.name, "finalizers": [CLUSTER_FINALIZER]});
+        let stored = self.hub.ensure(&CLUSTERS, json!({"metadata": metadata, "spec": spec})).await?;
+        let is_ours = ["id", "syncMode"].iter().all(|field| stored["spec"][field] == spec[field]);
+        is_ours.then(|| Meta::of(&stored)).ok_or_else(|| "another join has just made it".to_owned().into())
+    }
 }
 
 fn system_object(namespace: &str, name: &str, mut body: Value) -> Value {
@@ -232,38 +260,7 @@ async fn create_owned(
     Ok(stored)
 }
 
-async fn create_role(member: &Client, cluster: &str) -> Result<Meta> {
-    member.ensure(&NAMESPACES, system_object("", CLUSTER_NAMESPACE, json!({}))).await?;
-    Ok(Meta::of(&member.ensure(&CLUSTER_ROLES, system_object("", &role_name(cluster).name, full_rights())).await?))
-}
-
-/// Returns the data of the account's token Secret. The role owns it all, so that one delete revokes it all.
-async fn create_account(member: &Client, cluster: &str, role: &Meta) -> Result<Value> {
-    let account = format!("karmada-{cluster}");
-    let owner = OwnerReference::controller(&CLUSTER_ROLES.api_version, &CLUSTER_ROLES.kind, role);
-    create_owned(member, &SERVICE_ACCOUNTS, system_object(CLUSTER_NAMESPACE, &account, json!({})), &owner).await?;
-    let binding = system_object("", &role.name, grant(&CLUSTER_ROLES, &role.name, CLUSTER_NAMESPACE, &account));
-    create_owned(member, &CLUSTER_ROLE_BINDINGS, binding, &owner).await?;
-    issued_token(create_owned(member, &SECRETS, token_request(&account), &owner).await?)
-}
-
 /// The CAs that a kubeconfig names.
 fn pem_of(config: &kube::Config) -> Option<String> {
-    let to_pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
-    config.root_cert.as_ref().map(|chain| chain.iter().map(to_pem).collect())
-}
-
-/// The member's own CA does not sign its endpoint when a load balancer is in front, so the kubeconfig's is tried too.
-async fn working_credentials(spec: &ClusterSpec, config: &kube::Config, issued: &Value) -> Result<Value> {
-    let trusted = pem_of(config).map(|authorities| BASE64_STANDARD.encode(authorities));
-    let mut failure = anyhow!("the member has no CA");
-    for authority in [issued["ca.crt"].as_str().map(String::from), trusted] {
-        let data = json!({TOKEN_KEY: issued[TOKEN_KEY], CA_KEY: authority.unwrap_or_default()});
-        let attempt = async { identity_of(&Client::unlimited(member_config(spec, &data).await?)?).await };
-        match attempt.await {
-            Ok(_) => return Ok(data),
-            Err(error) => failure = error.into(),
-        }
-    }
-    Err(failure)
+    config.root_cert.as_deref().map(tls::to_pem)
 }

@@ -2,8 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
-use tokio::net::TcpListener;
+use anyhow::{Result, ensure};
 
 use super::{interruption, kubeconfig};
 use crate::{
@@ -35,7 +34,7 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(crate::api::names::is_dns_label(&namespace), "--namespace: {namespace:?} is no legal name");
     let actors = Actors::new();
     if let Some(address) = args.listen {
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = server::listen(address).await?;
         // With no shards it is always ready, as an operator that stands by must be for a rollout to go on.
         server::start(&actors, listener, Arc::new(Membership::new()), None);
     }

@@ -12,7 +12,6 @@ use super::{
     output::{Output, printable, table},
     say,
     target::Target,
-    unjoin::stored_config,
 };
 use crate::{
     api::{
@@ -21,7 +20,7 @@ use crate::{
         object::{Meta, Name, decode},
         resource::{CLUSTERS, CRDS, NAMESPACES, Resource},
     },
-    applier::{identity_of, list_released},
+    applier::{identity_of, list_released, stored_config},
     decide::{apply::removal::is_protected, copy::Release},
     inspect::explain::Reference,
     runtime::{client::Client, discovery::Catalog},

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tokio::{net::TcpListener, time::timeout};
+use tokio::time::timeout;
 
 use super::{
     interruption,
@@ -264,7 +264,9 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut interrupted = std::pin::pin!(interruption()?);
-    let (agent, config) = (args.agent().await?, args.hub.config().await?);
+    let (agent, mut config) = (args.agent().await?, args.hub.config().await?);
+    // Only an agent is far from the hub, whose CPU is what limits a fleet.
+    config.disable_compression |= agent.is_none();
     let skip_flags = args.skips.flags();
     let (skips, exporter) = (skip_flags.parsed().map_err(anyhow::Error::msg)?, Exporter::start()?);
     let (actors, mut membership) = (Actors::with_threads(args.threads()), Membership::new());
@@ -276,7 +278,7 @@ pub async fn run(args: Args) -> Result<()> {
     let applier_shards = args.roles.contains(&Role::Applier).then(|| membership.add_role(APPLIER));
     let membership = Arc::new(membership);
     if let Some(address) = args.listen {
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = server::listen(address).await?;
         let door = Door::new(config.clone(), address, args.page_requires_token);
         let page = args.roles.contains(&Role::Api).then(|| page::routes(&actors, &hub, door, args.trace_url.clone()));
         server::start(&actors, listener, membership.clone(), page);

@@ -2,9 +2,15 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{install::install, kubeconfig::Hub, output::Output, plan::DIFFERS, skips::SkipArgs};
+use super::{
+    install::{install, try_install},
+    kubeconfig::Hub,
+    output::Output,
+    plan::DIFFERS,
+    skips::SkipArgs,
+};
 use crate::takeover::{
     Stage, Switch,
     findings::{Report, before_handback, before_takeover},
@@ -35,9 +41,18 @@ pub struct TakeoverArgs {
 pub async fn take_over(TakeoverArgs { common: args, skips }: TakeoverArgs) -> Result<ExitCode> {
     let (hub, skips) = (args.hub.connect().await?.0, skips.flags());
     let switch = Switch { hub: &hub, tell: &tell };
-    match switch.stage().await? {
-        _ if args.dry_run => return args.show(&before_takeover(&hub, &skips).await?),
-        None => args.approve(&before_takeover(&hub, &skips).await?)?,
+    let stage = switch.stage().await?;
+    let look_ahead = async || {
+        let report = before_takeover(&hub, &skips).await?;
+        if stage.is_none() {
+            let steps = async { try_install(&hub).await.and(switch.try_steps().await) };
+            steps.await.context("a takeover would fail, so nothing was changed")?;
+        }
+        anyhow::Ok(report)
+    };
+    match stage {
+        _ if args.dry_run => return args.show(&look_ahead().await?),
+        None => args.approve(&look_ahead().await?)?,
         Some(Stage::TakenOver) => return finish("the hub is Fairlead's already"),
         Some(_) => tell("carrying on from where an earlier run stopped"),
     }

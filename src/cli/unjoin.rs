@@ -21,9 +21,9 @@ use crate::{
         marks::{HELD, UNJOIN_FORCED},
         names::{PULL, execution_namespace},
         object::{Meta, Name, decode},
-        resource::{CLUSTER_ROLES, CLUSTERS, SECRETS, WORKS},
+        resource::{CLUSTER_ROLES, CLUSTERS, WORKS},
     },
-    applier::{identity_of, member_config},
+    applier::{identity_of, stored_config},
     decide::brake::{Hold, Ledger},
     pass::brake,
     runtime::{
@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> Result<()> {
     let member = match &args.cluster_kubeconfig {
         Some(path) => Ok(kubeconfig::load(Some(path), args.cluster_context.clone()).await?),
         None if has_agent => Err(anyhow!("there is no --cluster-kubeconfig")),
-        None => stored_config(&hub, &cluster).await,
+        None => stored_config(&hub, &cluster).await.map_err(Into::into),
     };
 
     say(format_args!("removing Fairlead's copies from {name}"));
@@ -126,12 +126,6 @@ async fn hold_on(hub: &Client, cluster: &str) -> Result<Option<(String, Hold)>> 
     let keeps_any =
         |(cause, _): &(&str, &Hold)| works.iter().any(|work| work["metadata"]["annotations"][HELD] == *cause);
     Ok(holds.into_iter().find(keeps_any).map(|(cause, hold)| (cause.into(), hold.clone())))
-}
-
-pub async fn stored_config(hub: &Client, cluster: &Cluster) -> Result<kube::Config> {
-    let secret = cluster.spec.secret_ref.as_ref().context("the hub has no credentials for it")?;
-    let secret = hub.get(&SECRETS, &Name::new(&secret.namespace, &secret.name)).await?.unwrap_or_default();
-    member_config(&cluster.spec, &secret["data"]).await.map_err(anyhow::Error::msg)
 }
 
 async fn revoke(hub: &Client, config: kube::Config, cluster: &Cluster) -> Result<()> {

@@ -71,14 +71,9 @@ async fn demonstrate(fleet: &Fleet, binaries: &Binaries, replicas: u8) -> Result
     }
     for member in fleet.members() {
         let (name, cluster_kubeconfig) = (member.name.clone(), member.kubeconfig.clone());
-        join::join(&join::Args {
-            name,
-            hub: hub.clone(),
-            cluster_kubeconfig,
-            cluster_context: None,
-            agent: Default::default(),
-        })
-        .await?;
+        let args =
+            join::Args { name, hub: hub.clone(), cluster_kubeconfig, cluster_context: None, how: Default::default() };
+        join::join(&args, std::future::pending()).await?;
     }
     let (client, catalog) = hub.connect().await?;
     poll(PATIENCE, async || all_ready(&client).await).await?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{claim, interpret};
+use super::{bypass, claim, interpret};
 use crate::api::{
     binding::Binding,
     json,
@@ -39,7 +39,9 @@ pub fn of(template: &Value, policy: &Policy, binding: Option<&Binding>) -> Activ
 
 /// A stored format: were it to change, every Lazy policy would take effect at once.
 fn content_digest(template: &Value) -> String {
-    let (mut content, mut meta) = (template.clone(), claim::marked(&Meta::of(template), None));
+    let mut content = template.clone();
+    bypass::undo(&mut content);
+    let mut meta = claim::marked(&Meta::of(&content), None);
     meta.labels.remove(SHARD);
     json::remove(&mut content, &["status"]);
     let annotations: Vec<_> = meta.annotations.iter().filter(|(key, _)| !interpret::is_hub_annotation(key)).collect();

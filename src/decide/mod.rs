@@ -5,6 +5,7 @@ pub mod aggregate;
 pub mod apply;
 pub mod bind;
 pub mod brake;
+pub mod bypass;
 pub mod capacity;
 pub mod claim;
 pub mod copy;

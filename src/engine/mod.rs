@@ -2,6 +2,7 @@
 
 mod agents;
 mod brake;
+mod bypass;
 mod checks;
 mod cluster;
 mod eviction;
@@ -180,6 +181,7 @@ pub fn start(
     actors.run("pull agents", agents::follow(engine.clone()));
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("deletion brake", brake::follow(engine.clone()));
+    actors.run("webhooks for members", bypass::follow(engine.clone()));
     actors.run("drift gauge", engine.clone().count_drift());
     actors.run("gauges of findings", findings::count(engine.clone()));
     let asked = engine.hub.clone();

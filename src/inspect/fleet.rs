@@ -47,7 +47,7 @@ pub async fn describe(hub: Client, namespace: String) -> error::Result<Value> {
 
 /// Leaves out how to reach a cluster, and what a policy says of other namespaces.
 fn shown_to(namespace: &str, mut object: Value, is_global: impl Fn(&str, &str) -> bool) -> Option<Value> {
-    json::remove(&mut object, &["metadata", "annotations", super::plan::LAST_APPLIED]);
+    json::remove(&mut object, &["metadata", "annotations", crate::api::marks::LAST_APPLIED]);
     if object["kind"] == "Cluster" {
         const SHOWN: [&str; 6] = ["syncMode", "provider", "region", "zone", "zones", "taints"];
         object["spec"].as_object_mut()?.retain(|field, _| SHOWN.contains(&field.as_str()));

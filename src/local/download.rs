@@ -1,4 +1,4 @@
-//! The makers' own releases, each checked against the SHA-256 that its maker publishes.
+//! Downloads that are checked against a SHA-256, and the makers' own releases of the servers.
 
 use std::{
     fs::{self, File, Permissions},
@@ -11,10 +11,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
+use crate::runtime::tls;
+
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.6.5";
-const PROGRESS_STEP: usize = 16 << 20;
+const PROGRESS_STEP: usize = 4 << 20;
 
+/// Each is checked against the sum that its maker publishes.
 pub fn releases(bin: &Path) -> Result<()> {
     let architecture = match (std::env::consts::OS, std::env::consts::ARCH) {
         ("linux", "x86_64") => "amd64",
@@ -27,14 +30,12 @@ pub fn releases(bin: &Path) -> Result<()> {
 }
 
 fn install(bin: &Path, kubernetes: &str, etcd: &str, etcd_archive: &str) -> Result<()> {
-    crate::runtime::client::choose_tls_provider();
-    let limits = ureq::Agent::config_builder().timeout_connect(Some(Duration::from_secs(15)));
-    let agent: ureq::Agent = limits.timeout_global(Some(Duration::from_secs(1800))).build().into();
+    let downloader = Downloader::new();
     fs::create_dir_all(bin)?;
     for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
-        save(fetch_verified(&agent, kubernetes, name, &format!("{name}.sha256"))?, &bin.join(name))?;
+        save(downloader.fetch_published(kubernetes, name, &format!("{name}.sha256"))?, &bin.join(name))?;
     }
-    let archive = fetch_verified(&agent, etcd, etcd_archive, "SHA256SUMS")?;
+    let archive = downloader.fetch_published(etcd, etcd_archive, "SHA256SUMS")?;
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let entry = entry?;
         if entry.header().entry_type().is_file() && entry.path()?.ends_with("etcd") {
@@ -49,48 +50,85 @@ fn save(mut content: impl Read, path: &Path) -> Result<()> {
     Ok(fs::set_permissions(path, Permissions::from_mode(0o755))?)
 }
 
-fn fetch_verified(agent: &ureq::Agent, base: &str, name: &str, sums: &str) -> Result<File> {
-    let get =
-        |file: &str| agent.get(format!("{base}/{file}")).call().with_context(|| format!("cannot fetch {base}/{file}"));
-    let published = get(sums)?.body_mut().read_to_string()?;
-    // A line is a sum, and then the file's name unless it is the only one.
-    let line = published.lines().find(|line| line.split_whitespace().nth(1).is_none_or(|file| file == name));
-    let expected =
-        line.and_then(|line| line.split_whitespace().next()).with_context(|| format!("{sums} does not list {name}"))?;
+pub struct Downloader(ureq::Agent);
 
-    eprint!("Downloading {name} ");
-    let (mut body, mut file) = (get(name)?.into_body().into_reader(), tempfile::tempfile()?);
-    let (mut hash, mut chunk) = (Sha256::new(), Vec::new());
-    while body.by_ref().take(PROGRESS_STEP as u64).read_to_end(&mut chunk)? > 0 {
-        hash.update(&chunk);
-        file.write_all(&chunk)?;
-        chunk.clear();
-        eprint!(".");
+impl Downloader {
+    pub fn new() -> Self {
+        let config = ureq::Agent::config_builder().timeout_connect(Some(Duration::from_secs(15)));
+        let tls = ureq::tls::TlsConfig::builder().root_certs(tls::for_ureq(&tls::usual_roots())).build();
+        Self(config.timeout_global(Some(Duration::from_secs(1800))).tls_config(tls).build().into())
     }
-    eprintln!(" {} MiB", file.stream_position()? >> 20);
-    ensure!(hex::encode(hash.finalize()) == expected, "{name} does not match its published SHA-256");
-    file.rewind()?;
-    Ok(file)
+
+    fn get(&self, base: &str, name: &str) -> Result<ureq::Body> {
+        let reply = self.0.get(format!("{base}/{name}")).call();
+        reply.map(http::Response::into_body).with_context(|| format!("cannot fetch {base}/{name}"))
+    }
+
+    fn fetch_published(&self, base: &str, name: &str, sums: &str) -> Result<File> {
+        let published = self.get(base, sums)?.read_to_string()?;
+        // A line is a sum, and then the file's name unless it is the only one.
+        let line = published.lines().find(|line| line.split_whitespace().nth(1).is_none_or(|file| file == name));
+        let sum = line.and_then(|line| line.split_whitespace().next());
+        self.fetch(base, name, sum.with_context(|| format!("{sums} does not list {name}"))?)
+    }
+
+    pub fn fetch(&self, base: &str, name: &str, sum: &str) -> Result<File> {
+        // Not eprint, whose output a test would hold back.
+        let show = |progress: &str| drop(io::stderr().write_all(progress.as_bytes()));
+        let (mut body, mut file) = (self.get(base, name)?.into_reader(), tempfile::tempfile()?);
+        show(&format!("Downloading {name} "));
+        let (mut hash, mut chunk) = (Sha256::new(), Vec::new());
+        while body.by_ref().take(PROGRESS_STEP as u64).read_to_end(&mut chunk)? > 0 {
+            hash.update(&chunk);
+            file.write_all(&chunk)?;
+            chunk.clear();
+            show(".");
+        }
+        show(&format!(" {} MiB\n", file.stream_position()?.div_ceil(1 << 20)));
+        ensure!(hex::encode(hash.finalize()) == sum, "{name} does not match its published SHA-256");
+        file.rewind()?;
+        Ok(file)
+    }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::collections::HashMap;
 
     use axum::{Router, extract::Path as Route, routing::get};
 
     use super::*;
 
-    /// Serves a release of made-up files on loopback, with one of them altered after its sum was taken.
-    async fn install_from_mock(tampered: &str) -> (Result<()>, tempfile::TempDir) {
-        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
-        for name in ["etcdctl", "etcd"] {
-            let mut header = tar::Header::new_gnu();
+    pub fn sum(bytes: &[u8]) -> String {
+        hex::encode(Sha256::digest(bytes))
+    }
+
+    /// Each file's content is its own name.
+    pub fn tar_of(paths: &[&str]) -> Vec<u8> {
+        let mut archive = tar::Builder::new(Vec::new());
+        for path in paths {
+            let (name, mut header) = (path.rsplit('/').next().unwrap(), tar::Header::new_gnu());
             header.set_size(name.len() as u64);
-            archive.append_data(&mut header, format!("release/{name}"), name.as_bytes()).unwrap();
+            header.set_mode(0o644);
+            archive.append_data(&mut header, path, name.as_bytes()).unwrap();
         }
-        let (archive, sum) =
-            (archive.into_inner().unwrap().finish().unwrap(), |bytes: &[u8]| hex::encode(Sha256::digest(bytes)));
+        archive.into_inner().unwrap()
+    }
+
+    /// Returns the URL of their folder, on loopback.
+    pub async fn serve(files: HashMap<String, Vec<u8>>) -> String {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let base = format!("http://{}", listener.local_addr().unwrap());
+        let routes = Router::new().route("/{file}", get(async move |Route(file): Route<String>| files[&file].clone()));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        base
+    }
+
+    /// Serves a release of made-up files, with one of them altered after its sum was taken.
+    async fn install_from_mock(tampered: &str) -> (Result<()>, tempfile::TempDir) {
+        let mut archive = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        archive.write_all(&tar_of(&["release/etcdctl", "release/etcd"])).unwrap();
+        let archive = archive.finish().unwrap();
         let sums = format!("{}  other.tar.gz\n{}  etcd.tar.gz\n", sum(b"other"), sum(&archive));
         let mut files = HashMap::from([("SHA256SUMS".to_owned(), sums.into_bytes()), ("etcd.tar.gz".into(), archive)]);
         for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
@@ -98,10 +136,7 @@ mod tests {
         }
         files.entry(tampered.into()).or_default().push(0);
 
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let base = format!("http://{}", listener.local_addr().unwrap());
-        let routes = Router::new().route("/{file}", get(async move |Route(file): Route<String>| files[&file].clone()));
-        tokio::spawn(axum::serve(listener, routes).into_future());
+        let base = serve(files).await;
         let bin = tempfile::tempdir().unwrap();
         tokio::task::spawn_blocking(move || (install(bin.path(), &base, &base, "etcd.tar.gz"), bin)).await.unwrap()
     }

@@ -57,16 +57,22 @@ pub fn free_port() -> Result<u16> {
 
 impl Fleet {
     pub async fn start(binaries: &Binaries, members: usize, nodes: Nodes) -> Result<Self> {
+        Self::start_mixed(binaries, &vec![binaries; members], nodes).await
+    }
+
+    /// Each server has a version of its own.
+    pub async fn start_mixed(hub: &Binaries, members: &[&Binaries], nodes: Nodes) -> Result<Self> {
+        let binaries = [&[hub], members].concat();
         let processes = Processes::new()?;
         let dir = processes.dir();
         pki::generate(dir)?;
-        let etcd = start_etcd(&processes, &binaries.etcd)?;
+        let etcd = start_etcd(&processes, &hub.etcd)?;
         let mut servers = Vec::new();
-        for name in std::iter::once("hub".into()).chain((1..=members).map(|number| format!("member{number}"))) {
+        for name in std::iter::once("hub".into()).chain((1..=members.len()).map(|number| format!("member{number}"))) {
             let (kubeconfig, token) = (dir.join(format!("{name}.kubeconfig")), Uuid::new_v4().simple().to_string());
             let server = Server { name, port: free_port()?, token, kubeconfig };
             write_kubeconfig(&server.kubeconfig, dir, std::slice::from_ref(&server))?;
-            start_api_server(&processes, &binaries.api_server, &server, &etcd)?;
+            start_api_server(&processes, &binaries[servers.len()].api_server, &server, &etcd)?;
             servers.push(server);
         }
         write_kubeconfig(&dir.join("kubeconfig"), dir, &servers)?;
@@ -84,7 +90,7 @@ impl Fleet {
                 failure = processes.first_exit(|_| true) => return Err(failure),
             }
             let runs_workloads = index > 0 && nodes == Nodes::Simulated;
-            start_controllers(&processes, &binaries.controller_manager, server, runs_workloads)?;
+            start_controllers(&processes, &binaries[index].controller_manager, server, runs_workloads)?;
             if runs_workloads {
                 node::register(&client).await?;
                 node_tasks.spawn(node::run(client));

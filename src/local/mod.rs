@@ -4,11 +4,13 @@ mod binaries;
 mod download;
 mod fleet;
 mod node;
+mod packages;
 mod pki;
 mod processes;
 
 pub use self::{
     binaries::Binaries,
     fleet::{Fleet, Nodes, Server, free_port},
+    packages::packages,
     processes::Processes,
 };

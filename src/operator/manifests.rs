@@ -73,7 +73,7 @@ pub fn deployment<R: Role>(name: &str, spec: &RoleSpec<R>) -> Value {
     let fixed = [
         "run".into(),
         format!("--kubeconfig={MOUNT}/{KUBECONFIG_KEY}"),
-        format!("--listen=0.0.0.0:{PORT}"),
+        format!("--listen=[::]:{PORT}"),
         "--page-requires-token".into(),
         format!("--roles={}", R::NAME),
     ];

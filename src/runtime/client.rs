@@ -6,9 +6,8 @@ use std::{
     num::NonZeroU32,
     sync::{
         Arc,
-        atomic::{AtomicI64, Ordering},
+        atomic::{AtomicI64, AtomicU64, Ordering},
     },
-    thread::{self, ThreadId},
     time::Duration,
 };
 
@@ -27,10 +26,11 @@ pub use super::request::{Page, Part, Selection, field_value};
 use super::{
     error::{Error, Result},
     metrics::Metrics,
+    pools::Pools,
     request::{JSON, Request, creation, deletion, preconditions, update},
     server::{Propagation, Server},
     shard::Fence,
-    trace, wire,
+    tls, trace, wire,
 };
 use crate::api::{
     object::{Meta, Name},
@@ -45,7 +45,9 @@ const TRIES_WHEN_THROTTLED: u32 = 5;
 const LONGEST_RETRY_AFTER: u64 = 60;
 const LARGEST_OUTSIDE_REPLY: usize = 8 << 20;
 const DRY_RUN: &str = "?dryRun=All&fieldValidation=Strict";
-const PAGE_SIZE: &str = "500";
+pub(super) const PAGE_SIZE: u32 = 500;
+/// An API server gives up on a list after a minute, unless it is set otherwise.
+const LONGEST_PAGE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rate {
@@ -62,27 +64,16 @@ impl Rate {
 }
 
 struct Connection {
-    config: kube::Config,
-    /// Each thread has its own sockets, since handing requests and replies between threads costs a third more CPU.
-    by_thread: DashMap<ThreadId, kube::Client>,
+    pools: Pools,
     limiter: Option<DefaultDirectRateLimiter>,
     deadline: Duration,
     throttled_until: DashMap<String, Instant>,
     resyncs: watch::Sender<()>,
+    reconnects: watch::Sender<()>,
+    /// How many times the server has done what was asked, watches apart.
+    successes: AtomicU64,
     /// How many seconds the server's clock is ahead of ours.
     skew: AtomicI64,
-}
-
-impl Connection {
-    fn on_this_thread(&self) -> Result<kube::Client, String> {
-        if let Some(known) = self.by_thread.get(&thread::current().id()) {
-            return Ok(known.clone());
-        }
-        // Outside the map's lock, since this may run a credential plugin.
-        let client = kube::Client::try_from(self.config.clone()).map_err(|error| describe(&error))?;
-        self.by_thread.insert(thread::current().id(), client.clone());
-        Ok(client)
-    }
 }
 
 #[derive(Clone)]
@@ -91,11 +82,12 @@ pub struct Client {
     fence: Option<Fence>,
     /// Where its requests are counted, and under what name.
     meter: Option<(Arc<Metrics>, &'static str)>,
+    is_dry_run: bool,
 }
 
 impl Client {
     pub fn new(mut config: kube::Config, rate: Option<Rate>, deadline: Duration) -> Result<Self> {
-        choose_tls_provider();
+        tls::choose_provider();
         // As in kubectl, HTTPS_PROXY is not for this machine's own servers.
         if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             config.proxy_url = own_proxy(&config);
@@ -106,10 +98,10 @@ impl Client {
         let agent = concat!("fairlead/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
         let limiter = rate.map(Rate::limiter);
-        let (by_thread, throttled_until, resyncs, skew) = Default::default();
-        let connection = Connection { config, by_thread, limiter, deadline, throttled_until, resyncs, skew };
-        connection.on_this_thread().map_err(Error::Invalid)?;
-        Ok(Self { connection: Arc::new(connection), fence: None, meter: None })
+        let (pools, (throttled_until, resyncs, reconnects, successes, skew)) =
+            (Pools::new(config)?, Default::default());
+        let connection = Connection { pools, limiter, deadline, throttled_until, resyncs, reconnects, successes, skew };
+        Ok(Self { connection: Arc::new(connection), fence: None, meter: None, is_dry_run: false })
     }
 
     /// For commands: no rate limit, and a patient deadline.
@@ -122,6 +114,11 @@ impl Client {
         Self { fence: Some(fence), ..self.clone() }
     }
 
+    /// The same connection. The server checks each write as usual, and stores none.
+    pub fn dry_run(&self) -> Self {
+        Self { is_dry_run: true, ..self.clone() }
+    }
+
     pub fn measured(self, metrics: &Arc<Metrics>, server: &'static str) -> Self {
         Self { meter: Some((metrics.clone(), server)), ..self }
     }
@@ -129,7 +126,7 @@ impl Client {
     fn measure(&self, request: &Request, took: Duration, failure: Option<&Error>) {
         let Some((metrics, server)) = &self.meter else { return };
         let result = match failure.map(Error::code) {
-            None => "ok",
+            None | Some(Some(304)) => "ok",
             Some(Some(404)) => "not_found",
             Some(Some(409)) => "conflict",
             Some(Some(429)) => "throttled",
@@ -155,6 +152,21 @@ impl Client {
 
     pub fn resyncs(&self) -> watch::Receiver<()> {
         self.connection.resyncs.subscribe()
+    }
+
+    /// Gives up every connection, for when a network has dropped them without a word. Watches resume on new ones.
+    pub fn reconnect(&self) {
+        self.connection.pools.close();
+        self.connection.reconnects.send_replace(());
+    }
+
+    pub(super) fn reconnects(&self) -> watch::Receiver<()> {
+        self.connection.reconnects.subscribe()
+    }
+
+    /// A count that grows while the server serves requests.
+    pub fn successes(&self) -> u64 {
+        self.connection.successes.load(Ordering::Relaxed)
     }
 
     /// The time on the server's clock, so that replicas agree on stored times whatever their own clocks say.
@@ -188,6 +200,20 @@ impl Client {
 
     pub async fn get_path(&self, path: &str, accept: &str) -> Result<Value> {
         self.call(Request::get(path, accept)).await
+    }
+
+    /// The document and its ETag, or None if it still has the ETag `known`.
+    pub(super) async fn get_if_changed(&self, path: &str, accept: &str, known: Option<&str>) -> Result<Option<Tagged>> {
+        let request = Request { unless_tagged: known.map(Into::into), ..Request::get(path, accept) };
+        let read = |reply: Response<Body>| async {
+            let tag = reply.headers().get(header::ETAG).and_then(|tag| tag.to_str().ok()).map(String::from);
+            Ok((read_body(reply.into_body()).await?, tag))
+        };
+        match self.exchange_whole(&request, read).await {
+            Err(error) if error.code() == Some(304) => Ok(None),
+            Err(error) => Err(error),
+            Ok((body, tag)) => Ok(Some((parse(&body, path)?, tag))),
+        }
     }
 
     /// Succeeds if the path answers with success, whatever it says.
@@ -229,8 +255,24 @@ impl Client {
     }
 
     pub async fn page(&self, selection: &Selection, token: Option<&str>) -> Result<Page> {
-        let parameters = [("limit", PAGE_SIZE), ("continue", token.unwrap_or_default())];
-        let body = self.exchange(&selection.request(&parameters, "PartialObjectMetadataList"), read_body).await?;
+        self.page_of(PAGE_SIZE, selection, token).await
+    }
+
+    /// On a slow link a page may take long, so only a silence counts against the deadline.
+    pub(super) async fn page_of(&self, size: u32, selection: &Selection, token: Option<&str>) -> Result<Page> {
+        let parameters = [("limit", &*size.to_string()), ("continue", token.unwrap_or_default())];
+        let request = selection.request(&parameters, "PartialObjectMetadataList");
+        let (mut reply, mut body) = (self.exchange(&request, |body| async { Ok(body) }).await?, Vec::new());
+        let (began, deadline) = (Instant::now(), self.connection.deadline);
+        while let Some(frame) = timeout(deadline, reply.frame()).await.map_err(|_| late(deadline))? {
+            let frame = frame.map_err(|error| Error::Unreachable(describe(&error)))?;
+            body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            self.connection.successes.fetch_add(1, Ordering::Relaxed);
+            if began.elapsed() > LONGEST_PAGE {
+                return Err(late(LONGEST_PAGE));
+            }
+        }
+        let body = bytes::Bytes::from(body);
         let list = serde_json::from_slice::<wire::List>(&body).ok().filter(|list| list.kind.ends_with("List"));
         let list =
             list.ok_or_else(|| Error::Unreachable(format!("the reply is no list of {}", selection.resource.plural)))?;
@@ -274,7 +316,8 @@ impl Client {
         let seconds = seconds.to_string();
         let parameters =
             [("watch", "1"), ("allowWatchBookmarks", "true"), ("resourceVersion", from), ("timeoutSeconds", &seconds)];
-        self.exchange(&selection.request(&parameters, "PartialObjectMetadata"), |body| async { Ok(body) }).await
+        let request = Request { is_watch: true, ..selection.request(&parameters, "PartialObjectMetadata") };
+        self.exchange(&request, |body| async { Ok(body) }).await
     }
 
     pub async fn create(&self, resource: &Resource, object: Value) -> Result<Value> {
@@ -376,14 +419,22 @@ impl Client {
 
     /// The reply may be an object that could be read only in part.
     async fn call_for_any(&self, request: Request) -> Result<Value> {
-        let body = self.exchange(&request, read_body).await?;
-        wire::object(&body).ok_or_else(|| Error::Unreachable(format!("the reply about {} is not JSON", request.topic)))
+        parse(&self.exchange(&request, read_body).await?, &request.topic)
     }
 
     async fn exchange<T, F>(&self, request: &Request, read: fn(Body) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.exchange_whole(request, move |reply| read(reply.into_body())).await
+    }
+
+    async fn exchange_whole<T, F, R>(&self, request: &Request, read: R) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+        R: Fn(Response<Body>) -> F + Copy + Send + Sync + 'static,
     {
         let Connection { limiter, deadline, throttled_until, .. } = &*self.connection;
         let mut tries = 0;
@@ -398,13 +449,15 @@ impl Client {
             // Checked after every wait, and held until the reply, so that a drained shard has no write in flight.
             let fence = self.fence.as_ref().filter(|_| request.method != Method::GET);
             let permit = fence.map(|fence| fence.permit().ok_or(Error::Fenced)).transpose()?;
-            let (client, sent, deadline, is_fenced) = (self.clone(), request.clone(), *deadline, permit.is_some());
+            let sent = if self.is_dry_run { request.clone().into_dry_run() } else { request.clone() };
+            let (client, deadline, is_fenced) = (self.clone(), *deadline, permit.is_some());
             let attempt = async move {
                 let _permit = permit;
-                let late = || Error::Unreachable(format!("no answer within {}", humantime::format_duration(deadline)));
-                timeout(deadline, async { read(client.send(&sent).await?.into_body()).await })
-                    .await
-                    .map_err(|_| late())?
+                timeout(deadline, async { read(client.send(&sent).await?).await }).await.map_err(|_| {
+                    // The idle connections may be as dead as this one, and each would cost a request its deadline.
+                    client.connection.pools.renew();
+                    late(deadline)
+                })?
             };
             tries += 1;
             let began = Instant::now();
@@ -422,20 +475,27 @@ impl Client {
 
     async fn send(&self, request: &Request) -> Result<Response<Body>> {
         let content_type = if request.method == Method::PATCH { request.patch_type } else { JSON };
-        let outgoing = http::Request::builder()
+        let tags = request.unless_tagged.iter();
+        let outgoing = tags
+            .fold(http::Request::builder(), |builder, tag| builder.header(header::IF_NONE_MATCH, tag))
             .method(&request.method)
             .uri(&request.path)
             .header(header::ACCEPT, &request.accept)
             .header(header::CONTENT_TYPE, content_type)
             .body(Body::from(request.body.clone()))
             .map_err(|error| Error::Invalid(describe(&error)))?;
-        let kube = self.connection.on_this_thread().map_err(Error::Unreachable)?;
+        let kube = self.connection.pools.on_this_thread().map_err(Error::Unreachable)?;
         let response = kube.send(outgoing).await.map_err(|error| Error::Unreachable(describe(&error)))?;
         response.headers().get(header::DATE).into_iter().for_each(|date| self.note_date(date));
         if response.status().is_success() {
+            // A watch is served from a cache, even while etcd is down.
+            self.connection.successes.fetch_add((!request.is_watch).into(), Ordering::Relaxed);
             return Ok(response);
         }
         let code = response.status().as_u16();
+        if code == 401 {
+            self.connection.pools.renew();
+        }
         if code == 429 {
             let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             let until = Instant::now() + Duration::from_secs(asked.unwrap_or(1).min(LONGEST_RETRY_AFTER));
@@ -447,15 +507,21 @@ impl Client {
     }
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the alternative is a large C build")]
-pub fn choose_tls_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 /// The proxy that a kubeconfig names, as opposed to one that kube took from the environment.
 pub fn own_proxy(config: &kube::Config) -> Option<http::Uri> {
     let inherited = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
     config.proxy_url.clone().filter(|_| !inherited.contains(&config.proxy_url))
+}
+
+/// A document and its ETag.
+pub(super) type Tagged = (Value, Option<String>);
+
+fn late(deadline: Duration) -> Error {
+    Error::Unreachable(format!("no answer within {}", humantime::format_duration(deadline)))
+}
+
+fn parse(body: &[u8], topic: &str) -> Result<Value> {
+    wire::object(body).ok_or_else(|| Error::Unreachable(format!("the reply about {topic} is not JSON")))
 }
 
 async fn read_body(body: Body) -> Result<bytes::Bytes> {
@@ -464,7 +530,7 @@ async fn read_body(body: Body) -> Result<bytes::Bytes> {
 
 /// An error's root cause, which is the part that says what to fix.
 pub fn describe(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), describe)
+    error.source().map_or_else(|| tls::with_advice(error.to_string()), describe)
 }
 
 #[cfg(test)]
@@ -478,5 +544,16 @@ mod tests {
         assert_eq!(request.path, "/apis/rbac.authorization.k8s.io/v1/clusterroles/a%20b%3Fc%23d");
         let request = Selection::all(&SECRETS).only(&Name::new("n", "a,b=c")).request(&[], "");
         assert_eq!(request.path, "/api/v1/namespaces/n/secrets?fieldSelector=metadata.name%3Da%5C%2Cb%5C%3Dc");
+    }
+
+    #[test]
+    fn a_dry_run_is_asked_for_where_the_server_looks_for_it() {
+        let seen = Meta { uid: "u".into(), resource_version: "1".into(), ..Meta::named(Name::new("n", "a")) };
+        let delete = deletion(&SECRETS, &seen, Propagation::Background).unwrap().into_dry_run();
+        assert_eq!(serde_json::from_slice::<Value>(&delete.body).unwrap()["dryRun"], json!(["All"]));
+        let create = || creation(&CLUSTER_ROLES, json!({}));
+        assert!(create().into_dry_run().path.ends_with("/clusterroles?dryRun=All"));
+        assert!(create().suffixed("?a=b").into_dry_run().path.ends_with("?a=b&dryRun=All"));
+        assert_eq!(Request::get("/api", JSON).into_dry_run().path, "/api");
     }
 }

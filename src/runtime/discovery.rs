@@ -4,10 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{client::Client, error::Result};
+use super::{
+    client::Client,
+    error::{Error, Result},
+};
 use crate::api::{json::items, object::split_api_version, resource::Resource};
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+/// Kubernetes 1.29 knows only the second.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+const ROOTS: [&str; 2] = ["/api", "/apis"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Served {
@@ -24,6 +30,8 @@ pub struct Catalog {
     pub versions: BTreeMap<String, Vec<Served>>,
     /// The apiVersions that could not be read. They keep what was last known of them.
     pub failed: Vec<String>,
+    /// The ETag of each of the `ROOTS`, if that had all there is to know.
+    tags: [Option<String>; 2],
 }
 
 impl Catalog {
@@ -31,14 +39,13 @@ impl Catalog {
         self.versions.get(api_version)?.iter().find(|served| served.resource.kind == kind)
     }
 
-    /// Every kind that can be listed, in one version each.
-    pub fn kinds(&self) -> impl Iterator<Item = &Resource> {
-        let mut kinds = BTreeMap::new();
-        for served in self.versions.values().flatten().filter(|served| served.watchable) {
-            let known = kinds.entry((served.resource.group(), &served.resource.kind)).or_insert(&served.resource);
-            *known = if served.is_preferred { &served.resource } else { known };
-        }
-        kinds.into_values()
+    /// Every kind that can be listed, in the best of its versions that `is_usable` allows.
+    pub fn kinds(&self, is_usable: impl Fn(&Resource) -> bool) -> Vec<&Resource> {
+        let mut usable: Vec<_> =
+            self.versions.values().flatten().filter(|served| served.watchable && is_usable(&served.resource)).collect();
+        usable.sort_by_cached_key(|it| (it.is_preferred, kube::core::Version::parse(it.resource.version()).priority()));
+        let best = usable.iter().map(|Served { resource, .. }| ((resource.group(), &resource.kind), resource));
+        best.collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
     pub fn find_any_version(&self, group: &str, kind: &str) -> Option<&Served> {
@@ -82,16 +89,23 @@ impl Catalog {
 
     /// Asks the server again. One broken aggregated API fails only its own entry.
     pub async fn refreshed(&self, client: &Client) -> Result<Self> {
-        let mut found = Vec::new();
-        for root in ["/api", "/apis"] {
-            let reply = client.get_path(root, AGGREGATED).await?;
+        let ask = async |at: usize, tag: Option<&str>| client.get_if_changed(ROOTS[at], AGGREGATED, tag).await;
+        let replies = [ask(0, self.tags[0].as_deref()).await?, ask(1, self.tags[1].as_deref()).await?];
+        if replies.iter().all(Option::is_none) {
+            return Ok(self.clone());
+        }
+        let (mut found, mut tags) = (Vec::new(), [None, None]);
+        for (at, reply) in replies.into_iter().enumerate() {
+            let reply = if reply.is_some() { reply } else { ask(at, None).await? };
+            let (reply, tag) = reply.ok_or_else(|| Error::Unreachable(format!("{} is empty", ROOTS[at])))?;
             if reply["kind"] == "APIGroupDiscoveryList" {
                 found.extend(read_aggregated(&reply));
+                tags[at] = tag;
             } else {
-                found.extend(fetch_each_version(client, root, &reply).await);
+                found.extend(fetch_each_version(client, ROOTS[at], &reply).await);
             }
         }
-        Ok(self.updated(found))
+        Ok(Self { tags, ..self.updated(found) })
     }
 
     fn updated(&self, found: Vec<Found>) -> Self {
@@ -143,7 +157,7 @@ fn read_aggregated(list: &Value) -> Vec<Found> {
     found
 }
 
-/// Servers before Kubernetes 1.30 need a request for each version.
+/// Servers without aggregated discovery need a request for each version.
 async fn fetch_each_version(client: &Client, root: &str, index: &Value) -> Vec<Found> {
     let grouped =
         items(&index["groups"]).iter().flat_map(|group| items(&group["versions"])).map(|v| &v["groupVersion"]);

@@ -74,6 +74,12 @@ impl Selection {
         self.within(&name.namespace)
     }
 
+    /// For a list that the server can end at its first object.
+    pub(super) fn whatever_their_labels(mut self) -> Self {
+        self.filters.retain(|(filter, _)| *filter != "labelSelector");
+        self
+    }
+
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }
@@ -130,6 +136,9 @@ pub(super) struct Request {
     pub body: bytes::Bytes,
     pub carries_secret: bool,
     pub patch_type: &'static str,
+    pub is_watch: bool,
+    /// The ETag of the version that we have.
+    pub unless_tagged: Option<String>,
 }
 
 impl Request {
@@ -143,6 +152,8 @@ impl Request {
             body: Default::default(),
             carries_secret: false,
             patch_type: "application/merge-patch+json",
+            is_watch: false,
+            unless_tagged: None,
         }
     }
 
@@ -165,6 +176,20 @@ impl Request {
     pub fn suffixed(mut self, suffix: &str) -> Self {
         self.path += suffix;
         self
+    }
+
+    pub fn into_dry_run(self) -> Self {
+        let parameter = if self.path.contains('?') { "&dryRun=All" } else { "?dryRun=All" };
+        match self.method {
+            Method::GET => self,
+            // The server ignores the parameters of a delete that has a body.
+            Method::DELETE => {
+                let mut options = serde_json::from_slice(&self.body).unwrap_or_default();
+                json::set(&mut options, &["dryRun"], json!(["All"]));
+                self.sending(&options).suffixed(parameter)
+            }
+            _ => self.suffixed(parameter),
+        }
     }
 
     pub fn sending(self, body: &Value) -> Self {

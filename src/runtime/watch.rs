@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
@@ -12,15 +12,18 @@ use tokio::{
 
 use super::{
     actors::Actors,
-    client::{Client, Page, Selection, describe},
+    client::{Client, PAGE_SIZE, Page, Selection, describe},
     error::{Error, Result, Streak},
     queue::{Backoff, Lane},
+    store::revision,
     wire::WatchEvent,
 };
 use crate::api::{object::Name, resource::Resource, shard::Shards};
 
 /// Servers send a bookmark every minute, so a longer silence may be a dead connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+/// A page that took less than this may be followed by a larger one.
+const QUICK_PAGE: Duration = Duration::from_secs(10);
 const RETRY: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(4) };
 
 /// Receives what a watcher sees.
@@ -97,7 +100,8 @@ async fn follow_shards(
     sink: Arc<impl Sink + ?Sized>,
 ) {
     let mut resyncs = client.resyncs();
-    let watcher = Watcher { client, selection, sink, version: Mutex::default(), overtaken: Mutex::default() };
+    let (version, overtaken) = Default::default();
+    let watcher = Watcher { client, selection, sink, version, overtaken, page_size: PAGE_SIZE.into() };
     let mut failures = Streak::default();
     loop {
         let began = Instant::now();
@@ -124,6 +128,7 @@ struct Watcher<S: ?Sized> {
     version: Mutex<String>,
     /// While pages are still coming: the objects of which the watch has later news.
     overtaken: Mutex<Option<HashSet<Name>>>,
+    page_size: Mutex<u32>,
 }
 
 impl<S: Sink + ?Sized> Watcher<S> {
@@ -149,7 +154,7 @@ impl<S: Sink + ?Sized> Watcher<S> {
         let mut first = None;
         if listed.is_none() {
             self.sink.begin_list();
-            let page = first.insert(self.client.page(&watched, None).await?);
+            let page = first.insert(self.page(&watched, None).await?);
             self.version.lock().clone_from(&page.resource_version);
             self.sink.reached(&page.resource_version);
         }
@@ -160,13 +165,27 @@ impl<S: Sink + ?Sized> Watcher<S> {
                 self.sink.end_list(&version);
             } else if let Some(gained) = listed.map(|listed| shards - listed).filter(|gained| !gained.is_empty()) {
                 let gained = self.selection.clone().in_shards(gained);
-                self.put_pages(&gained, self.client.page(&gained, None).await?).await?;
+                self.put_pages(&gained, self.page(&gained, None).await?).await?;
                 self.sink.end_list_of_shards();
             }
             (*self.overtaken.lock(), *listed) = (None, Some(shards));
             Ok(())
         };
         tokio::try_join!(biased; pages, self.watch(&watched)).map(drop)
+    }
+
+    /// An outage costs the list only its latest page. That is asked for again, smaller if it may have been too large.
+    async fn page(&self, selection: &Selection, token: Option<&str>) -> Result<Page> {
+        let mut failures = Streak::default();
+        loop {
+            let (size, began) = (*self.page_size.lock(), Instant::now());
+            let page = self.client.page_of(size, selection, token).await;
+            *self.page_size.lock() = next_page_size(size, page.is_ok(), began.elapsed());
+            match page {
+                Err(error) if error.is_outage() => self.wait_after(&error, &mut failures).await,
+                page => return page,
+            }
+        }
     }
 
     async fn put_pages(&self, selection: &Selection, mut page: Page) -> Result<()> {
@@ -177,21 +196,28 @@ impl<S: Sink + ?Sized> Watcher<S> {
                 }
             }
             let Some(token) = page.next else { return Ok(()) };
-            page = self.client.page(selection, Some(&token)).await?;
+            page = self.page(selection, Some(&token)).await?;
         }
     }
 
     /// Resumes after every break, and returns only when the history is gone.
     async fn watch(&self, selection: &Selection) -> Result<()> {
-        let mut failures = Streak::default();
+        let (mut failures, mut is_in_doubt) = (Streak::default(), false);
         loop {
             let (began, from) = (Instant::now(), self.version.lock().clone());
-            let ended = self.stream(selection, &from).await;
+            let resume = async {
+                if is_in_doubt {
+                    self.require_history(&from).await?;
+                }
+                self.stream(selection, &from).await
+            };
+            let ended = resume.await;
             if began.elapsed() > RETRY.max {
                 failures = Streak::default();
             }
+            let is_silent = began.elapsed() >= LONGEST_SILENCE && *self.version.lock() == from;
+            is_in_doubt = ended.as_ref().map_or_else(Error::is_outage, |()| is_silent);
             match ended {
-                // 504 is how a server says that our version is from its future, as after a restore.
                 Err(error) if matches!(error.code(), Some(404 | 410 | 504)) => return Err(error),
                 Err(error) => self.wait_after(&error, &mut failures).await,
                 Ok(()) if *self.version.lock() == from => sleep(RETRY.base).await,
@@ -201,7 +227,24 @@ impl<S: Sink + ?Sized> Watcher<S> {
         }
     }
 
+    /// A server that was restored from a backup accepts a watch from a version in its future, and sends it nothing.
+    async fn require_history(&self, from: &str) -> Result<()> {
+        let any = self.selection.clone().whatever_their_labels().metadata_only();
+        if revision(&self.client.page_of(1, &any, None).await?.resource_version) < revision(from) {
+            return Err(Error::from_status(410, &json!({"message": "the server has gone back in time"})));
+        }
+        Ok(())
+    }
+
     async fn stream(&self, selection: &Selection, from: &str) -> Result<()> {
+        let mut reconnects = self.client.reconnects();
+        tokio::select! {
+            ended = self.read_stream(selection, from) => ended,
+            _ = reconnects.changed() => Err(Error::Unreachable("the connection was lost".into())),
+        }
+    }
+
+    async fn read_stream(&self, selection: &Selection, from: &str) -> Result<()> {
         let mut body = self.client.watch(selection, from, fastrand::u32(300..600)).await?;
         let mut line = Vec::new();
         while let Ok(Some(frame)) = timeout(LONGEST_SILENCE, body.frame()).await {
@@ -250,5 +293,32 @@ impl<S: Sink + ?Sized> Watcher<S> {
             tracing::warn!(resource = %self.selection.resource.plural, %error, "cannot watch; still trying");
         }
         sleep(RETRY.delay(failures.0)).await;
+    }
+}
+
+fn next_page_size(size: u32, has_arrived: bool, took: Duration) -> u32 {
+    match (has_arrived, took < QUICK_PAGE) {
+        (true, true) => (size * 2).min(PAGE_SIZE),
+        (false, false) => (size / 4).max(1),
+        _ => size,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_shrink_only_after_a_slow_failure_and_grow_back() {
+        for (size, has_arrived, seconds, next) in [
+            (500, false, 60, 125),
+            (2, false, 60, 1),
+            (500, false, 0, 500),
+            (125, true, 30, 125),
+            (125, true, 1, 250),
+            (500, true, 1, 500),
+        ] {
+            assert_eq!(next_page_size(size, has_arrived, Duration::from_secs(seconds)), next);
+        }
     }
 }

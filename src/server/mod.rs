@@ -2,8 +2,12 @@
 
 pub mod page;
 
-use std::sync::Arc;
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
 
+use anyhow::Context;
 use axum::{
     Router,
     extract::State,
@@ -19,6 +23,15 @@ use crate::runtime::{actors::Actors, lease::Membership};
 struct Process {
     actors: Actors,
     membership: Arc<Membership>,
+}
+
+/// `[::]` is every address of both families, on a kernel without IPv6 too.
+pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let mut addresses = vec![address];
+    addresses.extend(
+        (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), address.port())),
+    );
+    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 pub fn start(actors: &Actors, listener: TcpListener, membership: Arc<Membership>, page: Option<Router>) {

@@ -3,7 +3,7 @@
 //! The two may keep their objects under the same keys in one etcd, so neither side's are ever deleted in bulk. Where they
 //! do not, a Cluster gets a new uid, and the garbage collector would take whatever the old one owned.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -56,14 +56,7 @@ pub async fn move_to(hub: &Client, side: Side, prepare: impl AsyncFn() -> Result
     let mut sealed_at = seal.all().await?.pop().map(|seal| json::number(&seal["at"]));
     if must_move && sealed_at.is_none() {
         clusters.clear().await?;
-        for cluster in list(hub, Selection::all(&CLUSTERS)).await? {
-            ensure!(
-                !Meta::of(&cluster).is_deleting(),
-                "Cluster {} is leaving; let it finish first",
-                Name::of(&cluster)
-            );
-            clusters.put(&recreatable(&cluster)).await?;
-        }
+        keep(hub, &clusters).await?;
         seal.put(&json!({"metadata": {"name": "clusters"}, "at": sealed_at.insert(hub.now())})).await?;
     }
     if sealed_at.is_some() {
@@ -83,6 +76,25 @@ pub async fn move_to(hub: &Client, side: Side, prepare: impl AsyncFn() -> Result
     reown(hub).await?;
     clusters.clear().await?;
     if side == Side::Karmada { route.clear().await } else { Ok(()) }
+}
+
+/// For a dry run: the writes that `move_to` makes before it has to wait for one to take effect.
+pub async fn try_moving(hub: &Client) -> Result<()> {
+    let route = hub.get(&API_SERVICES, &api_service()).await.context("cannot read the Clusters' APIService")?;
+    if route.is_some_and(|route| route["spec"]["service"].is_object()) {
+        keep(hub, &Shelf(hub, "cluster")).await?;
+        disown(hub).await?;
+        remove(hub, &API_SERVICES, &api_service()).await?;
+    }
+    Ok(())
+}
+
+async fn keep(hub: &Client, clusters: &Shelf<'_>) -> Result<()> {
+    for cluster in list(hub, Selection::all(&CLUSTERS)).await? {
+        ensure!(!Meta::of(&cluster).is_deleting(), "Cluster {} is leaving; let it finish first", Name::of(&cluster));
+        clusters.put(&recreatable(&cluster)).await?;
+    }
+    Ok(())
 }
 
 async fn route_to_crd(hub: &Client) -> Result<()> {
@@ -162,16 +174,10 @@ async fn restore(hub: &Client, wanted: &[Value], sealed_at: Seconds) -> Result<(
 /// The objects of every kind that the garbage collector follows, if `is_wanted` says so of their metadata.
 async fn find(hub: &Client, is_wanted: impl Fn(&Value) -> bool) -> Result<Vec<(Resource, Name)>> {
     let catalog = Catalog::default().refreshed(hub).await.context("cannot discover the hub's kinds")?;
-    let (mut kinds, mut found) = (HashMap::new(), Vec::new());
-    for served in catalog.versions.values().flatten().filter(|served| served.watchable) {
-        let kind = kinds.entry(served.resource.key(Name::default())).or_insert(served);
-        *kind = if served.is_preferred { served } else { kind };
-    }
-    for resource in kinds.into_values().map(|served| &served.resource) {
-        if resource.kind != "Event" && *resource != CLUSTERS {
-            let objects = list(hub, Selection::all(resource).metadata_only()).await?;
-            found.extend(objects.iter().filter(|object| is_wanted(object)).map(|it| (resource.clone(), Name::of(it))));
-        }
+    let mut found = Vec::new();
+    for resource in catalog.kinds(|resource| resource.kind != "Event" && *resource != CLUSTERS) {
+        let objects = list(hub, Selection::all(resource).metadata_only()).await?;
+        found.extend(objects.iter().filter(|object| is_wanted(object)).map(|it| (resource.clone(), Name::of(it))));
     }
     Ok(found)
 }

@@ -76,6 +76,16 @@ pub async fn karmadas(hub: &Client) -> Result<Vec<Value>> {
 /// A leader exits once it has failed to renew for less than its Lease's duration, and the next never takes a Lease
 /// that has not expired.
 pub async fn stop_karmada(hub: &Client) -> Result<()> {
+    take_karmadas(hub).await?;
+    let longest = karmadas(hub).await?.iter().map(own_seconds).max().unwrap_or(0);
+    sleep(Duration::from_secs(longest)).await;
+    if let Some(lost) = karmadas(hub).await?.iter().find(|lease| lease["spec"]["holderIdentity"] != HOLDER) {
+        bail!("something has taken Lease {} meanwhile; run this again", Name::of(lost));
+    }
+    Ok(())
+}
+
+pub async fn take_karmadas(hub: &Client) -> Result<()> {
     let placeholder = json!({"metadata": {"namespace": gate().namespace, "name": gate().name}});
     hub.ensure(&LEASES, placeholder).await.context("cannot create Karmada's Lease")?;
     let mut names: Vec<_> = karmadas(hub).await?.iter().map(Name::of).collect();
@@ -95,11 +105,6 @@ pub async fn stop_karmada(hub: &Client) -> Result<()> {
             }
         };
         edit(hub, &LEASES, name, Part::Main, take).await?;
-    }
-    let longest = karmadas(hub).await?.iter().map(own_seconds).max().unwrap_or(0);
-    sleep(Duration::from_secs(longest)).await;
-    if let Some(lost) = karmadas(hub).await?.iter().find(|lease| lease["spec"]["holderIdentity"] != HOLDER) {
-        bail!("something has taken Lease {} meanwhile; run this again", Name::of(lost));
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
 //! What Karmada's webhooks add to every policy and Work, and its controllers cannot do without; and the
-//! one mark of Fairlead's that they would copy to members.
+//! marks of Fairlead's that they would copy to members.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::{
         placement::Placement,
         resource::{BINDINGS, OVERRIDES, POLICIES, WORKS},
     },
-    decide::copy,
+    decide::{bypass, copy},
     runtime::{
         client::{Client, Part, Selection},
         discovery::Catalog,
@@ -45,6 +45,14 @@ pub async fn remove_shard_labels(hub: &Client) -> Result<()> {
     for resource in kinds.iter().chain([&WORKS]) {
         let labelled = Selection::all(resource).with_labels(SHARD).metadata_only();
         edit_all(hub, labelled, |object| drop(json::remove(object, &["metadata", "labels", SHARD]))).await?;
+    }
+    Ok(())
+}
+
+/// Karmada would send members these templates as the hub has them.
+pub async fn end_bypasses(hub: &Client) -> Result<()> {
+    for resource in bypass::KINDS {
+        edit_all(hub, Selection::all(resource), bypass::undo).await?;
     }
     Ok(())
 }

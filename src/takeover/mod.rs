@@ -9,8 +9,8 @@ mod webhooks;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
 
 pub use self::leases::Stage;
 use self::{clusters::Side, findings::Report};
@@ -18,7 +18,10 @@ use crate::{
     api::{
         admission,
         object::{Meta, Name},
-        resource::{ADMISSION_BINDINGS, ADMISSION_POLICIES, Resource},
+        resource::{
+            ACCESS_REVIEWS, ADMISSION_BINDINGS, ADMISSION_POLICIES, API_SERVICES, BINDINGS, CLUSTERS,
+            MUTATING_WEBHOOKS, Resource, SECRETS, VALIDATING_WEBHOOKS,
+        },
     },
     decide::skip::SkipFlags,
     runtime::{
@@ -42,6 +45,26 @@ impl Switch<'_> {
         leases::stage(self.hub).await
     }
 
+    /// Has the hub check the writes of a takeover, and store none.
+    pub async fn try_steps(&self) -> Result<()> {
+        let hub = &self.hub.dry_run();
+        leases::take_karmadas(hub).await?;
+        webhooks::try_setting_aside(hub).await?;
+        clusters::try_moving(hub).await?;
+        // These writes cannot be tried while Karmada has the hub, or are those of the way back.
+        let routes = [&API_SERVICES, &MUTATING_WEBHOOKS, &VALIDATING_WEBHOOKS].map(|resource| ("create", resource, ""));
+        let bindings = BINDINGS.both().map(|resource| ("patch", resource, ""));
+        let clusters = ["create", "patch", "delete"].map(|verb| (verb, &CLUSTERS, ""));
+        let others = [("patch", &CLUSTERS, "status"), ("delete", &SECRETS, "")];
+        for (verb, resource, part) in [&routes[..], &bindings, &clusters, &others].concat() {
+            let right =
+                json!({"verb": verb, "group": resource.group(), "resource": resource.plural, "subresource": part});
+            let review = hub.create(&ACCESS_REVIEWS, json!({"spec": {"resourceAttributes": right}})).await?;
+            ensure!(review["status"]["allowed"] == true, "you may not {verb} {} {part}", resource.plural);
+        }
+        Ok(())
+    }
+
     /// `approve` sees the hub once Karmada has stopped changing it. If it refuses, Karmada carries on.
     pub async fn take_over(
         &self,
@@ -52,9 +75,11 @@ impl Switch<'_> {
         let hub = self.hub;
         if matches!(self.stage().await?, None | Some(Stage::Stopping)) {
             (self.tell)("taking Karmada's Leases, and waiting for its controllers to stop");
-            leases::stop_karmada(hub).await?;
-            let verdict = findings::before_takeover(hub, skips).await.and_then(|report| approve(&report));
-            if let Err(refusal) = verdict {
+            let stop_and_look = async {
+                leases::stop_karmada(hub).await?;
+                approve(&findings::before_takeover(hub, skips).await?)
+            };
+            if let Err(refusal) = stop_and_look.await {
                 leases::release_karmada(hub).await?;
                 return Err(refusal.context("Karmada has its Leases back"));
             }
@@ -63,12 +88,23 @@ impl Switch<'_> {
         if self.stage().await? == Some(Stage::Pausing) {
             return leases::enter(hub, Stage::TakenOver).await;
         }
-        leases::enter(hub, Stage::Moving).await?;
-        (self.tell)("setting Karmada's webhooks aside");
-        webhooks::set_aside(hub).await?;
-        (self.tell)("moving the Clusters to a CRD, and installing Fairlead's kinds and admission policies");
-        clusters::move_to(hub, Side::Fairlead, install).await?;
-        leases::enter(hub, Stage::TakenOver).await
+        let moving = async {
+            leases::enter(hub, Stage::Moving).await?;
+            (self.tell)("setting Karmada's webhooks aside");
+            webhooks::set_aside(hub).await?;
+            (self.tell)("moving the Clusters to a CRD, and installing Fairlead's kinds and admission policies");
+            clusters::move_to(hub, Side::Fairlead, install).await?;
+            leases::enter(hub, Stage::TakenOver).await
+        };
+        let Err(failure) = moving.await else { return Ok(()) };
+        (self.tell)("that failed; giving the hub back to Karmada");
+        Err(match self.hand_back(|_| Ok(())).await {
+            Ok(()) => failure.context("the takeover is undone, and Karmada has the hub"),
+            Err(second) => anyhow!(
+                "{failure:#}\nUndoing it failed too: {second:#}\n\
+                 No control plane runs until `fairlead takeover` or `fairlead handback` succeeds. Workloads carry on."
+            ),
+        })
     }
 
     /// `approve` sees the hub once Fairlead has stopped changing it. If it refuses, Fairlead may start again.
@@ -93,6 +129,7 @@ impl Switch<'_> {
             marks::remove_shard_labels(hub).await?;
             (self.tell)("putting Karmada's webhooks back");
             webhooks::restore(hub).await?;
+            marks::end_bypasses(hub).await?;
         }
         leases::release_karmada(hub).await
     }

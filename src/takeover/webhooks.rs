@@ -36,6 +36,31 @@ fn joined(first: &Value, second: &Value) -> Value {
 }
 
 pub async fn set_aside(hub: &Client) -> Result<()> {
+    remove_admission(hub).await?;
+    // The server follows its webhook configurations a moment late.
+    let is_in_effect = async || match hub.dry_run_create(&POLICIES.cluster, admission::probe()).await {
+        Err(error) if error.to_string().contains(".karmada.io\"") && error.to_string().contains("webhook") => {
+            Err(error)
+        }
+        _ => Ok(()),
+    };
+    poll(PATIENCE, is_in_effect).await.context("the hub still calls Karmada's webhooks")?;
+    for resource in BINDINGS.both() {
+        stop_converting(hub, resource, true).await?;
+    }
+    Ok(())
+}
+
+/// For a dry run, in which a write to a binding would still go through Karmada's webhooks.
+pub async fn try_setting_aside(hub: &Client) -> Result<()> {
+    remove_admission(hub).await?;
+    for resource in BINDINGS.both() {
+        stop_converting(hub, resource, false).await?;
+    }
+    Ok(())
+}
+
+async fn remove_admission(hub: &Client) -> Result<()> {
     for (resource, sort) in CONFIGURATIONS {
         for configuration in list(hub, Selection::all(resource)).await? {
             let (theirs, others): (Vec<_>, Vec<_>) =
@@ -53,26 +78,15 @@ pub async fn set_aside(hub: &Client) -> Result<()> {
             }
         }
     }
-    // The server follows its webhook configurations a moment late.
-    let is_in_effect = async || match hub.dry_run_create(&POLICIES.cluster, admission::probe()).await {
-        Err(error) if error.to_string().contains(".karmada.io\"") && error.to_string().contains("webhook") => {
-            Err(error)
-        }
-        _ => Ok(()),
-    };
-    poll(PATIENCE, is_in_effect).await.context("the hub still calls Karmada's webhooks")?;
-    for resource in BINDINGS.both() {
-        stop_converting(hub, resource).await?;
-    }
     Ok(())
 }
 
 /// Without conversion the older version cannot be served, and nothing may be left stored in it.
-async fn stop_converting(hub: &Client, resource: &Resource) -> Result<()> {
+async fn stop_converting(hub: &Client, resource: &Resource, may_rewrite: bool) -> Result<()> {
     let name = Name::global(format!("{}.{}", resource.plural, resource.group()));
     let crd = hub.get(&CRDS, &name).await.with_context(|| format!("cannot read CRD {name}"))?;
     let Some(crd) = crd.filter(|crd| crd["spec"]["conversion"]["strategy"] == "Webhook") else { return Ok(()) };
-    if items(&crd["status"]["storedVersions"]).iter().any(|version| version != resource.version()) {
+    if may_rewrite && items(&crd["status"]["storedVersions"]).iter().any(|version| version != resource.version()) {
         let rewrite = async |live: Value| hub.patch(resource, &Meta::of(&live), Part::Main, json!({})).await.map(drop);
         for binding in list(hub, Selection::all(resource).metadata_only()).await? {
             with_live(hub, resource, &Name::of(&binding), rewrite).await?;

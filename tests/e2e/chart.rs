@@ -1,6 +1,7 @@
 //! The Helm chart, installed for real, with the binary run as its manifests say.
 
 pub mod helm;
+mod image;
 pub mod kubelet;
 pub mod rights;
 
@@ -13,7 +14,7 @@ use self::{
     kubelet::{Kubelet, decoded, items, text},
     rights::metric,
 };
-use crate::harness::{api::Api, collector::Collector, eventually, objects::*, world::World};
+use crate::harness::{api::Api, collector::Collector, eventually, objects::*, programs::program, world::World};
 
 const ROLES: [&str; 3] = ["api", "decision-engine", "applier"];
 const MONITORING: &str = "/apis/monitoring.coreos.com/v1/namespaces/ops";
@@ -49,6 +50,31 @@ fn values_that_are_misspelt_or_contradict_each_other_are_refused() {
     let operator = Release::new("fairlead-operator", "fairlead-operator", "ops", Path::new("no-cluster"));
     operator.succeed("lint", json!({}));
     operator.refuse(json!({"image": {"tags": "1"}}), "tags");
+}
+
+#[test]
+fn a_bundled_hub_can_be_kept_private_run_on_openshift_and_rendered_again() {
+    let chart = Release::new("fairlead", "fairlead", "ops", Path::new("no-cluster"));
+    let with = |values| bundled().with(json!({"hub": {"bundled": values}}));
+    let private = json!({"serviceAnnotations": {"internal": "true"}, "loadBalancerSourceRanges": ["10.0.0.0/8"]});
+    chart.refuse(with(private.clone()), "unless hub.bundled.serviceType is LoadBalancer");
+    let values = with(private.clone().with(json!({"serviceType": "LoadBalancer", "renderSecrets": false})));
+    let objects = chart.render(values.clone(), &["--kube-version=1.29.0"]);
+    assert_eq!(objects, chart.render(values.clone(), &[]));
+    let service = objects.iter().find(|object| object["spec"]["type"] == "LoadBalancer").unwrap();
+    assert_eq!(service["metadata"]["annotations"], private["serviceAnnotations"]);
+    assert_eq!(service["spec"]["loadBalancerSourceRanges"], private["loadBalancerSourceRanges"]);
+    let names_ids =
+        |objects: &[Value]| ["runAsUser", "runAsGroup", "fsGroup"].map(|id| json!(objects).to_string().contains(id));
+    assert_eq!(names_ids(&objects), [true; 3]);
+    assert_eq!(names_ids(&chart.render(values, &["--api-versions=security.openshift.io/v1"])), [false; 3]);
+}
+
+#[test]
+fn actionlint_accepts_the_release_workflow() {
+    let workflow = concat!(env!("CARGO_MANIFEST_DIR"), "/.github/workflows/release.yaml");
+    let output = std::process::Command::new(program("actionlint")).arg(workflow).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }
 
 /// No adapter serves the metric, and no autoscaler runs.

@@ -66,6 +66,53 @@ fn a_member_joins_once_and_leaves_with_only_our_workloads_removed() {
 }
 
 #[test]
+fn a_first_join_that_fails_leaves_nothing_and_a_later_one_takes_nothing_away() {
+    let world = World::bare(1);
+    world.succeed(&["install"]);
+    let (proxy, through) = Proxy::before_hub(&world);
+    let names = || {
+        let kinds = [
+            "Namespace",
+            "ServiceAccount",
+            "Secret",
+            "ClusterRole",
+            "ClusterRoleBinding",
+            "Role",
+            "RoleBinding",
+            "Cluster",
+        ];
+        let objects = [&world.hub, &world.members[0]].into_iter().flat_map(|server| {
+            kinds
+                .into_iter()
+                .filter(|kind| *kind != "Cluster" || server.name == "hub")
+                .flat_map(|kind| server.list(kind))
+        });
+        objects.map(|object| object["metadata"]["name"].clone()).collect::<Vec<_>>()
+    };
+    let (before, push) = (names(), join(&world, "member1", "member1"));
+    let push = [&words(&push)[..], &[&through]].concat();
+    let pull = [&push[..], &["--mode=pull", "--agent-image=fairlead:1", "--hub-endpoint=https://hub.example"]].concat();
+    let refuse =
+        |part: &'static str| {
+            proxy.inject(move |seen| {
+                if seen.method == "POST" && seen.uri.ends_with(part) { Fault::Refuse(403) } else { Fault::None }
+            })
+        };
+    for (args, part) in [(&push, "/clusters"), (&push, "/secrets"), (&pull, "/clusters")] {
+        refuse(part);
+        world.fail(args, "What it had made is removed");
+        eventually("the objects", before.clone(), names);
+    }
+
+    proxy.heal();
+    world.succeed(&push);
+    let joined = names();
+    proxy.inject(|seen| if seen.is_write() { Fault::Refuse(403) } else { Fault::None });
+    world.fail(&push, "cannot write Cluster member1");
+    assert_eq!(names(), joined);
+}
+
+#[test]
 fn deleting_the_namespace_of_a_members_works_costs_no_copy() {
     let world = World::running(1, &["a"], &[]);
     let (space, works) = (world.space(), "Namespace/karmada-es-member1");

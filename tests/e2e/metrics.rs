@@ -3,18 +3,11 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use serde_json::{Value, json};
 
-use crate::harness::{
-    collector::Collector,
-    eventually,
-    objects::*,
-    prometheus::{Prometheus, program},
-    world::World,
-};
+use crate::harness::{collector::Collector, eventually, objects::*, prometheus::Prometheus, world::World};
 
 fn chart(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("charts/fairlead").join(path)
@@ -60,12 +53,6 @@ fn series(world: &World) -> BTreeSet<String> {
 }
 
 #[test]
-fn promtool_accepts_the_alert_rules() {
-    let output = Command::new(program("promtool")).args(["check", "rules"]).arg(chart("rules/alerts.yaml")).output();
-    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
-}
-
-#[test]
 fn the_runbook_has_an_entry_for_each_alert() {
     let (rules, runbook) =
         (std::fs::read_to_string(chart("rules/alerts.yaml")).unwrap(), include_str!("../../docs/guides/runbook.md"));
@@ -83,6 +70,8 @@ fn every_query_has_data_and_no_series_comes_with_an_object() {
     world.await_clusters();
     world.settle();
     let prometheus = Prometheus::scraping(&world, &["a"], &chart("rules/alerts.yaml"));
+    let alerts = std::fs::read_to_string(chart("rules/alerts.yaml")).unwrap().matches("- alert: ").count();
+    eventually("the alerts' health", vec![json!("ok"); alerts], || prometheus.health_of_rules());
 
     eventually("the cluster's gauge", true, || exposition(&world).contains("unhealthy_copies{cluster=\"member1\"} 0"));
     let when_empty = series(&world);
@@ -145,7 +134,8 @@ fn fill(world: &World) {
 fn the_manual_lists_every_metric(world: &World) {
     let text = exposition(world);
     let served = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    let rows = include_str!("../../docs/reference/observability.md").lines().filter(|line| line.starts_with("| `fairlead_"));
+    let rows =
+        include_str!("../../docs/reference/observability.md").lines().filter(|line| line.starts_with("| `fairlead_"));
     let listed = rows.map(|row| row.split('`').nth(1).unwrap().trim_end_matches("_total"));
     assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(served));
 }

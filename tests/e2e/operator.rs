@@ -83,7 +83,8 @@ fn path(object: &str) -> String {
 }
 
 fn example() -> Value {
-    let mut blocks = include_str!("../../docs/reference/charts.md").split("```yaml\n").filter_map(|it| it.split("```").next());
+    let mut blocks =
+        include_str!("../../docs/reference/charts.md").split("```yaml\n").filter_map(|it| it.split("```").next());
     serde_saphyr::from_str(blocks.find(|block| block.starts_with("apiVersion: operator.")).unwrap()).unwrap()
 }
 

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use self::karmada::{BINDING_ID, BINDINGS, LEASES, POLICY_ID, ROUTE};
 use crate::harness::{
     eventually,
+    guide::Terminal,
     objects::*,
     proxy::{Fault, Proxy},
     world::{FAIRLEAD, Space, World},
@@ -26,7 +27,7 @@ fn run_until(world: &World, args: &[&str], is_fatal: impl Fn(&str, &str) -> bool
     let ((proxy, through), child) = (Proxy::before_hub(world), Arc::new(Mutex::new(None::<Pid>)));
     let (mut slot, victim) = (child.lock(), child.clone());
     proxy.inject(move |request| {
-        if request.method == "GET" || !is_fatal(&request.method, &request.uri) {
+        if request.method == "GET" || request.uri.contains("dryRun") || !is_fatal(&request.method, &request.uri) {
             return Fault::None;
         }
         let victim = victim.lock().unwrap();
@@ -118,6 +119,24 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
     world.fail(&["handback"], "nothing to hand back");
     assert_eq!((karmadas(), holders()), (as_it_was.clone(), [json!("karmada-0"), json!("karmada-0")]));
 
+    let (proxy, through) = Proxy::before_hub(&world);
+    for part in ["/validatingadmissionpolicies", "/apiservices", "/mutatingwebhook", "/karmada-scheduler", "/secrets"] {
+        proxy.inject(
+            move |seen| if seen.method != "GET" && seen.uri.contains(part) { Fault::Refuse(403) } else { Fault::None },
+        );
+        for flags in [&["--dry-run"][..], &["--accept", &digest]] {
+            world.fail(&[&["takeover", &through], flags].concat(), "a takeover would fail");
+        }
+    }
+    assert_eq!((karmadas(), holders()), (as_it_was.clone(), [json!("karmada-0"), json!("karmada-0")]));
+    assert_eq!(system.list("Secret"), [Value::Null; 0]);
+    proxy.inject(
+        |seen| if seen.is_write() && seen.uri.contains("/clusterroles") { Fault::Refuse(403) } else { Fault::None },
+    );
+    world.fail(&["takeover", &through, "--accept", &digest], "the takeover is undone, and Karmada has the hub");
+    assert_eq!((karmadas(), holders()), (as_it_was.clone(), [json!(""), json!("")]));
+    assert_clusters_own_their_secrets(&world);
+
     let is_alone = || {
         assert_eq!(
             system.list("Lease").iter().filter(|it| it["metadata"]["labels"]["fairlead.dev/lease"] == "shards").count(),
@@ -188,6 +207,13 @@ fn a_hub_goes_from_karmada_and_back_through_crashes_and_no_copy_changes() {
     let works = hub.within("karmada-es-member1").list("Work");
     assert_eq!(works[0]["spec"]["workload"]["manifests"][0]["metadata"]["labels"]["karmada.io/managed"], "true");
     assert_eq!(system.list("Secret"), [Value::Null; 0]);
+
+    let terminal = Terminal::new(&world.fleet.kubeconfig(), &[("hub.yaml", &world.fleet.hub().kubeconfig)]);
+    let mut guide = terminal.open("migrate");
+    for holder in ["", "fairlead", ""] {
+        guide.step();
+        assert_eq!(holders(), [holder; 2]);
+    }
 }
 
 fn a_handback_is_refused_in_the_middle_of_a_rollout(world: &World, space: &Space) {

@@ -118,6 +118,6 @@ fn without_any_source_for_the_servers_it_says_what_to_install() {
     let was_asked = std::thread::spawn(move || proxy.accept().is_ok());
     let output = command.output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && said.contains("Install micromamba") && said.contains("cannot fetch"), "{said}");
+    assert!(!output.status.success() && said.contains("on PATH") && said.contains("cannot fetch"), "{said}");
     assert!(was_asked.join().unwrap());
 }

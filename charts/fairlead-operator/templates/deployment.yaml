@@ -38,7 +38,7 @@ spec:
           args:
             - operator
             - --namespace={{ .Release.Namespace }}
-            - --listen=0.0.0.0:8080
+            - --listen=[::]:8080
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5}

@@ -26,7 +26,7 @@ spec:
           args:
             - run
             - --kubeconfig=/etc/fairlead/hub/kubeconfig
-            - --listen=0.0.0.0:8080
+            - --listen=[::]:8080
             - --page-requires-token
             {{- range $it.args }}
             - {{ toJson . }}

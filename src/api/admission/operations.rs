@@ -2,7 +2,7 @@
 
 use super::{
     policies::of_affinity,
-    rule::{IS_LABEL_KEY, Rule, all_differ, rule},
+    rule::{DNS_LABEL, Rule, all_differ, is_label_key, rule},
 };
 
 pub fn of_quota() -> Vec<Rule> {
@@ -11,7 +11,7 @@ pub fn of_quota() -> Vec<Rule> {
         "(object.spec.?staticAssignments.orValue([]).filter(x, it in x.hard).map(x, {}) + [0.0]).sum()",
         amount("x.hard[it]")
     );
-    let is_cluster_name = "size(it) <= 48 && !format.dns1123Label().validate(it).hasValue()";
+    let is_cluster_name = format!("size(it) <= 48 && it.matches('^{DNS_LABEL}$')");
     let is_known = "it.contains('/') || it.matches('^((requests|limits)[.])?(cpu|memory|ephemeral-storage)$|\
         ^(requests[.])?hugepages-|^requests[.]storage$|^services([.](nodeports|loadbalancers))?$|\
         ^(pods|secrets|configmaps|resourcequotas|replicationcontrollers|persistentvolumeclaims)$')";
@@ -19,7 +19,11 @@ pub fn of_quota() -> Vec<Rule> {
         rule("metadata.name", "size(it) <= 63", "must not be longer than 63 characters"),
         rule("spec.staticAssignments[].clusterName", is_cluster_name, "is not a legal cluster name"),
         rule("spec.staticAssignments[].hard{}", "it in object.spec.overall", "is missing from spec.overall"),
-        rule("spec.overall{}", format!("{IS_LABEL_KEY} && ({is_known})"), "is not a resource that a quota can limit"),
+        rule(
+            "spec.overall{}",
+            format!("{} && ({is_known})", is_label_key("it")),
+            "is not a resource that a quota can limit",
+        ),
     ];
     for list in ["spec.overall", "spec.staticAssignments[].hard"] {
         rules.push(rule(list, format!("it.all(key, {} >= 0.0)", amount("it[key]")), "has a negative amount"));
@@ -43,7 +47,7 @@ pub fn of_taint_policy() -> Vec<Rule> {
 }
 
 pub fn of_webhooks() -> Vec<Rule> {
-    let is_domain = "it.contains('.') && !format.dns1123Subdomain().validate(it).hasValue()";
+    let is_domain = format!("size(it) <= 253 && it.matches('^{DNS_LABEL}([.]{DNS_LABEL})+$')");
     let operations = "it in ['*', 'InterpretReplica', 'InterpretComponent', 'ReviseReplica', 'Retain', \
         'InterpretDependency', 'InterpretStatus', 'AggregateStatus', 'InterpretHealth']";
     let mut rules = vec![

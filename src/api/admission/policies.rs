@@ -1,9 +1,11 @@
 //! What a propagation or override policy may not say.
 
-use super::rule::{IS_LABEL_KEY, Rule, all_differ, rule};
+use super::rule::{LABEL_VALUE, Rule, all_differ, is_label_key, rule};
 use crate::api::marks::POLICY_ID;
 
-const NO_LABEL_KEY: &str = "is not a legal label key";
+fn label_key(path: String) -> Rule {
+    rule(path, is_label_key("it"), "is not a legal label key")
+}
 
 pub fn of_propagation() -> Vec<Rule> {
     let ids = POLICY_ID.both().map(|id| {
@@ -49,7 +51,7 @@ fn of_labels(at: &str) -> Vec<Rule> {
     let needs_values = "(it.operator in ['In', 'NotIn']) == (size(it.?values.orValue([])) > 0)";
     let mut rules = of_label_map(&format!("{at}.matchLabels"));
     rules.extend([
-        rule(format!("{at}.matchExpressions[].key"), IS_LABEL_KEY, NO_LABEL_KEY),
+        label_key(format!("{at}.matchExpressions[].key")),
         rule(
             format!("{at}.matchExpressions[].operator"),
             "it in ['In', 'NotIn', 'Exists', 'DoesNotExist']",
@@ -62,8 +64,8 @@ fn of_labels(at: &str) -> Vec<Rule> {
 }
 
 fn of_label_map(at: &str) -> Vec<Rule> {
-    let values = "it.all(key, !format.labelValue().validate(it[key]).hasValue())";
-    vec![rule(format!("{at}{{}}"), IS_LABEL_KEY, NO_LABEL_KEY), rule(at, values, "has a value that no label can have")]
+    let values = format!("it.all(key, it[key].matches('^({LABEL_VALUE})?$'))");
+    vec![label_key(format!("{at}{{}}")), rule(at, values, "has a value that no label can have")]
 }
 
 pub fn of_affinity(at: &str) -> Vec<Rule> {
@@ -94,19 +96,19 @@ fn of_placement() -> Vec<Rule> {
             "cannot be used with clusterAffinity",
         ),
         rule("spec.placement.clusterAffinities", all_differ("x.affinityName"), "each affinityName must differ"),
-        rule(format!("{group}.affinityName"), IS_LABEL_KEY, NO_LABEL_KEY),
+        label_key(format!("{group}.affinityName")),
         rule(overflow, counts_room, "needs Aggregated division or a dynamicWeight"),
         rule(overflow, narrows, "needs a group that selects some clusters"),
         rule(overflow, all_differ("x.affinityName"), "each affinityName must differ"),
         rule(format!("{overflow}[].affinityName"), "it != a.affinityName", "must differ from the name of its group"),
-        rule(format!("{overflow}[].affinityName"), IS_LABEL_KEY, NO_LABEL_KEY),
+        label_key(format!("{overflow}[].affinityName")),
         rule(
             "spec.placement.clusterTolerations[].operator",
             "it in ['', 'Equal', 'Exists']",
             "must be Equal or Exists",
         ),
-        rule(format!("{workload}.affinity.groupByLabelKey"), IS_LABEL_KEY, NO_LABEL_KEY),
-        rule(format!("{workload}.antiAffinity.groupByLabelKey"), IS_LABEL_KEY, NO_LABEL_KEY),
+        label_key(format!("{workload}.affinity.groupByLabelKey")),
+        label_key(format!("{workload}.antiAffinity.groupByLabelKey")),
         rule(
             workload,
             "!has(it.affinity) || !has(it.antiAffinity) || it.affinity != it.antiAffinity",
@@ -151,9 +153,7 @@ fn of_failover() -> Vec<Rule> {
         rule(format!("{application}.gracePeriodSeconds"), "it > 0", "must be above zero"),
         rule(format!("{application}.gracePeriodSeconds"), is_graceful, "needs purgeMode to be Gracefully"),
     ];
-    let alias = |kind| {
-        rule(format!("spec.failover.{kind}.statePreservation.rules[].aliasLabelName"), IS_LABEL_KEY, NO_LABEL_KEY)
-    };
+    let alias = |kind| label_key(format!("spec.failover.{kind}.statePreservation.rules[].aliasLabelName"));
     rules.extend(["application", "cluster"].map(alias));
     rules
 }
@@ -167,7 +167,7 @@ pub fn of_override() -> Vec<Rule> {
         rule("spec.overrideRules", is_alone, "cannot be used with spec.targetCluster or spec.overriders"),
         rule(
             format!("{at}.annotationsOverrider[].value{{}}"),
-            IS_LABEL_KEY.replace("(it)", "(it.lowerAscii())"),
+            is_label_key("it.lowerAscii()"),
             "is not a legal annotation key",
         ),
         rule(format!("{at}.imageOverrider[].predicate.path"), is_pointer, no_pointer),

@@ -14,7 +14,13 @@ pub fn rule(path: impl Into<String>, test: impl Into<String>, problem: &'static 
     Rule { path: path.into(), test: test.into(), blamed: "", problem }
 }
 
-pub const IS_LABEL_KEY: &str = "!format.qualifiedName().validate(it).hasValue()";
+// CEL's `format` library has these tests, but only from Kubernetes 1.32.
+pub const LABEL_VALUE: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+pub const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+
+pub fn is_label_key(text: &str) -> String {
+    format!("{text}.indexOf('/') <= 253 && {text}.matches('^({DNS_LABEL}([.]{DNS_LABEL})*/)?{LABEL_VALUE}$')")
+}
 
 /// Whether no two items of the list `it` have the same `key`, which calls an item `x`.
 pub fn all_differ(key: &str) -> String {

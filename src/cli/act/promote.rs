@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 use super::{Common, Session};
 use crate::{
     api::{
-        cluster::Cluster,
         json,
         marks::MANAGED,
         names::{plain_binding_name, unique_name},
-        object::{Meta, Name, ObjectKey, decode},
-        resource::{CLUSTERS, NAMESPACES, OVERRIDES, POLICIES, Resource},
+        object::{Meta, Name, ObjectKey},
+        resource::{NAMESPACES, OVERRIDES, POLICIES, Resource},
     },
     cli::{join::cluster_name, output::printable, released::connect_to_member, say, target::Target},
     decide::{
@@ -70,16 +69,15 @@ pub async fn run(args: Args) -> Result<()> {
         let is_same = earlier["spec"]["placement"]["clusterAffinity"] == policy["spec"]["placement"]["clusterAffinity"];
         ensure!(is_same, "{} {policy_name} would send it elsewhere; delete that first", policies.kind);
     }
-    let plan = session.plan([policy.clone(), template.clone()]).await?;
+    let mut plan = session.plan([policy.clone(), template.clone()]).await?;
     let harmless = async {
         require_only_adoption(&plan, &key, &Name::of(&policy), cluster)?;
         session.require_same_content(resource, &template, cluster).await
     };
     harmless.await.with_context(|| format!("to promote {key} could move or restart it"))?;
     if args.common.dry_run {
-        say(printable(format!(
-            "The copy in {cluster} that this plan creates is the object that runs there, as it is.\n"
-        )));
+        plan.notes
+            .insert(format!("the copy in {cluster} that this plan creates is the object that runs there, as it is"));
         return args.common.show(&plan);
     }
     if name.is_namespaced() {
@@ -154,8 +152,7 @@ impl Session {
         let overrides = OVERRIDES.both().into_iter().flat_map(|resource| view.all(resource));
         let overrides =
             Overrides::select(template, overrides.map(|it| Arc::new(validate::override_policy(it))).collect());
-        let stored = self.hub.get(&CLUSTERS, &Name::global(cluster)).await?.unwrap_or_default();
-        let (cluster, mut sent): (Cluster, _) = (decode(&stored).map_err(anyhow::Error::msg)?, template.clone());
+        let (cluster, mut sent) = (self.cluster(cluster).await?.1, template.clone());
         let applied = overrides.apply(&mut sent, &cluster).map_err(anyhow::Error::msg)?;
         if let Some((name, _)) = applied.first().filter(|_| sent != *template) {
             bail!("{} {name} would change it", OVERRIDES.of(name).kind);

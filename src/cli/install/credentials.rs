@@ -21,7 +21,7 @@ use crate::{
     },
     runtime::{
         client::{Client, Part, own_proxy},
-        despite_races, poll,
+        despite_races, poll, tls,
     },
 };
 
@@ -86,8 +86,7 @@ async fn working_token(hub: &Client, config: &kube::Config, account: &str) -> Re
 
 /// The administrator's way to the hub, and nothing of who they are. A token in a file is read again when it changes.
 fn kubeconfig_for(config: &kube::Config) -> Value {
-    let to_pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
-    let authority = config.root_cert.as_ref().map(|chain| chain.iter().map(to_pem).collect::<String>());
+    let authority = config.root_cert.as_deref().map(tls::to_pem);
     let cluster = json!({
         "server": config.cluster_url.to_string().trim_end_matches('/'),
         "certificate-authority-data": authority.map(|pem| BASE64_STANDARD.encode(pem)),

@@ -14,7 +14,6 @@ const NAME: &str = "fairlead-agent";
 const MOUNT: &str = "/etc/fairlead";
 const FILE: &str = "hub.kubeconfig";
 const PORT: u16 = 8080;
-const USER: u32 = 65532;
 
 pub fn namespace(cluster: &str) -> Value {
     let mut namespace = system_object("", &agent_namespace(cluster), json!({}));
@@ -42,7 +41,7 @@ fn deployment(cluster: &str, image: &str, kubeconfig: &str) -> Value {
         "args": ["run", format!("--roles={APPLIER}"), format!("--cluster={cluster}")],
         "env": [
             {"name": "FAIRLEAD_KUBECONFIG", "value": format!("{MOUNT}/{FILE}")},
-            {"name": "FAIRLEAD_LISTEN", "value": format!("0.0.0.0:{PORT}")},
+            {"name": "FAIRLEAD_LISTEN", "value": format!("[::]:{PORT}")},
         ],
         "ports": [{"name": "http", "containerPort": PORT}],
         "livenessProbe": probe("/healthz"),
@@ -56,8 +55,8 @@ fn deployment(cluster: &str, image: &str, kubeconfig: &str) -> Value {
         "serviceAccountName": NAME,
         // They would be variables that start with FAIRLEAD_, as flags do.
         "enableServiceLinks": false,
-        "securityContext":
-            {"runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
+        // The user is the image's, since OpenShift refuses a pod that names one outside its namespace's range.
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container],
         "volumes": [{"name": "hub", "secret": {"secretName": NAME}}],
     });

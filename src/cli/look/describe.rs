@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Look, Scope, events, list_of};
 use crate::{
+    api::marks::LAST_APPLIED,
     api::{
         json,
         object::{Name, ObjectKey},
@@ -14,7 +15,6 @@ use crate::{
     },
     cli::output::{print_text, table},
     decide::interpret::trouble,
-    inspect::plan::LAST_APPLIED,
     runtime::error::Error,
 };
 

@@ -14,13 +14,11 @@ use crate::{
     api::{
         object::Name,
         query::ListQuery,
-        resource::{EVENTS, PODS, Resource},
+        resource::{EVENTS, PODS, REPLICA_SETS},
     },
     cli::output::{print_text, table},
     runtime::error::Error,
 };
-
-static REPLICA_SETS: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,6 +4,7 @@ pub mod dependencies;
 mod job;
 mod ownership;
 mod rollout;
+mod scaled;
 pub mod service;
 mod status;
 pub mod trouble;

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::{group_and_kind, service};
 use crate::api::{
     json::{self, items, items_mut},
-    marks::{ACTIVATED, APPLIED_FIELDS, RELEASED, RETAIN_REPLICAS, SHARD},
+    marks::{ACTIVATED, APPLIED_FIELDS, LAST_APPLIED, RELEASED, RETAIN_REPLICAS, SHARD},
     object::FILLED_BY_ADMISSION,
 };
-use crate::decide::{merge::managers::Managers, skip::is_service_account_token};
+use crate::decide::{bypass, merge::managers::Managers, skip::is_service_account_token};
 
 const JOB_LABELS: [&str; 4] =
     ["controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name"];
@@ -30,6 +30,7 @@ pub fn is_hub_annotation(key: &str) -> bool {
 /// A template without what the hub filled in.
 pub fn prune(template: &Value) -> Value {
     let mut object = template.clone();
+    bypass::undo(&mut object);
     json::remove(&mut object, &["status"]);
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&field.as_str()));
@@ -99,7 +100,7 @@ pub(super) fn is_authors(template: &Value, field: &str) -> bool {
 
 /// Applying the value that a field already has makes no manager of the applier, and shows only here.
 pub(super) fn last_applied(template: &Value) -> Value {
-    let text = json::annotation(template, "kubectl.kubernetes.io/last-applied-configuration");
+    let text = json::annotation(template, LAST_APPLIED);
     text.and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::status::Sum;
+use super::{scaled, status::Sum};
 use crate::api::{
     json::{self, condition, number},
     marks::TEMPLATE_GENERATION,
@@ -70,6 +70,12 @@ pub fn aggregate(kind: &str, sum: &mut Sum) {
         });
     if has_rolled_out {
         json::set(&mut sum.status, &["observedGeneration"], generation);
+    }
+    if scaled::is_for_a_tool(sum.template) {
+        scaled::scale(kind, sum.template, &mut sum.status, has_rolled_out);
+    } else {
+        // It is never summed, and the server refuses one that is above `replicas`.
+        json::remove(&mut sum.status, &["fullyLabeledReplicas"]);
     }
     let has_news = |status: &Value| !status["conditions"].is_null();
     if kind != "Deployment" || !(has_news(&sum.status) || sum.reports.iter().any(|report| has_news(report))) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{group_and_kind, job, rollout};
+use super::{group_and_kind, job, rollout, scaled};
 use crate::api::{
     binding::CopyStatus,
     common::{Health, abridge},
@@ -202,7 +202,11 @@ impl<'a> Sum<'a> {
     }
 
     fn merge_addresses(&mut self) {
-        self.merge_lists(&["loadBalancer", "ingress"]);
+        // A tool takes the first address for readiness. Later ones are not held back, since DNS may follow them.
+        let is_first = items(&self.status["loadBalancer"]["ingress"]).is_empty();
+        if !(is_first && scaled::is_for_a_tool(self.template)) || self.are_all_healthy() {
+            self.merge_lists(&["loadBalancer", "ingress"]);
+        }
     }
 
     fn merge_schedules(&mut self) {
@@ -306,6 +310,18 @@ pub(super) mod tests {
             let mut template = object(type_, &json!({}));
             template["metadata"] = json!({"generation": 1});
             assert_eq!(summed(&template, &[object(type_, &first), object(type_, &second)]), expected, "{type_}");
+        }
+    }
+
+    #[test]
+    fn a_tool_sees_no_first_address_until_every_copy_has_one() {
+        let at = |ip: &str| json!({"loadBalancer": {"ingress": [{"ip": ip}]}});
+        let marks = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "web"}}});
+        for (before, second, expected) in
+            [(json!({}), json!({}), json!({})), (json!({}), at("1"), at("1")), (at("2"), json!({}), at("1"))]
+        {
+            let template = merged(object("v1 Service", &before), marks.clone());
+            assert_eq!(summed(&template, &[object("v1 Service", &at("1")), object("v1 Service", &second)]), expected);
         }
     }
 

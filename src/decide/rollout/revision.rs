@@ -9,7 +9,7 @@ use crate::{
     api::{
         change::TRACEPARENT,
         json,
-        marks::{CONFIGURATION, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE, RESTART_ON_CHANGE, REVISION},
+        marks::{CONFIGURATION, LAST_APPLIED, POLICY_ID, POLICY_NAME, POLICY_NAMESPACE, RESTART_ON_CHANGE, REVISION},
         names::digest,
         object::{Meta, ObjectKey},
         overrides::{OverridePolicy, OverrideSpec},
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// These change with the replica count, or with each run of a pipeline.
-pub const VOLATILE: [&str; 3] = ["kubectl.kubernetes.io/last-applied-configuration", TRACEPARENT, REVISION];
+pub const VOLATILE: [&str; 3] = [LAST_APPLIED, TRACEPARENT, REVISION];
 
 /// One template, with the overrides that select it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -377,7 +377,10 @@ fn a_profile_replaces_or_adds_to_the_default_weights() {
 fn every_plugin_is_in_the_manual() {
     let filters = filters::ALL.iter().map(|filter| (filter.name, filter.description));
     for (name, description) in filters.chain(scorers::ALL.iter().map(|scorer| (scorer.name, scorer.description))) {
-        assert!(include_str!("../../../docs/reference/scheduling.md").contains(&format!("| {name} | {description}")), "{name}");
+        assert!(
+            include_str!("../../../docs/reference/scheduling.md").contains(&format!("| {name} | {description}")),
+            "{name}"
+        );
     }
 }
 

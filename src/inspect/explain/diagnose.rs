@@ -19,14 +19,13 @@ use crate::{
         brake::{self, Hold},
         claim, quota,
         render::overrides::Overrides,
+        rollout::stages::some_of,
         schedule::{self, UNSCHEDULABLE},
         skip,
         step::wait::Wait,
         verdict,
     },
 };
-
-const NAMES_SHOWN: usize = 5;
 
 fn problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
     Problem { cause: cause.into(), fix: fix.into() }
@@ -223,12 +222,6 @@ fn of_brake(case: &Case) -> Vec<Problem> {
         hold.is_none_or(|hold| !hold.is_over(case.facts.now())).then(|| problem(cause_and_count, brake::remedy(cause)))
     };
     held.into_iter().filter_map(describe).collect()
-}
-
-fn some_of(names: &[&str]) -> String {
-    let more =
-        if names.len() > NAMES_SHOWN { format!(" and {} more", names.len() - NAMES_SHOWN) } else { String::new() };
-    format!("{}{more}", names[..names.len().min(NAMES_SHOWN)].join(", "))
 }
 
 fn of_scheduling(binding: &Binding) -> Option<Problem> {

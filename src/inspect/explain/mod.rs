@@ -174,7 +174,7 @@ impl Case<'_> {
     }
 
     fn is_away(&self, cluster: &str) -> bool {
-        self.facts.member(cluster).is_some_and(|member| member.is_lost())
+        self.facts.member(cluster).is_some_and(|member| !member.is_ready())
     }
 
     fn owner(&self) -> Option<&Policy> {

@@ -8,7 +8,7 @@ use super::knock_on::goes_with;
 use crate::{
     api::{
         json,
-        marks::DELETION_PROTECTED,
+        marks::{DELETION_PROTECTED, LAST_APPLIED},
         object::{EDITED_AT, Meta, Name, ObjectKey, decode, remove_derived, type_of},
         resource::{CLUSTERS, OVERRIDES, POLICIES, Resource, WORKS},
         time::{self, Seconds},
@@ -17,8 +17,6 @@ use crate::{
     inspect::{manifests::Manifest, view::View},
     runtime::{client::Client, error::Error},
 };
-
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The merge patch that `kubectl apply` amounts to: what the file has, less what it had last time and no longer does.
 fn patch_for(manifest: &Value, live: &Value) -> Value {

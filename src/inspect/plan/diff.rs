@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::apply::LAST_APPLIED;
+use crate::api::marks::LAST_APPLIED;
 use crate::{
     api::{
         json,

@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::{
-    apply::{LAST_APPLIED, ServerSide},
+    apply::ServerSide,
     changes::{Action, CopyPlan, ObjectPlan},
     stages::StagePlan,
 };

@@ -28,7 +28,7 @@ pub async fn find(
     let kept: BTreeMap<_, _> = files.iter().map(|it| (ObjectKey::of(&it.object), Meta::of(&it.object))).collect();
     let namespaces: BTreeSet<_> = kept.keys().map(|key| key.name.namespace.as_str()).chain([""]).collect();
     let mut view = View::default();
-    for resource in catalog.kinds().filter(|it| it.group() != WORKS.group() && it.kind != EVENTS.kind) {
+    for resource in catalog.kinds(|it| it.group() != WORKS.group() && it.kind != EVENTS.kind) {
         for namespace in namespaces.iter().filter(|namespace| namespace.is_empty() != resource.namespaced) {
             view.load(hub, Selection::all(resource).within(namespace).with_labels(selector).metadata_only()).await?;
         }

@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use opentelemetry::{KeyValue, trace::TracerProvider};
 use opentelemetry_http::{HttpClient, HttpError};
 use opentelemetry_otlp::{
-    SpanExporter, WithHttpConfig, WithTonicConfig,
-    tonic_types::transport::{Certificate, ClientTlsConfig},
+    Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
+    tonic_types::transport::{Certificate, ClientTlsConfig, Identity},
 };
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
-use ureq::tls::{RootCerts, TlsConfig};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use ureq::tls::{ClientCert, PrivateKey, TlsConfig};
 
-use crate::runtime::client::choose_tls_provider;
+use crate::runtime::tls;
 
 const LAST_FLUSH: Duration = Duration::from_secs(2);
 
@@ -27,6 +28,26 @@ fn setting(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
+type Chain = Vec<CertificateDer<'static>>;
+
+fn file_in(name: &str) -> Result<Option<Vec<u8>>> {
+    setting(name).map(std::fs::read).transpose().with_context(|| format!("cannot read OTEL_EXPORTER_OTLP_{name}"))
+}
+
+fn certificates_in(name: &str) -> Result<Option<Chain>> {
+    let Some(text) = file_in(name)? else { return Ok(None) };
+    let chain = CertificateDer::pem_slice_iter(&text).collect::<Result<Chain, _>>().unwrap_or_default();
+    ensure!(!chain.is_empty(), "OTEL_EXPORTER_OTLP_{name} is no file of PEM certificates");
+    Ok(Some(chain))
+}
+
+/// The client's certificates, and its key in PEM.
+fn identity() -> Result<Option<(Chain, Vec<u8>)>> {
+    let (chain, key) = (certificates_in("CLIENT_CERTIFICATE")?, file_in("CLIENT_KEY")?);
+    ensure!(chain.is_some() == key.is_some(), "set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and _CLIENT_KEY");
+    Ok(chain.zip(key))
+}
+
 impl Exporter {
     /// None unless the environment asks for traces.
     pub fn start() -> Result<Option<Self>> {
@@ -35,21 +56,22 @@ impl Exporter {
         if !is_wanted || variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
             return Ok(None);
         }
-        choose_tls_provider();
-        let authority = setting("CERTIFICATE")
-            .map(std::fs::read)
-            .transpose()
-            .context("cannot read OTEL_EXPORTER_OTLP_CERTIFICATE")?;
-        let exporter = match setting("PROTOCOL").as_deref() {
-            Some("grpc") => {
-                let tls =
-                    ClientTlsConfig::new().with_webpki_roots().ca_certificates(authority.map(Certificate::from_pem));
-                SpanExporter::builder().with_tonic().with_tls_config(tls).build()
+        tls::choose_provider();
+        let (roots, identity) = (certificates_in("CERTIFICATE")?.unwrap_or_else(tls::usual_roots), identity()?);
+        let protocol = setting("PROTOCOL").map(|name| name.to_lowercase());
+        // OpenTelemetry's specification asks for a warning and the default.
+        if let Some(protocol) = protocol.as_deref().filter(|name| !["grpc", "http/protobuf"].contains(name)) {
+            tracing::warn!(protocol, "OTEL_EXPORTER_OTLP_PROTOCOL is not grpc or http/protobuf; using the latter");
+        }
+        let exporter = if protocol.as_deref() == Some("grpc") {
+            let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(tls::to_pem(&roots)));
+            if let Some((chain, key)) = identity {
+                config = config.identity(Identity::from_pem(tls::to_pem(&chain), key));
             }
-            None | Some("http/protobuf") => {
-                SpanExporter::builder().with_http().with_http_client(Blocking::new(authority)?).build()
-            }
-            Some(other) => bail!("OTEL_EXPORTER_OTLP_PROTOCOL is {other}; use grpc or http/protobuf"),
+            SpanExporter::builder().with_tonic().with_protocol(Protocol::Grpc).with_tls_config(config).build()
+        } else {
+            let builder = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
+            builder.with_http_client(Blocking::new(&roots, identity)?).build()
         };
         let mut resource =
             Resource::builder().with_attribute(KeyValue::new("process.pid", i64::from(std::process::id())));
@@ -74,12 +96,12 @@ impl Exporter {
 struct Blocking(ureq::Agent);
 
 impl Blocking {
-    fn new(authority: Option<Vec<u8>>) -> Result<Self> {
-        let mut tls = TlsConfig::builder();
-        if let Some(pem) = authority {
-            let certificate =
-                ureq::tls::Certificate::from_pem(&pem).context("OTEL_EXPORTER_OTLP_CERTIFICATE has no certificate")?;
-            tls = tls.root_certs(RootCerts::new_with_certs(&[certificate]));
+    fn new(roots: &[CertificateDer], identity: Option<(Chain, Vec<u8>)>) -> Result<Self> {
+        let mut tls = TlsConfig::builder().root_certs(tls::for_ureq(roots));
+        if let Some((chain, key)) = identity {
+            let chain: Vec<_> = chain.iter().map(|der| ureq::tls::Certificate::from_der(der).to_owned()).collect();
+            let key = PrivateKey::from_pem(&key).context("OTEL_EXPORTER_OTLP_CLIENT_KEY has no key")?;
+            tls = tls.client_cert(Some(ClientCert::new_with_certs(&chain, key)));
         }
         let timeout =
             Duration::from_millis(setting("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000));

@@ -1,4 +1,4 @@
-//! The real helm, from PATH, on one release.
+//! The real helm, on one release.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::objects::With;
+use crate::harness::{objects::With, programs::program};
 
 pub struct Release {
     chart: String,
@@ -25,8 +25,7 @@ impl Release {
     }
 
     fn helm(&self, args: &[&str]) -> Output {
-        let program = which::which("helm").expect("helm is not on PATH; conda-forge has it as kubernetes-helm");
-        let mut command = Command::new(program);
+        let mut command = Command::new(program("helm"));
         command.args(args).args(["--namespace", self.namespace]).current_dir(&self.home);
         command.env_clear().env("HOME", self.home.path()).env("KUBECONFIG", &self.kubeconfig).output().unwrap()
     }
@@ -49,6 +48,14 @@ impl Release {
         let is_warning = |line: &str| line.to_lowercase().contains("warn") && !line.contains("-readable");
         assert!(output.status.success() && !said.lines().any(is_warning), "helm {verb}: {printed}{said}");
         printed
+    }
+
+    /// The objects that `helm template` gives with these flags.
+    #[track_caller]
+    pub fn render(&self, values: Value, flags: &[&str]) -> Vec<Value> {
+        self.succeed("template", values);
+        let output = self.helm(&[&["template", self.name, &self.chart, "--values=values.json"], flags].concat());
+        serde_saphyr::from_multiple(&String::from_utf8(output.stdout).unwrap()).unwrap()
     }
 
     #[track_caller]

@@ -15,12 +15,15 @@ use parking_lot::Mutex;
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
+use super::image::Image;
 use crate::harness::{
     api::Api,
     eventually,
     objects::{With, labelled, object},
     world::{FAIRLEAD, World},
 };
+
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
@@ -46,6 +49,7 @@ pub struct Kubelet<'a> {
     /// By pod and container port.
     ports: Mutex<BTreeMap<(String, String), u16>>,
     started: Mutex<Vec<String>>,
+    image: Option<Image>,
 }
 
 struct Launch {
@@ -57,8 +61,15 @@ struct Launch {
 impl<'a> Kubelet<'a> {
     pub fn new(world: &'a World, host: &Api, namespace: &str) -> Self {
         let level = |mode| labelled(&format!("pod-security.kubernetes.io/{mode}"), "restricted");
-        host.create(object("Namespace", namespace).with(level("enforce")).with(level("warn")));
-        Self { world, api: host.within(namespace), ports: Mutex::default(), started: Mutex::default() }
+        host.try_create(object("Namespace", namespace));
+        host.patch(&format!("Namespace/{namespace}"), level("enforce").with(level("warn")));
+        Self { world, api: host.within(namespace), ports: Mutex::default(), started: Mutex::default(), image: None }
+    }
+
+    /// Runs Fairlead's pods in a sandbox with the image's files, and with their own paths.
+    pub fn with_image(mut self) -> Self {
+        self.image = Some(Image::assemble(&self.world.fleet.processes.dir().join("image")));
+        self
     }
 
     /// Starts one pod of "Deployment/name" or "StatefulSet/name", and returns its name.
@@ -157,7 +168,7 @@ impl<'a> Kubelet<'a> {
             items(&container["env"]).iter().map(|it| (text(&it["name"]).into(), self.value_of(it, pod))).collect();
         let remapped = |arg: &Value| {
             let expand = |arg: String, (name, value): &(String, String)| arg.replace(&format!("$({name})"), value);
-            let arg = env.iter().fold(text(arg).to_owned(), expand).replace("$$", "$");
+            let arg = env.iter().fold(text(arg).to_owned(), expand).replace("$$", "$").replace("[::]", "0.0.0.0");
             let arg = mounts
                 .iter()
                 .fold(arg, |arg, (_, path)| arg.replace(&format!("={path}/"), &format!("={}/", inside(path))));
@@ -170,6 +181,20 @@ impl<'a> Kubelet<'a> {
         args.extend((container["command"][0] == "etcd").then(|| "--unsafe-no-fsync".into()));
         // Nothing would start it again after it lost its Lease.
         args.extend((container["command"][0] == "kube-controller-manager").then(|| "--leader-elect=false".into()));
+        if let Some(image) = self.image.as_ref().filter(|_| container["command"].is_null()) {
+            let mut mounts: Vec<_> = mounts.iter().map(|(_, path)| (inside(path), *path)).collect();
+            if spec["automountServiceAccountToken"] != false {
+                env.extend(self.mount_account(text(&spec["serviceAccountName"]), Path::new(&inside(ACCOUNT))));
+                mounts.push((inside(ACCOUNT), ACCOUNT));
+            }
+            let args: Vec<_> = args.iter().map(|arg| arg.replace(&inside(""), "")).collect();
+            env.push(("HOSTNAME".into(), pod.into()));
+            return Launch {
+                program: image.sandbox(),
+                args: image.flags(container, &mounts, &env, &args),
+                env: Vec::new(),
+            };
+        }
         // The path of a pod's own token is fixed, so its account comes by a kubeconfig, which Fairlead tries first.
         let account = root.join("account.kubeconfig");
         if spec["automountServiceAccountToken"] != false {
@@ -219,9 +244,18 @@ impl<'a> Kubelet<'a> {
         }
     }
 
+    /// Returns the variables that go with it.
+    fn mount_account(&self, account: &str, dir: &Path) -> [(String, String); 2] {
+        fs::create_dir_all(dir).unwrap();
+        fs::write(dir.join("token"), self.api.token_of(account)).unwrap();
+        fs::write(dir.join("namespace"), &self.api.namespace).unwrap();
+        fs::copy(self.world.fleet.processes.dir().join("ca.crt"), dir.join("ca.crt")).unwrap();
+        let (host, port) = self.api.url.trim_start_matches("https://").split_once(':').unwrap();
+        [("KUBERNETES_SERVICE_HOST".into(), host.into()), ("KUBERNETES_SERVICE_PORT".into(), port.into())]
+    }
+
     fn kubeconfig_of(&self, account: &str) -> Value {
-        let path = format!("{}/token", self.api.path(&format!("ServiceAccount/{account}")));
-        let token = self.api.must("POST", &path, &json!({"spec": {}}))["status"]["token"].take();
+        let token = self.api.token_of(account);
         let cluster =
             json!({"server": self.api.url, "certificate-authority": self.world.fleet.processes.dir().join("ca.crt")});
         let context = json!({"cluster": "host", "user": "pod", "namespace": self.api.namespace});

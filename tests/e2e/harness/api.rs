@@ -315,6 +315,11 @@ impl Api {
         BufReader::new(reply.unwrap().into_body().into_reader()).lines().map_while(|line| line.ok()?.parse().ok())
     }
 
+    pub fn token_of(&self, account: &str) -> String {
+        let path = format!("{}/token", self.path(&format!("ServiceAccount/{account}")));
+        self.must("POST", &path, &json!({"spec": {}}))["status"]["token"].as_str().unwrap().into()
+    }
+
     /// The server's own count of the writes that it was sent, by resource and verb, apart from Leases.
     pub fn writes(&self) -> BTreeMap<String, u64> {
         let mut counts = BTreeMap::new();

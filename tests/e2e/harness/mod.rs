@@ -1,7 +1,10 @@
 pub mod api;
 pub mod checker;
 pub mod collector;
+pub mod guide;
+pub mod link;
 pub mod objects;
+pub mod programs;
 pub mod prometheus;
 pub mod proxy;
 pub mod timeline;

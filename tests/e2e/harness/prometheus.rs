@@ -1,15 +1,11 @@
-//! A real Prometheus, from PATH, that scrapes a world's replicas.
+//! A real Prometheus that scrapes a world's replicas.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fairlead::local::free_port;
 use serde_json::{Value, json};
 
-use super::{api::Api, eventually, world::World};
-
-pub fn program(name: &str) -> PathBuf {
-    which::which(name).unwrap_or_else(|_| panic!("{name} is not on PATH; Debian has it in the package prometheus"))
-}
+use super::{api::Api, eventually, programs::program, world::World};
 
 pub struct Prometheus(Api);
 
@@ -48,6 +44,13 @@ impl Prometheus {
     pub fn values(&self, query: &str) -> Vec<f64> {
         let value = |series: &Value| series["value"][1].as_str().unwrap().parse().unwrap();
         self.ask("query", query)["result"].as_array().unwrap().iter().map(value).collect()
+    }
+
+    /// How each rule's last evaluation went.
+    pub fn health_of_rules(&self) -> Vec<Value> {
+        let groups = self.ask("rules", "")["groups"].take();
+        let rules = groups.as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap());
+        rules.map(|rule| rule["health"].clone()).collect()
     }
 
     /// The traces that Grafana would offer beside the query's graph.

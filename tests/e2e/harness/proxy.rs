@@ -11,6 +11,7 @@ use axum::{
     extract::{Request, State},
     response::{IntoResponse, Response},
 };
+use fairlead::local::Fleet;
 use futures::StreamExt;
 use http::{StatusCode, header};
 use parking_lot::Mutex;
@@ -70,7 +71,7 @@ struct Shared {
 }
 
 pub struct Proxy {
-    url: String,
+    pub url: String,
     shared: Arc<Shared>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
@@ -78,28 +79,21 @@ pub struct Proxy {
 impl Proxy {
     /// Returns the flag that sends a replica through the proxy.
     pub fn before_hub(world: &World) -> (Self, String) {
-        let proxy = Self::before(world, &world.hub);
-        let path = world.fleet.processes.dir().join(format!("proxy-{}.kubeconfig", fastrand::u32(..)));
-        let config = json!({
-            "current-context": "hub",
-            "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": "hub"}}],
-            "clusters": [{"name": "hub", "cluster": {"server": proxy.url}}],
-            "users": [{"name": "hub", "user": {"token": world.hub.token}}],
-        });
-        std::fs::write(&path, config.to_string()).unwrap();
-        (proxy, format!("--kubeconfig={}", path.display()))
+        let proxy = Self::before(&world.fleet, &world.hub);
+        let path = world.kubeconfig(&world.hub, json!({"server": proxy.url}), None);
+        (proxy, format!("--kubeconfig={path}"))
     }
 
     /// Sends every replica through the proxy.
     pub fn before_member(world: &World, number: usize) -> Self {
-        let proxy = Self::before(world, &world.members[number - 1]);
+        let proxy = Self::before(&world.fleet, &world.members[number - 1]);
         world.hub.patch(&format!("Cluster/member{number}"), spec(json!({"apiEndpoint": proxy.url})));
         proxy
     }
 
-    fn before(world: &World, server: &Api) -> Self {
+    pub fn before(fleet: &Fleet, server: &Api) -> Self {
         let mut config = kube::Config::new(server.url.parse().unwrap());
-        let authority = pem::parse(std::fs::read(world.fleet.processes.dir().join("ca.crt")).unwrap()).unwrap();
+        let authority = pem::parse(std::fs::read(fleet.processes.dir().join("ca.crt")).unwrap()).unwrap();
         (config.root_cert, config.default_retry) = (Some(vec![authority.into_contents()]), false);
         RUNTIME.block_on(async {
             let shared = Arc::new(Shared {

@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use fairlead::local::{Binaries, Fleet, Nodes, free_port};
+use fairlead::local::{Fleet, Nodes, free_port};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -22,6 +22,7 @@ use super::{
     api::Api,
     eventually,
     objects::{With, config_map, data, definition, labelled, object, policy},
+    programs::Kubernetes::{self, OldestHub, OldestMember, Usual},
 };
 
 pub const FAIRLEAD: &str = env!("CARGO_BIN_EXE_fairlead");
@@ -41,10 +42,10 @@ pub struct World {
     _room: SemaphorePermit<'static>,
 }
 
-/// For tests that disturb no other: three members and two replicas.
+/// For tests that disturb no other: three members and two replicas. The hub and member1 are as old as they may be.
 pub fn shared() -> &'static World {
     static WORLD: LazyLock<World> = LazyLock::new(|| {
-        let world = World::joined(3);
+        let world = World::of(OldestHub, &[OldestMember, Usual, Usual], Nodes::None).join_all();
         let checked = json!({"matchExpressions": [{"key": "unchecked", "operator": "DoesNotExist"}]});
         for guard in ["propagation-policies", "override-policies"] {
             let binding = format!("ValidatingAdmissionPolicyBinding/{guard}.fairlead.dev");
@@ -69,12 +70,13 @@ pub fn shared() -> &'static World {
 impl World {
     /// Only the servers.
     pub fn bare(members: usize) -> Self {
-        Self::of(members, Nodes::None)
+        Self::of(Usual, &vec![Usual; members], Nodes::None)
     }
 
-    fn of(members: usize, nodes: Nodes) -> Self {
+    pub fn of(hub: Kubernetes, members: &[Kubernetes], nodes: Nodes) -> Self {
+        let (hub, members): (_, Vec<_>) = (hub.binaries(), members.iter().map(|it| it.binaries()).collect());
         let room = room_for_a_fleet();
-        let fleet = RUNTIME.block_on(async { Fleet::start(&Binaries::find().await?, members, nodes).await }).unwrap();
+        let fleet = RUNTIME.block_on(Fleet::start_mixed(&hub, &Vec::from_iter(&members), nodes)).unwrap();
         let hub = Api::of(fleet.hub(), fleet.processes.dir());
         let members = fleet.members().iter().map(|server| Api::of(server, fleet.processes.dir())).collect();
         Self { fleet, hub, members, replicas: Mutex::default(), _room: room }
@@ -87,10 +89,10 @@ impl World {
 
     /// The same, with members that run Kubernetes' workload controllers and report every pod ready.
     pub fn with_pods(members: usize) -> Self {
-        Self::of(members, Nodes::Simulated).join_all()
+        Self::of(Usual, &vec![Usual; members], Nodes::Simulated).join_all()
     }
 
-    fn join_all(self) -> Self {
+    pub fn join_all(self) -> Self {
         self.succeed(&["install"]);
         for member in self.fleet.members() {
             self.succeed(&["join", &member.name, "--cluster-kubeconfig", member.kubeconfig.to_str().unwrap()]);
@@ -224,6 +226,33 @@ impl World {
     pub fn restart_server(&self, server: &Api) {
         self.fleet.processes.restart(&server.name).unwrap();
         eventually("the server's readiness", 200, || server.call("GET", "/readyz", &Value::Null).0);
+    }
+
+    /// The later of two flags wins.
+    pub fn restart_server_with(&self, server: &Api, flags: &[&str]) {
+        let id = self.fleet.processes.id(&server.name).unwrap();
+        let line = std::fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap();
+        let words: Vec<_> = line.split_terminator('\0').chain(flags.iter().copied()).map(String::from).collect();
+        self.fleet.processes.start(&server.name, Path::new(&words[0]), &words[1..]).unwrap();
+    }
+
+    /// A server's kubeconfig with changes to its cluster, and perhaps another user. Returns its path.
+    pub fn kubeconfig(&self, server: &Api, cluster: Value, user: Option<Value>) -> String {
+        let config = json!({
+            "current-context": "it",
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "clusters": [{"name": "it", "cluster": json!({"server": server.url, "certificate-authority": "ca.crt"}).with(cluster)}],
+            "users": [{"name": "it", "user": user.unwrap_or(json!({"token": server.token}))}],
+        });
+        self.write(&format!("{}.kubeconfig", fastrand::u64(..)), &config.to_string())
+    }
+
+    /// Writes a file in the fleet's folder in one step, and returns its path.
+    pub fn write(&self, name: &str, content: &str) -> String {
+        let path = self.fleet.processes.dir().join(name);
+        std::fs::write(path.with_added_extension("new"), content).unwrap();
+        std::fs::rename(path.with_added_extension("new"), &path).unwrap();
+        path.display().to_string()
     }
 
     /// What `fairlead status` says of a replica.

@@ -35,7 +35,7 @@ fn expect_said(world: &World, space: &Space, line: &str, parts: &[&str]) -> i32 
 
 /// The causes that `status` has for the namespace, as `stuck` and `suspended`.
 #[track_caller]
-fn expect_causes(world: &World, space: &Space, expected: Value) {
+pub fn expect_causes(world: &World, space: &Space, expected: Value) {
     eventually("the causes", expected, || {
         let status: Value = run(world, space, "status -ojson").1.parse().unwrap();
         let causes =

@@ -1,9 +1,9 @@
-//! Chromium, driven over WebDriver.
+//! Firefox, driven over WebDriver.
 
 use fairlead::local::free_port;
 use serde_json::{Value, json};
 
-use crate::harness::{api::Api, eventually, world::World};
+use crate::harness::{api::Api, eventually, programs::prefix, world::World};
 
 pub struct Browser {
     driver: Api,
@@ -12,18 +12,24 @@ pub struct Browser {
 
 impl Browser {
     pub fn start(world: &World) -> Self {
-        let program = which::which("chromedriver").expect("the page's tests need chromium and chromedriver on PATH");
-        let (port, dir) = (free_port().unwrap(), world.fleet.processes.dir());
-        world.fleet.processes.start("chromedriver", &program, &[format!("--port={port}")]).unwrap();
-        let driver = Api::new("chromedriver", &format!("http://127.0.0.1:{port}"), "", dir);
-        eventually("chromedriver", 200, || driver.call("GET", "/status", &Value::Null).0);
-        let flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update \
-            disable-sync no-proxy-server window-size=1280,900";
-        let mut args: Vec<_> = flags.split_whitespace().map(|flag| format!("--{flag}")).collect();
-        args.push(format!("--user-data-dir={}", dir.join("chromium").display()));
-        // Chromium's sandbox does not start as root.
-        args.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
+        let (prefix, port, dir) = (prefix("browser"), free_port().unwrap(), world.fleet.processes.dir());
+        let inside = |path: &str| prefix.join(path).display().to_string();
+        let fonts =
+            format!("<fontconfig><dir>{}</dir><cachedir>{}</cachedir></fontconfig>", inside("fonts"), dir.display());
+        let (fonts, libraries, home) = (world.write("fonts.conf", &fonts), inside("lib"), dir.to_str().unwrap());
+        let variables =
+            [("LD_LIBRARY_PATH", &*libraries), ("FONTCONFIG_FILE", &fonts), ("HOME", home), ("TMPDIR", home)];
+        let flags = [format!("--port={port}"), format!("--websocket-port={}", free_port().unwrap())];
+        world.fleet.processes.start_with("geckodriver", &prefix.join("bin/geckodriver"), &flags, &variables).unwrap();
+        let driver = Api::new("geckodriver", &format!("http://127.0.0.1:{port}"), "", dir);
+        eventually("geckodriver", 200, || driver.call("GET", "/status", &Value::Null).0);
+        let options = json!({
+            "binary": inside("bin/FirefoxApp/firefox"),
+            "args": ["--headless", "--width=1280", "--height=900"],
+            // It can reach only addresses that it is given as numbers.
+            "prefs": {"network.dns.disabled": true, "network.proxy.type": 0},
+        });
+        let wanted = json!({"capabilities": {"alwaysMatch": {"moz:firefoxOptions": options}}});
         let id = driver.must("POST", "/session", &wanted)["value"]["sessionId"].clone();
         Self { driver, session: format!("/session/{}", id.as_str().unwrap()) }
     }
@@ -74,7 +80,7 @@ impl Browser {
     }
 }
 
-/// Chromium would outlive its driver.
+/// Firefox would outlive its driver.
 impl Drop for Browser {
     fn drop(&mut self) {
         self.driver.call("DELETE", &self.session, &Value::Null);

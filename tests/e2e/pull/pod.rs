@@ -68,7 +68,7 @@ impl<'a> Pod<'a> {
             let value = variable["value"].as_str().unwrap();
             let value =
                 value.replace(container["volumeMounts"][0]["mountPath"].as_str().unwrap(), volume.to_str().unwrap());
-            let value = value.replace(&format!("0.0.0.0:{}", container["ports"][0]["containerPort"]), &address);
+            let value = value.replace(&format!("[::]:{}", container["ports"][0]["containerPort"]), &address);
             (variable["name"].as_str().unwrap().to_owned(), value)
         };
         let declared: Vec<_> = container["env"].as_array().unwrap().iter().map(moved).collect();

@@ -88,6 +88,7 @@ fn a_cluster_that_waits_costs_no_write_and_still_scales_moves_and_is_repaired() 
     prove(&space, 1);
     expect_phase(&space, "AwaitingApproval");
     assert_eq!(generation(), before, "the Work of a cluster that waits was written");
+    crate::on_call::expect_causes(shared(), &space, json!([[], ["RolloutWaiting"]]));
     space.expect(WEB, "/status/updatedReplicas", 1);
 
     space.patch(WEB, spec(json!({"replicas": 6})));

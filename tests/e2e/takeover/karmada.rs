@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{
     eventually,
     objects::*,
+    programs::Kubernetes::{OldestHub, Usual},
     world::{Space, World},
 };
 
@@ -28,7 +29,7 @@ fn owned_by(owner: &Value) -> Value {
 }
 
 pub fn hub() -> World {
-    let world = World::bare(2);
+    let world = World::of(OldestHub, &[Usual; 2], fairlead::local::Nodes::None);
     let (backend, system) = (&world.members[1], world.hub.within("karmada-system"));
     let mut clusters = definition("Cluster").with(spec(json!({"group": "cluster.karmada.io", "scope": "Cluster"})));
     (clusters["metadata"]["name"], clusters["spec"]["versions"][0]["name"]) =

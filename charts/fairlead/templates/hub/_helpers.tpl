@@ -39,7 +39,15 @@ spec:
   {{- include "fairlead.pod" $root | nindent 2 }}
   {{- include "fairlead.spread" $component | nindent 2 }}
   automountServiceAccountToken: false
-  securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+  securityContext:
+    runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
+    {{- /* These images run as root unless told otherwise. OpenShift tells them itself, and refuses any other id. */}}
+    {{- if not ($root.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    {{- end }}
   volumes:
     - name: pki
       secret:

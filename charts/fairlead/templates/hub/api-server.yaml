@@ -62,9 +62,19 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {{- include "fairlead.metadata" (list $ $name "hub") | nindent 2 }}
+metadata:
+  {{- include "fairlead.metadata" (list $ $name "hub") | nindent 2 }}
+  {{- with .Values.hub.bundled.serviceAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   type: {{ .Values.hub.bundled.serviceType }}
+  {{- with .Values.hub.bundled.loadBalancerSourceRanges }}
+  {{- if ne $.Values.hub.bundled.serviceType "LoadBalancer" }}
+  {{- fail "hub.bundled.loadBalancerSourceRanges has no effect unless hub.bundled.serviceType is LoadBalancer" }}
+  {{- end }}
+  loadBalancerSourceRanges: {{ toJson . }}
+  {{- end }}
   selector: {{- include "fairlead.selector" (list $ "hub") | nindent 4 }}
   ports:
     - {name: https, port: 6443, targetPort: https}

@@ -1,4 +1,5 @@
-{{- if .Values.hub.bundled.enabled }}
+{{- /* An upgrade with --reuse-values may not have this value. */}}
+{{- if and .Values.hub.bundled.enabled (dig "renderSecrets" true .Values.hub.bundled) }}
 {{- /* Whatever the Secret has is kept, and only what it lacks is made. */}}
 {{- $hub := include "hub.name" . }}
 {{- $stored := lookup "v1" "Secret" .Release.Namespace (printf "%s-pki" $hub) }}
