@@ -107,6 +107,8 @@ fn of_engine() -> Grants {
         allow(&CLUSTER_ROLES, &["escalate", "bind"]),
         // A hub with OwnerReferencesPermissionEnforcement asks this of whoever makes a template own its binding.
         json!({"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}),
+        // For a namespace whose deletion a bypassed APIService holds up.
+        json!({"apiGroups": [""], "resources": ["namespaces/finalize"], "verbs": ["update"]}),
         allow(&REBALANCERS, &["delete"]),
         allow(&APPROVALS, &["delete"]),
         allow(&QUERIES, &["delete"]),

@@ -9,6 +9,7 @@ pub type Cluster = Object<ClusterSpec, ClusterStatus>;
 pub const READY: &str = "Ready";
 pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
 pub const COPIES_RELEASED: &str = "CopiesReleased";
+pub const BUSY: &str = "Busy";
 pub const PUSH: &str = "Push";
 /// Keys in a cluster's credential Secret.
 pub const TOKEN_KEY: &str = "token";
@@ -95,7 +96,7 @@ objects! {
         pub kubernetes_version: Option<String>,
         /// The kinds that the member serves.
         pub api_enablements: Vec<ApiEnablement>,
-        /// Ready and CompleteAPIEnablements, and CopiesReleased while the member has copies that were left running.
+        /// Ready and CompleteAPIEnablements, and while they hold, Busy and CopiesReleased.
         pub conditions: Vec<Condition>,
         /// The member's nodes, counted.
         pub node_summary: Option<NodeSummary>,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     connect::other_cluster,
@@ -16,7 +16,8 @@ use super::{
 use crate::{
     api::{
         cluster::{
-            ApiEnablement, ApiResource, COMPLETE_API_ENABLEMENTS, ClusterStatus, NodeSummary, READY, ResourceSummary,
+            ApiEnablement, ApiResource, BUSY, COMPLETE_API_ENABLEMENTS, ClusterStatus, NodeSummary, READY,
+            ResourceSummary,
         },
         common::Condition,
         json::merge_diff,
@@ -69,14 +70,17 @@ pub async fn follow(member: Arc<Member>, prober: Result<Client>) {
     let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);
     let mut monitor =
         Monitor { member: member.clone(), prober, nodes, pods, catalog: None, discovery_failure: None, version: None };
-    let mut streak = Streak::default();
+    let (mut streak, mut busy_since) = (Streak::default(), None);
     let (mut failures, mut reinterpreted) = (0u32, member.context.interpreter.changes());
     loop {
         let Some(look) = monitor.look().await.transpose() else {
-            (streak, failures) = (Streak::default(), 0);
+            if busy_since.get_or_insert_with(Instant::now).elapsed() >= member.context.settings.thresholds.failure {
+                let _ = monitor.publish_busy().await;
+            }
             sleep(RETRY.min(period)).await;
             continue;
         };
+        busy_since = None;
         failures = if look.is_ok() { 0 } else { failures.saturating_add(1) };
         let cluster = member.context.clusters.get(&Name::global(&member.name));
         let published =
@@ -162,11 +166,27 @@ impl Monitor {
         }
     }
 
+    /// Ready stays as it is, since a taint would move workloads that may be serving well.
+    async fn publish_busy(&self) -> Result<()> {
+        let context = &self.member.context;
+        let cluster = context.clusters.get(&Name::global(&self.member.name));
+        let Some(cluster) = cluster.filter(|it| Condition::find(&it.status.conditions, BUSY).is_none()) else {
+            return Ok(());
+        };
+        let message = "the member throttles or delays reads, so changes may not reach it and its reports may be old";
+        tracing::warn!(cluster = self.member.name, "{message}");
+        let mut conditions = cluster.status.conditions.clone();
+        Condition::new(BUSY, true, "Throttled", message).record(&mut conditions, &timestamp());
+        let patch = json!({"status": {"conditions": conditions}});
+        context.clusters.patch(&context.hub, &cluster.metadata, Part::Status, patch).await.map(drop)
+    }
+
     /// Unless the look `is_settled`, the Ready condition stays as it is.
     async fn publish(&self, look: &Result<Arc<Catalog>>, is_settled: bool) -> Result<()> {
         let context = &self.member.context;
         let Some(cluster) = context.clusters.get(&Name::global(&self.member.name)) else { return Ok(()) };
         let (mut status, now) = (cluster.status.clone(), timestamp());
+        status.conditions.retain(|condition| condition.type_ != BUSY);
         let ready = match look {
             Ok(_) => Condition::new(READY, true, "ClusterReady", "the member answers and is healthy"),
             Err(error @ Error::Unreachable(_)) => {
@@ -214,7 +234,7 @@ impl Monitor {
             }
         };
         complete.record(&mut status.conditions, now);
-        self.member.released.report(&mut status.conditions, now);
+        self.member.released.report(catalog, &mut status.conditions, now);
 
         let sums = [self.nodes.sum(|_| true), self.nodes.sum(|node| node.is_active)];
         let pod_sums = [self.pods.sum(|pod| pod.is_active), self.pods.sum(|pod| !pod.is_active)];

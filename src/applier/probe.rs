@@ -30,8 +30,11 @@ pub async fn probe(prober: &Client, worker: &Client) -> Finding {
         tokio::join!(timeout(DEADLINE, identity_of(prober)), timeout(DEADLINE, prober.probe(READY)));
     let has_served = worker.successes() > before;
     // After a NAT has lost its state, every connection from before is dead, and none says so.
-    if (identity.is_err() || ready.is_err()) && !has_served {
+    let silences = [identity.is_err(), ready.is_err()];
+    if silences.contains(&true) {
         prober.reconnect();
+    }
+    if silences == [true; 2] && !has_served {
         worker.reconnect();
     }
     judge(identity.ok(), ready.ok(), has_served)
@@ -41,12 +44,13 @@ pub async fn probe(prober: &Client, worker: &Client) -> Finding {
 fn judge(identity: Option<Result<String>>, ready: Option<Result<()>>, has_served_meanwhile: bool) -> Finding {
     let is_throttled = |error: &Error| error.code() == Some(429);
     match (identity, ready) {
-        (Some(Ok(identity)), Some(Ok(()))) => Finding::Up(identity),
         (Some(Err(error)), _) if !is_throttled(&error) => Finding::Down(error),
         (_, Some(Err(error))) if !is_throttled(&error) => Finding::Down(error),
-        (Some(Ok(_)), _) | (_, Some(Ok(()))) => Finding::Busy,
-        _ if has_served_meanwhile => Finding::Busy,
-        _ => Finding::Down(Error::Unreachable(format!("no answer within {} s", DEADLINE.as_secs()))),
+        (Some(Ok(identity)), _) => Finding::Up(identity),
+        (None, None) if !has_served_meanwhile => {
+            Finding::Down(Error::Unreachable(format!("no answer within {} s", DEADLINE.as_secs())))
+        }
+        _ => Finding::Busy,
     }
 }
 
@@ -61,10 +65,10 @@ mod tests {
             (200, 200, false, "Up"),
             (429, 200, false, "Busy"),
             (0, 200, false, "Busy"),
-            (200, 0, false, "Busy"),
+            (200, 0, false, "Up"),
             (0, 0, true, "Busy"),
             (0, 0, false, "Down"),
-            (429, 429, false, "Down"),
+            (429, 429, false, "Busy"),
             (401, 200, true, "Down"),
             (200, 500, true, "Down"),
             (0, 500, true, "Down"),

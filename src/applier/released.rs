@@ -75,8 +75,9 @@ impl Member {
 }
 
 impl Released {
-    pub fn report(&self, conditions: &mut Vec<Condition>, now: &str) {
-        let stores: Vec<_> = self.kinds.iter().map(|entry| entry.value().clone()).collect();
+    pub fn report(&self, catalog: &Catalog, conditions: &mut Vec<Condition>, now: &str) {
+        let mut stores: Vec<_> = self.kinds.iter().map(|entry| entry.value().clone()).collect();
+        stores.retain(|store| catalog.find(&store.resource.api_version, &store.resource.kind).is_some());
         let is_complete = self.is_searched.load(Ordering::Relaxed) && stores.iter().all(|store| store.is_synced());
         if !is_complete && Condition::find(conditions, COPIES_RELEASED).is_some() {
             return;

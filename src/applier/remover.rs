@@ -7,7 +7,7 @@ use crate::{
     api::{
         names::execution_namespace,
         object::{Meta, Name},
-        resource::{CLUSTERS, NAMESPACES},
+        resource::{CLUSTERS, NAMESPACES, Resource},
         time,
         work::Work,
     },
@@ -157,7 +157,8 @@ impl CopyWriter<'_> {
             }
             // Endpoints are deprecated, and hold no data. Any other kind may, deprecated or not.
             Contents::Namespace(name) => {
-                let kinds = self.catalog.kinds(|kind| kind.namespaced && kind.plural != "endpoints");
+                let is_endpoints = |kind: &Resource| kind.group().is_empty() && kind.plural == "endpoints";
+                let kinds = self.catalog.kinds(|kind| kind.namespaced && !is_endpoints(kind));
                 (kinds.into_iter().cloned().collect(), name)
             }
         };

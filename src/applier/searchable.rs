@@ -45,7 +45,10 @@ impl Searchable {
             // Kubernetes deprecates each of its alpha and beta versions in time, and has done so with Endpoints.
             None => {
                 !["alpha", "beta"].iter().any(|stage| version.contains(stage))
-                    && !["Endpoints", "Event"].contains(&&*resource.kind)
+                    && !matches!(
+                        (resource.group(), &*resource.kind),
+                        ("", "Endpoints") | ("" | "events.k8s.io", "Event")
+                    )
             }
         }
     }

@@ -77,6 +77,37 @@ pub fn wanted(stored: &Value, silent: &[Name]) -> Value {
     object
 }
 
+/// The API that an APIService names, if it is bypassed.
+pub fn group_version(api: &Value) -> Option<String> {
+    json::annotation(api, FOR_MEMBERS)?;
+    Some(format!("{}/{}", api["spec"]["group"].as_str()?, api["spec"]["version"].as_str()?))
+}
+
+/// A terminating namespace without the finalizer of its controller, if that waits only to discover `bypassed` APIs.
+///
+/// A server that once failed to reach an API lists it as stale until it restarts, and the hub holds no objects of it.
+pub fn finished(namespace: &Value, bypassed: &[String]) -> Option<Value> {
+    let condition = |type_| json::condition(&namespace["status"], type_);
+    let others = [
+        "NamespaceDeletionGroupVersionParsingFailure",
+        "NamespaceDeletionContentFailure",
+        "NamespaceContentRemaining",
+        "NamespaceFinalizersRemaining",
+    ];
+    let failure = condition("NamespaceDeletionDiscoveryFailure")["message"].as_str()?;
+    let ours = bypassed.iter().filter(|api| failure.contains(&format!(" {api}: "))).count();
+    let finalizers = items(&namespace["spec"]["finalizers"]);
+    let kept: Vec<_> = finalizers.iter().filter(|it| *it != "kubernetes").cloned().collect();
+    let is_done = failure.contains(&format!(", {ours} failing: "))
+        && others.into_iter().all(|type_| condition(type_)["status"] == "False")
+        && kept.len() < finalizers.len();
+    is_done.then(|| {
+        let mut finished = namespace.clone();
+        json::set(&mut finished, &["spec", "finalizers"], kept);
+        finished
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,6 +119,32 @@ mod tests {
 
     fn object(resource: &Resource, fields: Value) -> Value {
         merged(json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": "a"}}), fields)
+    }
+
+    #[test]
+    fn a_namespace_is_finished_only_if_nothing_but_bypassed_apis_holds_it() {
+        for (failing, content, expected) in [
+            (&["m/v1"][..], "False", true),
+            (&["m/v1"], "True", false),
+            (&["m/v1", "other/v1"], "False", false),
+            (&["custom.m/v1"], "False", false),
+        ] {
+            let apis: Vec<_> =
+                failing.iter().map(|api| format!("{api}: stale GroupVersion discovery: {api}")).collect();
+            let message =
+                format!("Discovery failed for some groups, {} failing: APIs: {}", apis.len(), apis.join(", "));
+            let conditions = json!([
+                {"type": "NamespaceDeletionDiscoveryFailure", "status": "True", "message": message},
+                {"type": "NamespaceDeletionGroupVersionParsingFailure", "status": "False"},
+                {"type": "NamespaceDeletionContentFailure", "status": "False"},
+                {"type": "NamespaceContentRemaining", "status": content},
+                {"type": "NamespaceFinalizersRemaining", "status": "False"},
+            ]);
+            let namespace =
+                json!({"spec": {"finalizers": ["kubernetes", "a/b"]}, "status": {"conditions": conditions}});
+            let left = finished(&namespace, &["m/v1".into()]).map(|it| it["spec"]["finalizers"].clone());
+            assert_eq!(left, expected.then(|| json!(["a/b"])), "{message} {content}");
+        }
     }
 
     #[test]

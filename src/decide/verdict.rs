@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{claim, drift::paused_until, interpret::trouble, rollout::is_stalled, taints, validate::Checked};
 use crate::api::{
     binding::{Binding, BindingSnapshot, CopyStatus, FROZEN, MOVE_HELD, SCHEDULED, TargetCluster},
-    cluster::{Cluster, READY},
+    cluster::{BUSY, Cluster, READY},
     common::{Condition, Health},
     json::condition,
     object::{Meta, Name},
@@ -161,6 +161,8 @@ pub fn of_cluster(cluster: &Cluster, now: Seconds) -> Vec<Finding> {
         let why = Condition::find(&cluster.status.conditions, READY).map(|ready| ready.message.as_str());
         let message = format!("not ready: {}", why.unwrap_or("no applier has looked at it"));
         found.push(Finding::new(Cause::ClusterNotReady, message));
+    } else if let Some(busy) = Condition::find(&cluster.status.conditions, BUSY) {
+        found.push(Finding::new(Cause::HealthUnknown, &busy.message));
     }
     let has = |key| cluster.spec.taints.iter().any(|taint| taint.key == key);
     if has(taints::DRAIN) {

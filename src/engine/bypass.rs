@@ -15,7 +15,7 @@ use crate::{
     api::{
         json::merge_diff,
         object::{Meta, Name},
-        resource::{ENDPOINT_SLICES, SERVICES},
+        resource::{ENDPOINT_SLICES, NAMESPACES, SERVICES},
         shard::Labelling,
     },
     decide::{bypass, selector::closeness},
@@ -28,7 +28,7 @@ use crate::{
     },
 };
 
-/// Services are not watched for this.
+/// Services and namespaces are not watched for this.
 const RECHECK: Duration = Duration::from_secs(10);
 const COALESCE: Duration = Duration::from_millis(100);
 
@@ -49,6 +49,10 @@ pub async fn follow(engine: Arc<Engine>) {
             {
                 tracing::warn!(kind = %store.resource.kind, name = %Name::of(&object), %error, "cannot bypass it on the hub");
             }
+        }
+        let [.., apis] = &stores;
+        if let Err(error) = engine.finish_namespaces(apis).await {
+            tracing::debug!(%error, "cannot finish the deletion of a namespace");
         }
         let _ = timeout(RECHECK, bell.notified()).await;
         sleep(COALESCE).await;
@@ -93,6 +97,20 @@ impl Engine {
         let Some(service) = self.hub.get(&SERVICES, name).await? else { return Ok(bypass::may_answer(None, false)) };
         let slices =
             Selection::all(&ENDPOINT_SLICES).within(&name.namespace).labelled("kubernetes.io/service-name", &name.name);
-        Ok(bypass::may_answer(Some(&service), !self.hub.list(&slices.metadata_only()).await?.is_empty()))
+        let has_endpoints = self.hub.list(&slices).await?.iter().any(|slice| slice["endpoints"][0].is_object());
+        Ok(bypass::may_answer(Some(&service), has_endpoints))
+    }
+
+    async fn finish_namespaces(&self, apis: &Store<Value>) -> Result<()> {
+        let bypassed: Vec<_> = apis.all().iter().filter_map(|api| bypass::group_version(api)).collect();
+        if !bypassed.is_empty() {
+            for namespace in self.hub.list(&Selection::all(&NAMESPACES).with_fields("status.phase=Terminating")).await?
+            {
+                if let Some(finished) = bypass::finished(&namespace, &bypassed) {
+                    self.hub.replace_subresource(&NAMESPACES, &Meta::of(&namespace), "finalize", finished).await?;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -342,6 +342,16 @@ impl Client {
         self.call(update(Method::PUT, resource, seen, object)?).await
     }
 
+    pub async fn replace_subresource(
+        &self,
+        resource: &Resource,
+        seen: &Meta,
+        part: &str,
+        body: Value,
+    ) -> Result<Value> {
+        self.call(update(Method::PUT, resource, seen, body)?.suffixed(&format!("/{part}"))).await
+    }
+
     /// What `replace` would store, after the server's defaults and webhooks.
     pub async fn dry_run_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
         self.call(update(Method::PUT, resource, seen, object)?.suffixed("?dryRun=All")).await

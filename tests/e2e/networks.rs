@@ -70,7 +70,7 @@ fn an_old_member_is_asked_for_nothing_deprecated_and_stays_ready_while_busy_or_d
     relics["spec"]["versions"][0]["deprecated"] = true.into();
     member.create(relics);
     let proxy = Proxy::before_member(&world, 1);
-    world.start("a", &[OFTEN]);
+    world.start("a", &[OFTEN, "--cluster-failure-threshold=2s"]);
     world.define("Pool");
     let space = world.space();
     space.create(policy("p", "Pool", &[]));
@@ -90,7 +90,9 @@ fn an_old_member_is_asked_for_nothing_deprecated_and_stays_ready_while_busy_or_d
     };
     proxy.inject(|seen| if seen.uri.starts_with("/readyz") { Fault::None } else { Fault::Throttle(1) });
     await_more("/readyz", 4);
+    world.hub.expect("Cluster/member1", "/status/conditions/type=Busy/status", "True");
     proxy.heal();
+    world.hub.expect("Cluster/member1", "/status/conditions/type=Busy", Value::Null);
     assert_never_lost(&world);
 
     world.signal("member1", Signal::TERM);

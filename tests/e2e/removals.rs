@@ -162,7 +162,9 @@ fn a_wide_policy_is_planned_held_and_approved(world: &World, space: &Space) {
     space.patch("PropagationPolicy/wide", placed_on(&[2]));
     let hold = expect_hold(world, COPIES - 10);
     let is_held = |it: &Value| it["cause"] == "RemovalHeld";
-    eventually("a held removal among the stuck", true, || world.status()["stuck"].as_array().unwrap().iter().any(is_held));
+    eventually("a held removal among the stuck", true, || {
+        world.status()["stuck"].as_array().unwrap().iter().any(is_held)
+    });
     world.fail(&["approve-removals", "00000000"], "has no hold 00000000");
     assert!(world.succeed(&["approve-removals", hold["id"].as_str().unwrap()]).contains("30 copies"));
     eventually("the copies", 0, || copies(space.member(1)).len());

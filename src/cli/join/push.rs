@@ -59,20 +59,35 @@ impl Joining<'_> {
     /// Returns its warnings.
     pub(super) async fn push(&self, config: &kube::Config, route: Route) -> Result<Vec<String>> {
         let (name, hub, member, own_route) = (self.name, &self.hub, &self.member, Route::of(config));
-        let role = create_role(member, name).await.context("cannot create a ClusterRole in the member")?;
+        let role = system_object("", &role_name(name).name, full_rights());
+        let role = member.ensure(&CLUSTER_ROLES, role).await.context("cannot create a ClusterRole in the member")?;
+        let role = Meta::of(&role);
         let obtain = async || {
             let issued = create_account(member, name, &role).await?;
             anyhow::Ok((self.working_credentials(config, &own_route, &issued).await?, issued))
         };
         let (mut data, issued) = poll(PATIENCE, obtain).await.context("cannot get a working token from the member")?;
         let mut warnings = Vec::from_iter(route.loopback_warning());
+        let mut config = config.clone();
         if route != own_route {
+            // What the kubeconfig says of certificates is about its own address.
+            let earlier = self.earlier.as_ref().filter(|it| it.api_endpoint.as_ref() == Some(&route.endpoint));
+            let stored = match earlier {
+                Some(_) => hub.get(&SECRETS, &Name::new(CLUSTER_NAMESPACE, name)).await?,
+                None => None,
+            };
+            if let Some(earlier) = earlier {
+                config.accept_invalid_certs = earlier.insecure_skip_tls_verification == Some(true);
+            }
             let endpoint = &route.endpoint;
-            match self.working_credentials(config, &route, &issued).await {
+            match self.working_credentials(&config, &route, &issued).await {
                 Ok(working) => data = working,
                 // The hub's network is not this machine's.
                 Err(why @ Error::Unreachable(_)) if !is_about_certificate(&why) => {
-                    data[CA_KEY] = BASE64_STANDARD.encode(authorities(config, &issued).join("\n")).into();
+                    data[CA_KEY] = BASE64_STANDARD.encode(authorities(&config, &issued).join("\n")).into();
+                    if let Some(stored) = stored {
+                        [CA_KEY, SERVER_NAME_KEY].iter().for_each(|key| data[key] = stored["data"][key].clone());
+                    }
                     warnings.push(format!("{endpoint} is not checked, since it cannot be reached from here: {why}"));
                 }
                 Err(error) => {
@@ -82,7 +97,7 @@ impl Joining<'_> {
             }
         }
 
-        let spec = self.spec(config, &route);
+        let spec = self.spec(&config, &route);
         // Spelt out, so that a route which no longer needs these loses them.
         let mut patch = json!({"spec": spec});
         json::set(&mut patch, &["spec", "proxyURL"], spec.proxy_url.clone());
@@ -144,13 +159,10 @@ fn authorities(config: &kube::Config, issued: &Value) -> Vec<String> {
     own.into_iter().chain(pem_of(config)).collect()
 }
 
-async fn create_role(member: &Client, cluster: &str) -> Result<Meta> {
-    member.ensure(&NAMESPACES, system_object("", CLUSTER_NAMESPACE, json!({}))).await?;
-    Ok(Meta::of(&member.ensure(&CLUSTER_ROLES, system_object("", &role_name(cluster).name, full_rights())).await?))
-}
-
 /// Returns the data of the account's token Secret. The role owns it all, so that one delete revokes it all.
 async fn create_account(member: &Client, cluster: &str, role: &Meta) -> Result<Value> {
+    // That of a join that was undone may still be on its way out.
+    member.ensure(&NAMESPACES, system_object("", CLUSTER_NAMESPACE, json!({}))).await?;
     let account = account_name(cluster);
     let owner = OwnerReference::controller(&CLUSTER_ROLES.api_version, &CLUSTER_ROLES.kind, role);
     create_owned(member, &SERVICE_ACCOUNTS, system_object(CLUSTER_NAMESPACE, &account, json!({})), &owner).await?;

@@ -5,10 +5,10 @@ use serde_json::json;
 use super::Joining;
 use crate::{
     api::{
-        marks::CLUSTER_FINALIZER,
+        marks::{CLUSTER_FINALIZER, SYSTEM},
         names::execution_namespace,
         object::{Meta, Name},
-        resource::{CLUSTERS, Resource, WORKS},
+        resource::{CLUSTERS, NAMESPACES, Resource, SERVICE_ACCOUNTS, WORKS},
     },
     runtime::{
         client::{Client, Part, Selection},
@@ -39,6 +39,13 @@ async fn absent(server: &Client, objects: Objects) -> Result<Objects> {
 }
 
 async fn delete(server: &Client, resource: &Resource, name: &Name) -> Result<()> {
+    // Another hub may have put its account in the namespace since.
+    if *resource == NAMESPACES {
+        let accounts = Selection::all(&SERVICE_ACCOUNTS).within(&name.name).labelled(SYSTEM, "true");
+        if !server.list(&accounts.metadata_only()).await?.is_empty() {
+            return Ok(());
+        }
+    }
     let attempt = async || match server.get(resource, name).await?.map(|live| Meta::of(&live)) {
         Some(live) if !live.is_deleting() => server.delete(resource, &live).await.map(drop),
         _ => Ok(()),
@@ -62,6 +69,9 @@ impl Undo {
 
     /// Returns a sentence on how it went.
     pub async fn run(self) -> String {
+        if self.is_complete().await.unwrap_or(false) {
+            return "The member has joined all the same, perhaps by a join that ran beside this one".into();
+        }
         let mut left = Vec::new();
         let is_ours = despite_races(async || self.remove_cluster().await).await.unwrap_or_else(|error| {
             left.push(format!(
@@ -80,6 +90,14 @@ impl Undo {
             true => "What it had made is removed".into(),
             false => format!("Left behind, for you to delete: {}", left.join("; ")),
         }
+    }
+
+    async fn is_complete(&self) -> Result<bool> {
+        // A decision engine makes the namespace for Works.
+        let on_hub = self.on_hub.iter().filter(|(resource, _)| **resource != NAMESPACES).cloned().collect();
+        Ok(self.hub.get(&CLUSTERS, &self.cluster).await?.is_some_and(|it| it["spec"]["id"] == self.member_id)
+            && absent(&self.hub, on_hub).await?.is_empty()
+            && absent(&self.member, self.in_member.clone()).await?.is_empty())
     }
 
     /// False if the name has become another member's meanwhile.

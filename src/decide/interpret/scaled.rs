@@ -42,8 +42,8 @@ pub fn scale(kind: &str, template: &Value, status: &mut Value, has_rolled_out: b
             (wanted, sum("replicas"), ["readyReplicas", "availableReplicas"], others)
         }
     };
-    let share =
-        |count| if has_rolled_out { wanted } else { sum(count).saturating_mul(wanted) / all.max(wanted).max(1) };
+    // Copies can all be ready and still too few, as when a raise fits nowhere.
+    let share = |count| sum(count).saturating_mul(wanted) / all.max(wanted).max(1);
     // An earlier observedGeneration tells every tool to wait. A missing one does not.
     let is_behind = (1..number(&template["metadata"]["generation"])).contains(&sum("observedGeneration"));
     let most_serving = if has_rolled_out || is_behind { wanted } else { (wanted - 1).max(0) };
@@ -122,14 +122,16 @@ mod tests {
     }
 
     #[test]
-    fn tools_pass_a_workload_exactly_when_every_copy_is_ready() {
+    fn tools_pass_a_workload_exactly_when_it_has_enough_replicas_and_all_are_ready() {
         for seed in 0..3000 {
             let mut random = fastrand::Rng::with_seed(seed);
             let kind = random.choice(["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"]).unwrap();
             let (wanted, mut are_ready) = (random.i64(1..6), true);
+            let mut total = 0;
             let copies = (0..random.usize(1..5)).map(|_| {
                 let (share, state) = (random.i64(1..=wanted), random.u8(..8));
                 are_ready &= state > 2;
+                total += share;
                 let (ready, rendered_from) = (share - i64::from(state == 0), if state == 1 { "1" } else { "2" });
                 let status = json!({
                     "observedGeneration": 2, "replicas": share, "updatedReplicas": share, "currentReplicas": share,
@@ -140,6 +142,7 @@ mod tests {
                 workload(kind, share, json!({"metadata": metadata, "status": (state != 2).then_some(status)}))
             });
             let copies: Vec<_> = copies.collect();
+            are_ready &= kind == "DaemonSet" || total >= wanted;
             let before = json!({"observedGeneration": random.choice([None, Some(1), Some(2)]).unwrap()});
             let fields = json!({"metadata": {"annotations": {STATUS_COUNTS: "Scaled"}}, "status": before});
             let status = summed(&workload(kind, wanted, fields), &copies);

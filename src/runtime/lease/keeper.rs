@@ -133,13 +133,13 @@ impl<L: Leases> Keeper<L> {
         self.own = leases.remove(&self.identity);
         self.observe(leases, map.as_ref());
         if self.own.is_none() {
-            return if leaving { Ok(false) } else { self.enrol().await.map(|()| true) };
+            // What refuses the Lease may be a webhook, whose bypass waits to know what the peers take.
+            let enrolled = if leaving { Ok(()) } else { self.enrol().await };
+            return enrolled.map(|()| !leaving).inspect_err(|_| self.set_labelling());
         }
         if let Some(map) = map.as_ref().filter(|_| !leaving) {
-            let peers = self.peers.values().map(|peer| peer.report.as_ref());
-            let labelling = labelling(self.setup.takes_shard_labels, peers);
+            self.set_labelling();
             for (role, ownership) in &self.setup.roles {
-                labelling.into_iter().for_each(|labelling| ownership.set_labelling(labelling));
                 let grant = map.grant(role, &self.identity);
                 ownership.hold(grant.serves, grant.awaits);
             }
@@ -157,6 +157,13 @@ impl<L: Leases> Keeper<L> {
         timeout(self.tenths(3), request)
             .await
             .map_err(|_| Error::Unreachable("the hub did not answer in time".into()))?
+    }
+
+    fn set_labelling(&self) {
+        let peers = self.peers.values().map(|peer| peer.report.as_ref());
+        if let Some(labelling) = labelling(self.setup.takes_shard_labels, peers) {
+            self.setup.roles.iter().for_each(|(_, ownership)| ownership.set_labelling(labelling));
+        }
     }
 
     fn release_all(&self) {

@@ -14,7 +14,7 @@ use crate::{
         resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, ROLLOUTS, WORKS},
         rollout::{Phase, Rollout},
     },
-    decide::skip::SkipFlags,
+    decide::{bypass, skip::SkipFlags},
     inspect::{
         explain::Reference,
         plan::{Action, ObjectPlan, audit},
@@ -90,6 +90,9 @@ pub async fn before_handback(hub: &Client) -> Result<Report> {
     for resource in
         BINDINGS.both().into_iter().chain(POLICIES.both()).chain(OVERRIDES.both()).chain([&CLUSTERS, &WORKS, &ROLLOUTS])
     {
+        view.load(hub, Selection::all(resource)).await?;
+    }
+    for resource in bypass::KINDS {
         view.load(hub, Selection::all(resource)).await?;
     }
     require_complete(&view)?;

@@ -20,7 +20,7 @@ use crate::{
     },
     decide::{
         aggregate::{WorkSummary, finished_copy},
-        claim,
+        bypass, claim,
         render::work_id,
         schedule::NO_CLUSTER_FIT,
     },
@@ -47,6 +47,12 @@ pub fn risks(view: &View) -> Vec<Finding> {
             policy.as_ref().is_some_and(|policy| claim::awaited(policy, Some(0), has_override).is_some());
         let served = served.get(&Some(binding.metadata.key())).map_or(&[][..], Vec::as_slice);
         found.extend(of_binding(&binding, Around { policy, lacks_override, served }));
+    }
+    for (key, stored) in bypass::KINDS.iter().flat_map(|resource| view.of_kind(resource.group(), &resource.kind)) {
+        if bypass::wanted(stored, &[]) != *stored {
+            let message = "the hub will call it again, and fail; if it covers Leases, Karmada cannot start";
+            found.push(Finding::new(&Reference::new(&key.kind, key.name.clone()), Type::Feature, message));
+        }
     }
     for Cluster { metadata, .. } in view.all::<Cluster>(&CLUSTERS).filter(|cluster| cluster.spec.sync_mode != PUSH) {
         let message = "a handback cannot stop Fairlead's agent in it; replace that with Karmada's";

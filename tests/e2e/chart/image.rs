@@ -45,6 +45,8 @@ impl Image {
                 _ => panic!("cannot follow COPY {words:?}"),
             }
         }
+        // A kubelet adds it to every container.
+        add(Path::new("/etc/hosts"), "/etc/hosts");
         let linked = String::from_utf8(Command::new("ldd").arg(FAIRLEAD).output().unwrap().stdout).unwrap();
         for library in linked.split_whitespace().filter(|word| word.starts_with('/')) {
             let name = library.rsplit('/').next().unwrap();

@@ -141,7 +141,11 @@ fn a_policy_shows_what_it_owns_and_lost_and_an_override_what_it_leaves_unchanged
 fn a_copy_whose_health_cannot_be_read_is_not_fine() {
     let (world, space) = (shared(), shared().space());
     world.define("Riddle");
-    space.create(customization("riddle", "Riddle", &[("healthInterpretation", "function InterpretHealth(it) error('no idea') end")]));
+    space.create(customization(
+        "riddle",
+        "Riddle",
+        &[("healthInterpretation", "function InterpretHealth(it) error('no idea') end")],
+    ));
     space.create(policy("p", "Riddle", &[1]));
     space.create(object("Riddle", "one"));
     expect_causes(world, &space, json!([["HealthUnknown"], []]));
