@@ -69,7 +69,11 @@ fn placements(size: usize) -> [(&'static str, Value); 6] {
 fn time(size: usize, placement: &Value, is_possible: bool) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
     let members: Vec<_> = (0..size).map(|index| member(index, &mut random)).collect();
-    let mut load = || Load { bindings: random.i64(1..50), promised: Resources::of(&[("cpu".into(), 2000)].into()) };
+    let mut load = || Load {
+        bindings: random.i64(1..50),
+        promised: Resources::of(&[("cpu".into(), 2000)].into()),
+        ..Load::default()
+    };
     let loads = Loads(members.iter().map(|member| (member.name().into(), load())).collect());
     let fleet =
         Snapshot { members: &members, loads: &loads, profile: None, scores: &[], peers: &Peers::default(), now: 0 };

@@ -24,6 +24,8 @@ const DEADLINE: Duration = Duration::from_secs(90);
 #[derive(Clone, Copy)]
 pub struct Kind(&'static str, &'static str, &'static str);
 
+pub const AUTOSCALERS: Kind = Kind("autoscaling.karmada.io/v1alpha1", "FederatedHPA", "federatedhpas");
+pub const PODS: Kind = Kind("v1", "Pod", "pods");
 pub const BINDINGS: Kind = Kind("work.karmada.io/v1alpha2", "ResourceBinding", "resourcebindings");
 pub const CLUSTERS: Kind = Kind("cluster.karmada.io/v1alpha1", "Cluster", "clusters");
 pub const CONFIG_MAPS: Kind = Kind("v1", "ConfigMap", "configmaps");

@@ -103,9 +103,15 @@ pub struct Options {
     /// ConfigMaps that no policy names, in bystanders
     #[arg(long, value_name = "N", default_value = "50000", value_parser = count, help_heading = SIZES)]
     pub bystanders: usize,
-    /// Pods in a simulated member, in bystanders
+    /// Pods in a simulated member, in bystanders and autoscaling
     #[arg(long, value_name = "N", default_value = "100000", value_parser = count, help_heading = SIZES)]
     pub pods: usize,
+    /// Nodes in that member, in autoscaling
+    #[arg(long, value_name = "N", default_value = "5000", value_parser = count, help_heading = SIZES)]
+    pub nodes: usize,
+    /// FederatedHPAs in autoscaling
+    #[arg(long, value_name = "N", default_value = "1000", value_parser = count, help_heading = SIZES)]
+    pub autoscalers: usize,
     /// Templates in flight in floor
     #[arg(long, value_name = "N", default_value = "32", value_parser = count, help_heading = SIZES)]
     pub floor_concurrency: usize,

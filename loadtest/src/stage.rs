@@ -91,7 +91,7 @@ impl Stage {
         if simulated_members > 0 {
             let simulator = Simulator::start(&stage.hub, replicas.fleet.processes.dir(), options.rollouts).await?;
             for number in 1..=simulated_members {
-                stage.members.push(simulator.join(&format!("simulated{number}"), 0).await?);
+                stage.members.push(simulator.join(&format!("simulated{number}"), 1, 0).await?);
             }
             stage.simulator = Some(simulator);
         }

@@ -6,9 +6,9 @@ use super::{
     marks::SYSTEM,
     names::{APPLIER, BRAKES_LEASE, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
     resource::{
-        ADMISSION_BINDINGS, ADMISSION_POLICIES, APPROVALS, BINDINGS, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS,
-        CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES, NAMESPACES, QUERIES, REBALANCERS, ROLE_BINDINGS, ROLES,
-        ROLLOUTS, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
+        ADMISSION_BINDINGS, ADMISSION_POLICIES, APPROVALS, BINDINGS, CAPACITIES, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES,
+        CLUSTERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES, METRIC_REPORTS, NAMESPACES, QUERIES,
+        REBALANCERS, ROLE_BINDINGS, ROLES, ROLLOUTS, Resource, SECRETS, SERVICE_ACCOUNTS, SERVICES, WORKS,
     },
 };
 
@@ -116,7 +116,7 @@ fn of_engine() -> Grants {
         // An affinity group's reservations are on a Lease in the group's own namespace.
         allow(&LEASES, &["create"]),
     ];
-    let made = [&BINDINGS.namespaced, &BINDINGS.cluster, &WORKS, &NAMESPACES, &ROLLOUTS];
+    let made = [&BINDINGS.namespaced, &BINDINGS.cluster, &WORKS, &NAMESPACES, &ROLLOUTS, &METRIC_REPORTS];
     rules.extend(made.map(|resource| allow(resource, &["create", "delete"])));
     // Revisions are stored in Secrets.
     let (system, mut own) = keep_leases();
@@ -130,6 +130,9 @@ fn of_applier() -> Grants {
         allow_status(&CLUSTERS),
         allow(&WORKS, &["get", "list", "watch", "patch"]),
         allow_status(&WORKS),
+        allow(&CAPACITIES, &["get", "create", "update"]),
+        allow(&METRIC_REPORTS, READ),
+        allow_status(&METRIC_REPORTS),
         allow(&QUERIES, READ),
         allow_status(&QUERIES),
         json!({"apiGroups": [ADMISSION_POLICIES.group()], "resources": [ADMISSION_POLICIES.plural, ADMISSION_BINDINGS.plural], "resourceNames": [super::query::GUARD], "verbs": ["get"]}),

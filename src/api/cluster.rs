@@ -18,6 +18,7 @@ pub const CA_KEY: &str = "caBundle";
 pub const SERVER_NAME_KEY: &str = "tlsServerName";
 
 choices! {
+    #[derive(Hash)]
     pub enum TaintEffect { NoExecute, #[default] NoSchedule, PreferNoSchedule }
 }
 
@@ -52,6 +53,7 @@ objects! {
         /// Marks that keep away the workloads that do not tolerate them.
         pub taints: Vec<Taint>,
         /// Size classes in which to count nodes by their free room.
+        #[schemars(extend("default" = default_models()))]
         pub resource_models: Vec<ResourceModel>,
     }
 
@@ -62,6 +64,7 @@ objects! {
         pub name: String,
     }
 
+    #[derive(Hash)]
     pub struct Taint {
         /// The taint's name.
         pub key: String,
@@ -144,6 +147,19 @@ objects! {
         /// The nodes in it.
         pub count: i64,
     }
+}
+
+/// Karmada's nine grades.
+pub fn default_models() -> Vec<ResourceModel> {
+    const CORES_AND_GIB: [[u32; 2]; 9] =
+        [[0, 0], [1, 4], [2, 16], [4, 32], [8, 64], [16, 128], [32, 256], [64, 512], [128, 1024]];
+    let range = |grade: usize, (index, name, unit): (usize, &str, i128)| {
+        let bound = |grade: usize| CORES_AND_GIB.get(grade).map_or(i64::MAX.into(), |it| i128::from(it[index]) * unit);
+        let [min, max] = [grade, grade + 1].map(|grade| Quantity::from_millis(name, 1000 * bound(grade)));
+        ResourceRange { name: name.into(), min, max }
+    };
+    let ranges = |grade| [(0, "cpu", 1), (1, "memory", 1 << 30)].map(|resource| range(grade, resource)).into();
+    (0..CORES_AND_GIB.len()).map(|grade| ResourceModel { grade: grade as i64, ranges: ranges(grade) }).collect()
 }
 
 impl Cluster {

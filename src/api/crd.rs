@@ -4,8 +4,11 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde_json::{Value, json};
 
 use super::{
+    autoscaling::{AutoscalerSpec, AutoscalerStatus, MetricAnswer, MetricQuestion},
     binding::{BindingSpec, BindingStatus, FULLY_APPLIED, SCHEDULED},
+    capacity::CapacitySpec,
     cluster::{ClusterSpec, ClusterStatus, READY},
+    cron::{CronSpec, CronStatus},
     interpreter::{CustomizationSpec, WebhookConfiguration},
     operations::{QuotaSpec, QuotaStatus, RebalancerSpec, RebalancerStatus, TaintPolicySpec},
     overrides::OverrideSpec,
@@ -38,7 +41,8 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
     let age = || json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
     let text = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
     let condition = |type_: &str| text(type_, &format!(".status.conditions[?(@.type==\"{type_}\")].status"));
-    let priority = json!({"name": "Priority", "type": "integer", "jsonPath": ".spec.priority"});
+    let number = |name: &str, path: &str| json!({"name": name, "type": "integer", "jsonPath": path});
+    let target = |name, field| text(name, &format!(".spec.scaleTargetRef.{field}"));
 
     let mut crds = vec![
         define::<WithStatus<ClusterSpec, ClusterStatus>>(
@@ -83,6 +87,32 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
             None,
             &[],
         ),
+        define::<WithStatus<AutoscalerSpec, AutoscalerStatus>>(
+            &resource::AUTOSCALERS,
+            "Scales a template by the metrics of its pods in all clusters.",
+            Some("fhpa"),
+            &[
+                target("Reference-Kind", "kind"),
+                target("Reference-Name", "name"),
+                number("MinPods", ".spec.minReplicas"),
+                number("MaxPods", ".spec.maxReplicas"),
+                number("Replicas", ".status.currentReplicas"),
+                age(),
+            ],
+        ),
+        define::<WithStatus<CronSpec, CronStatus>>(
+            &resource::CRON_AUTOSCALERS,
+            "Sets a template's count, or a FederatedHPA's bounds, on a schedule.",
+            Some("cronfhpa"),
+            &[target("Reference-Kind", "kind"), target("Reference-Name", "name"), age()],
+        ),
+        define::<WithStatus<MetricQuestion, MetricAnswer>>(
+            &resource::METRIC_REPORTS,
+            "What one cluster measures for one FederatedHPA.",
+            None,
+            &[text("For-Namespace", ".spec.namespace"), text("Autoscaler", ".spec.autoscaler"), age()],
+        ),
+        define::<WithSpec<CapacitySpec>>(&resource::CAPACITIES, "What is free on each node of one cluster.", None, &[]),
         define::<WithSpec<ProfileSpec>>(
             &resource::PROFILES,
             "Weighs the scorers for the policies that name it.",
@@ -140,7 +170,7 @@ pub fn all() -> Vec<(&'static Resource, Value)> {
         &resource::POLICIES,
         "Says which objects on the hub go to which clusters.",
         "pp",
-        &[text("Conflict-Resolution", ".spec.conflictResolution"), priority, age()],
+        &[text("Conflict-Resolution", ".spec.conflictResolution"), number("Priority", ".spec.priority"), age()],
     ));
     crds.extend(define_scoped::<WithSpec<OverrideSpec>>(
         &resource::OVERRIDES,

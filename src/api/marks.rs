@@ -113,6 +113,10 @@ pub const CONFIGURATION: &str = "fairlead.dev/configuration";
 pub const FOR_MEMBERS: &str = "fairlead.dev/for-members";
 /// On a template: `Summed` or `Scaled`, for how its status counts the copies' pods.
 pub const STATUS_COUNTS: &str = "fairlead.dev/status-counts";
+/// On a FederatedHPA, or on a binding whose copies have autoscalers: what has to outlast a restart.
+pub const AUTOSCALING: &str = "fairlead.dev/autoscaling";
+/// On a Work whose copy has an autoscaler: the count that only repeats what the members reported, or nothing.
+pub const AUTOSCALED: &str = "fairlead.dev/autoscaled";
 /// On a replica's Lease: those of its flags that `explain` and `plan` have to know.
 pub const SETTINGS: &str = "fairlead.dev/settings";
 /// On the Lease of Karmada's controller manager: how far a takeover or a handback has come.

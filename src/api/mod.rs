@@ -25,11 +25,14 @@ macro_rules! choices {
 
 pub mod accounts;
 pub mod admission;
+pub mod autoscaling;
 pub mod binding;
+pub mod capacity;
 pub mod change;
 pub mod cluster;
 pub mod common;
 pub mod crd;
+pub mod cron;
 pub mod interpreter;
 pub mod json;
 mod labels;

@@ -61,6 +61,7 @@ impl<T> Scoped<T> {
 }
 
 const POLICY: &str = "policy.karmada.io/v1alpha1";
+const AUTOSCALING: &str = "autoscaling.karmada.io/v1alpha1";
 const CONFIG: &str = "config.karmada.io/v1alpha1";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const OWN: &str = "fairlead.dev/v1alpha1";
@@ -88,6 +89,10 @@ pub static CUSTOMIZATIONS: Resource =
     Resource::global(CONFIG, "ResourceInterpreterCustomization", "resourceinterpretercustomizations");
 pub static INTERPRETER_WEBHOOKS: Resource =
     Resource::global(CONFIG, "ResourceInterpreterWebhookConfiguration", "resourceinterpreterwebhookconfigurations");
+pub static AUTOSCALERS: Resource = Resource::namespaced(AUTOSCALING, "FederatedHPA", "federatedhpas");
+pub static CRON_AUTOSCALERS: Resource = Resource::namespaced(AUTOSCALING, "CronFederatedHPA", "cronfederatedhpas");
+pub static METRIC_REPORTS: Resource = Resource::namespaced(OWN, "MetricReport", "metricreports");
+pub static CAPACITIES: Resource = Resource::namespaced(OWN, "ClusterCapacity", "clustercapacities");
 pub static PROFILES: Resource = Resource::global(OWN, "SchedulingProfile", "schedulingprofiles");
 pub static CLUSTER_SCORES: Resource = Resource::global(OWN, "ClusterScore", "clusterscores");
 pub static STRATEGIES: Resource = Resource::global(OWN, "RolloutStrategy", "rolloutstrategies");
@@ -106,6 +111,9 @@ pub static SERVICE_ACCOUNTS: Resource = Resource::namespaced("v1", "ServiceAccou
 pub static DEPLOYMENTS: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");
 pub static REPLICA_SETS: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
 pub static STATEFUL_SETS: Resource = Resource::namespaced("apps/v1", "StatefulSet", "statefulsets");
+pub static HPAS: Resource =
+    Resource::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+pub static POD_METRICS: Resource = Resource::namespaced("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
 pub static LEASES: Resource = Resource::namespaced("coordination.k8s.io/v1", "Lease", "leases");
 pub static ACCESS_REVIEWS: Resource =
     Resource::global("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");

@@ -6,33 +6,27 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    capacity::Room,
     connect::other_cluster,
     debounce::Streak,
     member::{Contact, Member},
     probe::{Finding, probe},
-    tally::Tally,
-    troubles::Pods,
 };
 use crate::{
     api::{
-        cluster::{
-            ApiEnablement, ApiResource, BUSY, COMPLETE_API_ENABLEMENTS, ClusterStatus, NodeSummary, READY,
-            ResourceSummary,
-        },
+        cluster::{ApiEnablement, ApiResource, BUSY, COMPLETE_API_ENABLEMENTS, ClusterStatus, READY},
         common::Condition,
         json::merge_diff,
         object::Name,
-        quantity::quantities,
-        resource::{CLUSTERS, CRDS, NODES, PODS},
+        resource::{CLUSTERS, CRDS},
     },
-    decide::capacity::{node_share, pod_share},
     runtime::{
-        client::{Client, Part, Selection},
+        client::{Client, Part},
         discovery::Catalog,
         error::{Error, Result},
         events::{Event, Recorder},
         timestamp,
-        watch::{start_alarm, start_watcher},
+        watch::start_alarm,
     },
 };
 
@@ -45,8 +39,7 @@ const FAILURES_UNTIL_LOST: u32 = 2;
 struct Monitor {
     member: Arc<Member>,
     prober: Result<Client>,
-    nodes: Arc<Tally>,
-    pods: Arc<Tally>,
+    room: Room,
     /// None until a discovery has succeeded in this session.
     catalog: Option<Arc<Catalog>>,
     discovery_failure: Option<String>,
@@ -54,22 +47,13 @@ struct Monitor {
 }
 
 pub async fn follow(member: Arc<Member>, prober: Result<Client>) {
-    let (nodes, pods) =
-        (Tally::new(node_share, member.look_again.clone()), Tally::new(pod_share, member.look_again.clone()));
+    let room = Room::watching(&member);
     if let Ok(client) = &member.client {
-        let unfinished = Selection::all(&PODS).with_fields("status.phase!=Succeeded,status.phase!=Failed");
-        start_watcher(&member.actors, client, Selection::all(&NODES), nodes.clone());
-        start_watcher(
-            &member.actors,
-            client,
-            unfinished,
-            Arc::new(Pods { member: member.clone(), tally: pods.clone() }),
-        );
         start_alarm(&member.actors, client, &CRDS, member.look_again.clone());
     }
     let (mut resyncs, period) = (member.context.hub.resyncs(), member.context.settings.status_period);
     let mut monitor =
-        Monitor { member: member.clone(), prober, nodes, pods, catalog: None, discovery_failure: None, version: None };
+        Monitor { member: member.clone(), prober, room, catalog: None, discovery_failure: None, version: None };
     let (mut streak, mut busy_since) = (Streak::default(), None);
     let (mut failures, mut reinterpreted) = (0u32, member.context.interpreter.changes());
     loop {
@@ -182,7 +166,7 @@ impl Monitor {
     }
 
     /// Unless the look `is_settled`, the Ready condition stays as it is.
-    async fn publish(&self, look: &Result<Arc<Catalog>>, is_settled: bool) -> Result<()> {
+    async fn publish(&mut self, look: &Result<Arc<Catalog>>, is_settled: bool) -> Result<()> {
         let context = &self.member.context;
         let Some(cluster) = context.clusters.get(&Name::global(&self.member.name)) else { return Ok(()) };
         let (mut status, now) = (cluster.status.clone(), timestamp());
@@ -202,6 +186,7 @@ impl Monitor {
         }
         if let Ok(catalog) = look {
             self.summarize(&mut status, catalog, &now);
+            self.room.report(&self.member, &cluster, &mut status).await;
         }
         let Some(patch) = merge_diff(&json!(cluster.status), &json!(status)) else { return Ok(()) };
         context.clusters.patch(&context.hub, &cluster.metadata, Part::Status, json!({"status": patch})).await?;
@@ -235,16 +220,5 @@ impl Monitor {
         };
         complete.record(&mut status.conditions, now);
         self.member.released.report(catalog, &mut status.conditions, now);
-
-        let sums = [self.nodes.sum(|_| true), self.nodes.sum(|node| node.is_active)];
-        let pod_sums = [self.pods.sum(|pod| pod.is_active), self.pods.sum(|pod| !pod.is_active)];
-        if let ([Some((total, offered)), Some((ready, _))], [Some((_, placed)), Some((_, waiting))]) = (sums, pod_sums)
-        {
-            status.node_summary =
-                Some(NodeSummary { total_num: total.try_into().ok(), ready_num: ready.try_into().ok() });
-            let [allocatable, allocated, allocating] = [offered, placed, waiting].map(|amounts| quantities(&amounts));
-            status.resource_summary =
-                Some(ResourceSummary { allocatable, allocated, allocating, ..Default::default() });
-        }
     }
 }

@@ -116,6 +116,7 @@ impl Member {
         }
         let worker = self.clone();
         self.queue.start(&self.actors, self.context.settings.retries, move |job| work::reconcile(worker.clone(), job));
+        self.actors.run("metrics", super::metrics::follow(self.clone()));
         stray::search(self).await;
     }
 

@@ -2,11 +2,13 @@
 
 mod agent;
 mod apply;
+mod capacity;
 mod connect;
 mod debounce;
 mod health;
 mod key;
 mod member;
+mod metrics;
 mod probe;
 mod queries;
 mod released;
@@ -82,6 +84,7 @@ struct Context {
     hub: Client,
     hub_id: String,
     clusters: Arc<Store<Cluster>>,
+    reports: metrics::Reports,
     interpreter: Arc<Interpreter>,
     events: Arc<Recorder>,
     settings: Settings,
@@ -118,7 +121,9 @@ pub fn start(
     };
     start_watcher(actors, hub, selection, clusters.clone());
     let events = Arc::new(Recorder::new(settings.tells_all));
-    let context = Context { hub: hub.clone(), hub_id, clusters, interpreter, events, settings, works: Arc::default() };
+    let reports = metrics::Reports::watching(actors, hub, settings.agent.as_ref().map(|agent| &*agent.cluster));
+    let context =
+        Context { hub: hub.clone(), hub_id, clusters, reports, interpreter, events, settings, works: Arc::default() };
     if context.settings.agent.is_none() {
         queries::start(actors, &context, ownership.clone());
         actors.run("applier's loads", report_loads(context.clone(), ownership.clone()));

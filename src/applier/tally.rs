@@ -1,4 +1,4 @@
-//! A member's nodes or pods, kept as a sum. Each costs a hash and a pointer to a share that its likes have too.
+//! A member's nodes or pods, kept small. Those that offer or request the same have one share between them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,24 +12,36 @@ use crate::{
     runtime::{queue::Lane, watch::Sink},
 };
 
-#[derive(Default)]
-struct State {
-    /// By the hash of the object's name: its share, and the last list that had it.
-    objects: HashMap<u64, (Arc<Share>, u32)>,
+/// An object's share, what else is kept of it, and the last list that had it.
+type Entry<T> = (Arc<Share>, T, u32);
+
+struct State<T> {
+    /// By the hash of the object's name.
+    objects: HashMap<u64, Entry<T>>,
     counts: HashMap<Arc<Share>, usize>,
     list: u32,
     is_synced: bool,
 }
 
-pub struct Tally {
-    share_of: fn(&Value) -> Share,
+pub struct Tally<T> {
+    read: fn(&Value) -> (Share, T),
     listed: Arc<Notify>,
-    state: Mutex<State>,
+    state: Mutex<State<T>>,
 }
 
-impl Tally {
-    pub fn new(share_of: fn(&Value) -> Share, listed: Arc<Notify>) -> Arc<Self> {
-        Arc::new(Self { share_of, listed, state: Mutex::default() })
+impl<T> Tally<T> {
+    pub fn new(read: fn(&Value) -> (Share, T), listed: Arc<Notify>) -> Arc<Self> {
+        let state = State { objects: HashMap::new(), counts: HashMap::new(), list: 0, is_synced: false };
+        Arc::new(Self { read, listed, state: Mutex::new(state) })
+    }
+
+    /// None while they are being listed.
+    pub fn with_all<R>(
+        &self,
+        look: impl for<'a> FnOnce(&mut dyn Iterator<Item = (&'a T, &'a Amounts)>) -> R,
+    ) -> Option<R> {
+        let state = self.state.lock();
+        state.is_synced.then(|| look(&mut state.objects.values().map(|(share, kept, _)| (kept, &share.amounts))))
     }
 
     /// How many objects pass `filter`, and what they add up to. None while they are being listed.
@@ -50,7 +62,7 @@ fn uncount(counts: &mut HashMap<Arc<Share>, usize>, share: &Share) {
     }
 }
 
-impl Sink for Tally {
+impl<T: Send + 'static> Sink for Tally<T> {
     fn begin_list(&self) {
         let mut state = self.state.lock();
         (state.list, state.is_synced) = (state.list + 1, false);
@@ -58,24 +70,25 @@ impl Sink for Tally {
 
     fn end_list(&self, _: &str) {
         let State { objects, counts, list, is_synced } = &mut *self.state.lock();
-        objects.extract_if(|_, (_, seen)| seen != list).for_each(|(_, (share, _))| uncount(counts, &share));
+        objects.extract_if(|_, (.., seen)| seen != list).for_each(|(_, (share, ..))| uncount(counts, &share));
         *is_synced = true;
         self.listed.notify_one();
     }
 
     fn put(&self, object: Value, _: Lane) {
         let State { objects, counts, list, .. } = &mut *self.state.lock();
-        let entry = counts.entry(Arc::new((self.share_of)(&object)));
+        let (share, kept) = (self.read)(&object);
+        let entry = counts.entry(Arc::new(share));
         let share = entry.key().clone();
         *entry.or_default() += 1;
-        if let Some((old, _)) = objects.insert(fingerprint(&Name::of(&object)), (share, *list)) {
+        if let Some((old, ..)) = objects.insert(fingerprint(&Name::of(&object)), (share, kept, *list)) {
             uncount(counts, &old);
         }
     }
 
     fn remove(&self, object: &Value) {
         let State { objects, counts, .. } = &mut *self.state.lock();
-        if let Some((old, _)) = objects.remove(&fingerprint(&Name::of(object))) {
+        if let Some((old, ..)) = objects.remove(&fingerprint(&Name::of(object))) {
             uncount(counts, &old);
         }
     }
@@ -91,7 +104,7 @@ mod tests {
     #[test]
     fn the_sum_follows_edits_deletions_and_new_lists() {
         let node = |name, cpu| json!({"metadata": {"name": name}, "status": {"allocatable": {"cpu": cpu}}});
-        let tally = Tally::new(node_share, Arc::default());
+        let tally = Tally::new(|node| (node_share(node), ()), Arc::default());
         let cpu = || tally.sum(|_| true).map(|(count, amounts)| (count, amounts["cpu"] / 1000));
         tally.begin_list();
         [("a", 1), ("b", 1), ("c", 1), ("a", 4)]

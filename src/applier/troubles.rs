@@ -9,28 +9,43 @@ use serde_json::Value;
 
 use super::{key::WorkKey, member::Member, tally::Tally};
 use crate::{
-    api::object::{Name, ObjectKey},
-    decide::interpret::trouble,
+    api::{
+        object::{Name, ObjectKey},
+        time::Seconds,
+    },
+    decide::interpret::trouble::{self, Unschedulable},
     runtime::{queue::Lane, watch::Sink},
 };
+
+struct Trouble {
+    reason: String,
+    unschedulable_since: Option<Seconds>,
+}
 
 #[derive(Default)]
 pub struct Troubles {
     /// Each pod's workload, and the last list that had it.
     pods: HashMap<Name, (ObjectKey, u32)>,
     /// By workload and pod.
-    reasons: HashMap<ObjectKey, BTreeMap<String, String>>,
+    reasons: HashMap<ObjectKey, BTreeMap<String, Trouble>>,
     list: u32,
     pub is_listed: bool,
 }
 
 impl Troubles {
     pub fn of(&self, workload: &ObjectKey) -> Option<String> {
-        self.reasons.get(workload)?.values().next().cloned()
+        self.reasons.get(workload)?.values().next().map(|trouble| trouble.reason.clone())
+    }
+
+    pub fn unschedulable(&self, workload: &ObjectKey) -> Option<Unschedulable> {
+        let times = || {
+            self.reasons.get(workload).into_iter().flat_map(BTreeMap::values).filter_map(|it| it.unschedulable_since)
+        };
+        Some(Unschedulable { pods: times().count().try_into().ok()?, since: times().min()? })
     }
 
     /// Returns the workloads that it concerns.
-    fn set(&mut self, pod: Name, now: Option<(ObjectKey, String)>) -> Vec<ObjectKey> {
+    fn set(&mut self, pod: Name, now: Option<(ObjectKey, Trouble)>) -> Vec<ObjectKey> {
         let mut concerned = Vec::from_iter(self.pods.remove(&pod).map(|(workload, _)| workload));
         for workload in &concerned {
             if self.reasons.get_mut(workload).is_some_and(|pods| pods.remove(&pod.name).is_some() && pods.is_empty()) {
@@ -49,11 +64,11 @@ impl Troubles {
 /// Lets the tally's watch on pods serve for their troubles too.
 pub struct Pods {
     pub member: Arc<Member>,
-    pub tally: Arc<Tally>,
+    pub tally: Arc<Tally<Option<u64>>>,
 }
 
 impl Pods {
-    fn note(&self, pod: Name, now: Option<(ObjectKey, String)>) {
+    fn note(&self, pod: Name, now: Option<(ObjectKey, Trouble)>) {
         let concerned = self.member.troubles.lock().set(pod, now);
         for workload in concerned {
             let of_kind = self.member.copies.iter().filter(|store| workload.is(store.key().group(), &store.key().kind));
@@ -82,7 +97,8 @@ impl Sink for Pods {
     }
 
     fn put(&self, pod: Value, lane: Lane) {
-        self.note(Name::of(&pod), trouble::of_pod(&pod));
+        let trouble = |reason| Trouble { reason, unschedulable_since: trouble::unschedulable_since(&pod) };
+        self.note(Name::of(&pod), trouble::of_pod(&pod).map(|(workload, reason)| (workload, trouble(reason))));
         self.tally.put(pod, lane);
     }
 

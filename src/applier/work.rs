@@ -9,7 +9,7 @@ use crate::{
     api::{
         change::Change,
         common::{AnyObject, Condition},
-        json::{self, merge_diff},
+        json::merge_diff,
         marks::WORK_FINALIZER,
         object::{Name, ObjectKey, decode},
         resource::WORKS,
@@ -17,6 +17,7 @@ use crate::{
     },
     decide::{
         apply::report,
+        autoscale::members,
         copy::work_of,
         drift::Drift,
         interpret::{has_finished, trouble},
@@ -160,12 +161,19 @@ impl Member {
         let Context { interpreter, events, hub, .. } = &self.context;
         let (status, health) = tokio::join!(interpreter.reflect_status(copy), interpreter.health(copy));
         let known = report.status.as_ref().and_then(|status| trouble::reported(&status.0)).map(String::from);
+        let were_stuck = report.status.as_ref().and_then(|status| decode(&status.0[trouble::UNSCHEDULABLE]).ok());
         let status = status.map(|status| report.status = status.map(AnyObject));
         let judged = *report.health.insert(report::health(work, copy, health.clone().unwrap_or_default()));
-        let of_pods =
-            Some(self.troubles.lock()).filter(|it| it.is_listed).map_or(known, |it| it.of(&ObjectKey::of(copy)));
-        if let (Some(status), Some(reason)) = (&mut report.status, trouble::of_copy(copy, judged, of_pods)) {
-            json::set(&mut status.0, &[trouble::FIELD], reason);
+        let key = ObjectKey::of(copy);
+        let (of_pods, stuck) = Some(self.troubles.lock())
+            .filter(|it| it.is_listed)
+            .map_or((known, were_stuck), |it| (it.of(&key), it.unschedulable(&key)));
+        if let Some(AnyObject(status)) = &mut report.status {
+            let reason = trouble::of_copy(copy, judged, of_pods);
+            let stuck = stuck.filter(|_| reason.is_some());
+            let count = members::count_to_report(&work.metadata, copy);
+            let notes = json!({trouble::FIELD: reason, trouble::UNSCHEDULABLE: stuck, members::COUNT: count});
+            json_patch::merge(status, &notes);
         }
         for (stage, error) in [("ReflectStatus", status.as_ref().err()), ("InterpretHealth", health.as_ref().err())] {
             if let Some(error) = error.filter(|error| error.is_lasting()) {

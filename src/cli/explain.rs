@@ -106,6 +106,7 @@ fn to_text(it: &Explanation, most_rows: usize) -> String {
                 .collect(),
         ),
         clusters(&it.clusters, most_rows),
+        list("Scaling", it.scaling.clone()),
         list("Rollouts", it.rollouts.iter().map(Report::headline).collect()),
         list("Drift", it.drift.iter().map(|it| format!("in {}, {}", it.cluster, it.drift)).collect()),
         list("Dependencies", it.dependencies.iter().map(ToString::to_string).collect()),

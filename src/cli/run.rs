@@ -114,6 +114,9 @@ pub struct Args {
     /// Make the deletion brake hold the copies of deleted templates too
     #[arg(long)]
     deletion_brake_covers_templates: bool,
+    /// Leave a template's replica count alone when the members' autoscalers change theirs, as GitOps needs
+    #[arg(long)]
+    no_replica_write_back: bool,
     /// Which events to record: "all" adds one for each routine stage
     #[arg(long, default_value = "notable")]
     events: Events,
@@ -228,6 +231,7 @@ impl Args {
             retries: self.retries(),
             skips,
             brake: self.brake(),
+            writes_counts_back: !self.no_replica_write_back,
             eviction_rate: self.resource_eviction_rate,
             unjoin_grace: self.unjoin_grace_period,
             agent_grace: self.cluster_monitor_grace_period,

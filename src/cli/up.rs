@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn host(args: Args) -> Result<()> {
     let binaries = Binaries::find().await?;
     say(format_args!("Starting etcd, a hub and {} members", args.members));
-    let fleet = Fleet::start(&binaries, args.members.into(), Nodes::Simulated).await?;
+    let fleet = Fleet::start(&binaries, args.members.into(), Nodes::Several).await?;
     tokio::select! {
         shown = demonstrate(&fleet, &binaries, args.replicas) => shown?,
         failure = fleet.processes.first_exit(|_| true) => return Err(failure),
@@ -89,7 +89,7 @@ async fn demonstrate(fleet: &Fleet, binaries: &Binaries, replicas: u8) -> Result
     let kubectl = binaries.kubectl();
     say(format_args!(
         "
-The API servers are real. Each member's node is simulated: pods turn Ready, and no container runs.
+The API servers are real. The members' nodes and metrics are simulated: pods turn Ready, and no container runs.
 
 Try this in another terminal:
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{
     capacity, dependency,
+    nodes::fit::Demand,
     schedule::{
         self,
         fleet::{ClusterInfo, api_id},
@@ -24,9 +25,9 @@ use crate::api::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Edges {
     pub clusters: Vec<String>,
-    /// For each of those, how many units have no pods yet. A unit requests `unit`.
+    /// For each of those, how many units have no pods yet. A unit needs `demand`.
     pub unborn: Vec<i32>,
-    pub unit: Amounts,
+    pub demand: Demand,
     /// Where else it has a copy: for its parents, or until an eviction ends.
     pub elsewhere: Vec<String>,
     /// What has to follow it, and on what terms.
@@ -76,7 +77,7 @@ impl Edges {
                 .iter()
                 .map(|target| unborn(binding, target, copies.get(&*target.name).copied()))
                 .collect(),
-            unit: capacity::unit_with_pods(spec),
+            demand: Demand::of(spec),
             elsewhere,
             propagates_dependencies: spec.propagate_deps == Some(true),
             has_unreadable_list: dependencies.is_none(),
@@ -100,7 +101,7 @@ impl Edges {
 
     /// All that the loads on clusters go by.
     pub fn load(&self) -> impl PartialEq {
-        (&self.clusters, &self.unborn, &self.unit)
+        (&self.clusters, &self.unborn, &self.demand)
     }
 
     /// All that its dependencies go by.

@@ -3,6 +3,7 @@
 pub mod activation;
 pub mod aggregate;
 pub mod apply;
+pub mod autoscale;
 pub mod bind;
 pub mod brake;
 pub mod bypass;
@@ -19,6 +20,7 @@ pub mod interpret;
 pub mod merge;
 pub mod moves;
 pub mod near_miss;
+pub mod nodes;
 pub mod promises;
 pub mod quota;
 pub mod rebalance;

@@ -37,7 +37,7 @@ pub fn labels_match(selector: &LabelSelector, labels: &Labels) -> bool {
         && selector.match_expressions.iter().all(|test| passes(test, labels.get(&test.key).as_slice()))
 }
 
-fn passes(test: &Requirement, actual: &[&String]) -> bool {
+pub fn passes(test: &Requirement, actual: &[&String]) -> bool {
     let overlaps = actual.iter().any(|value| test.values.contains(value));
     match test.operator.as_str() {
         "In" => overlaps,

@@ -21,7 +21,7 @@ const BY_READINESS: [(ConditionStatus, &str); 2] = [
     (ConditionStatus::Unknown, "cluster.karmada.io/unreachable"),
 ];
 
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     fn text(field: &Option<String>) -> &str {
         field.as_deref().unwrap_or_default()
     }

@@ -155,10 +155,7 @@ fn used<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> 
 }
 
 pub fn unsupported_in_cluster(Cluster { spec, .. }: &Cluster) -> Vec<&'static str> {
-    used([
-        ("spec.proxyHeader", !spec.proxy_header.is_empty()),
-        ("spec.resourceModels", !spec.resource_models.is_empty()),
-    ])
+    used([("spec.proxyHeader", !spec.proxy_header.is_empty())])
 }
 
 #[cfg(test)]

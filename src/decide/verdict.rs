@@ -4,11 +4,21 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{claim, drift::paused_until, interpret::trouble, rollout::is_stalled, taints, validate::Checked};
+use super::{
+    autoscale::{cron, federated},
+    claim,
+    drift::paused_until,
+    interpret::trouble,
+    rollout::is_stalled,
+    taints,
+    validate::Checked,
+};
 use crate::api::{
+    autoscaling::{Autoscaler, SCALING_LIMITED},
     binding::{Binding, BindingSnapshot, CopyStatus, FROZEN, MOVE_HELD, SCHEDULED, TargetCluster},
     cluster::{BUSY, Cluster, READY},
     common::{Condition, Health},
+    cron::CronAutoscaler,
     json::condition,
     object::{Meta, Name},
     policy::{Policy, Suspension},
@@ -204,6 +214,15 @@ pub fn of_rollout(status: &RolloutStatus, now: Seconds) -> Option<Finding> {
         _ => Cause::RolloutWaiting,
     };
     Some(Finding::new(cause, format!("{}: {}", phase.name(), status.message.as_deref().unwrap_or_default())))
+}
+
+pub fn of_autoscaler(autoscaler: &Autoscaler) -> Option<Finding> {
+    let is_fault = |it: &&Condition| !it.holds() && it.type_ != SCALING_LIMITED && it.reason != federated::DISABLED;
+    autoscaler.status.conditions.iter().find(is_fault).map(|fault| Finding::new(Cause::Frozen, &fault.message))
+}
+
+pub fn of_cron(autoscaler: &CronAutoscaler) -> Option<Finding> {
+    cron::fault(autoscaler).map(|fault| Finding::new(Cause::Frozen, fault))
 }
 
 #[cfg(test)]

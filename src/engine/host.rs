@@ -92,6 +92,10 @@ impl Host for ShardHost<'_> {
         self.engine.settings.brake
     }
 
+    fn writes_counts_back(&self) -> bool {
+        self.engine.settings.writes_counts_back
+    }
+
     fn labelling(&self) -> Labelling {
         self.engine.ownership.labelling()
     }

@@ -59,6 +59,10 @@ impl Kinds {
         versions.map(|(_, (store, _))| store.clone()).collect()
     }
 
+    pub fn catalog(&self) -> Option<Arc<Catalog>> {
+        self.catalog.read().clone()
+    }
+
     /// The shards of which every watched kind has been listed.
     pub fn listed(&self) -> Shards {
         let all = if self.is_started.load(Ordering::SeqCst) { Shards::ALL } else { Shards::NONE };

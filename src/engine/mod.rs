@@ -1,10 +1,12 @@
 //! The decision engine: claims, binds, schedules, renders Works, sums up status and syncs namespaces.
 
 mod agents;
+mod autoscalers;
 mod brake;
 mod bypass;
 mod checks;
 mod cluster;
+mod cron;
 mod eviction;
 mod fan_out;
 mod findings;
@@ -67,6 +69,7 @@ pub struct Settings {
     /// How long a pull agent may be silent.
     pub agent_grace: Duration,
     pub tells_all: bool,
+    pub writes_counts_back: bool,
     /// A second, across the fleet.
     pub eviction_rate: f64,
 }
@@ -82,6 +85,7 @@ struct Engine {
     rebalancers: Arc<Store<Rebalancer>>,
     /// For each of the stores above, whether no list is under way.
     sync_flags: Vec<(Lists, watch::Receiver<bool>)>,
+    autoscalers: autoscalers::Autoscalers,
     shards: shards::Watched,
     actors: Actors,
     kinds: Kinds,
@@ -132,6 +136,8 @@ pub fn start(
     wakers.listen_to(&cache, hub);
     wakers.listen_to_rollouts(&cache);
     cache.rollouts.sinks().into_iter().for_each(|(selection, sink)| start_watcher(actors, hub, selection, sink));
+    start_watcher(actors, hub, Selection::all(&cache.capacities.resource), cache.capacities.clone());
+    let autoscalers = autoscalers::Autoscalers::watching(actors, hub, &cache);
     let (queue, clusters) = (wakers.clusters.clone(), cache.clusters.clone());
     let with_age = |policy: &Value| Ok((decode(&policy["metadata"]["creationTimestamp"])?, decode(policy)?));
     let taint_policies = Store::new(&TAINT_POLICIES, with_age, no_terms, move |change| {
@@ -155,6 +161,7 @@ pub fn start(
         taint_policies,
         rebalancers,
         sync_flags,
+        autoscalers,
         shards,
         actors: actors.clone(),
         kinds: Kinds::default(),
@@ -178,6 +185,9 @@ pub fn start(
     engine.serve::<_, ()>(quotas, Lists::All, |engine, job, _| template::reconcile_quota(engine, job).boxed());
     engine.serve::<_, ()>(checks, Lists::Short, |engine, job, _| checks::check(engine, job).boxed());
     engine.serve::<_, ()>(fan_outs, Lists::All, |engine, job, _| fan_out::spread(engine, job).boxed());
+    let autoscalers::Autoscalers { queue, cron_queue, .. } = &engine.autoscalers;
+    engine.serve::<_, ()>(queue, Lists::All, |engine, job, _| autoscalers::reconcile(engine, job).boxed());
+    engine.serve::<_, ()>(cron_queue, Lists::Short, |engine, job, _| cron::reconcile(engine, job).boxed());
     actors.run("pull agents", agents::follow(engine.clone()));
     actors.run("eviction pace", eviction::keep_pace(engine.clone()));
     actors.run("deletion brake", brake::follow(engine.clone()));

@@ -176,5 +176,6 @@ impl Engine {
         self.rebalancers.names().into_iter().for_each(|name| rebalancers.add(name, Lane::Replay));
         self.cache.quotas.names().into_iter().for_each(|name| quotas.add(name, Lane::Replay));
         self.wake_checks();
+        self.autoscalers.wake_all(Lane::Replay);
     }
 }

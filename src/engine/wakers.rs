@@ -94,6 +94,14 @@ impl Wakers {
             }
         });
         let wakers = self.clone();
+        cache.autoscaled.on_change(move |change| {
+            if change.alters(|target| target) {
+                change.both().flatten().for_each(|target| wakers.templates.add(target.clone(), change.lane));
+            }
+        });
+        let wakers = self.clone();
+        cache.capacities.on_change(move |change| wakers.note_room([&change.name.name]));
+        let wakers = self.clone();
         cache.priority_classes.on_change(move |change| {
             let kind = PRIORITY_CLASSES.kind.to_string();
             wakers.fan_outs.add(FanOut::Awaited { kind, name: change.name.clone() }, change.lane);

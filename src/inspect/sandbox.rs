@@ -65,7 +65,7 @@ impl<'a> Sandbox<'a> {
         // Whole objects are read from the server when a pass needs them, so the cache keeps only outlines.
         let (cache, mut sinks) = (Cache::new(skips, Shards::NONE), HashMap::<_, Vec<_>>::new());
         let server = MemoryServer::default();
-        for (resource, sink) in cache.sinks() {
+        for (resource, sink) in cache.sinks().into_iter().chain([(&CAPACITIES, cache.capacities.clone() as _)]) {
             for (_, object) in view.of_kind(resource.group(), &resource.kind) {
                 server.insert(settled(resource, object.clone()));
             }

@@ -8,13 +8,18 @@ use serde::Serialize;
 use super::{fleet, replicas::Replicas, view::View};
 use crate::{
     api::{
+        autoscaling::Autoscaler,
         binding::Binding,
         cluster::{COPIES_RELEASED, Cluster},
         common::Condition,
+        cron::CronAutoscaler,
         marks::BINDING_NAMESPACE,
         names::{APPLIER, CLUSTER_NAMESPACE, ENGINE, PULL, ROLES, cluster_of},
         object::{Meta, Name, ObjectKey, decode},
-        resource::{BINDINGS, CLUSTERS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS, Resource, WORKS},
+        resource::{
+            AUTOSCALERS, BINDINGS, CLUSTERS, CRON_AUTOSCALERS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS,
+            Resource, WORKS,
+        },
         rollout::Rollout,
         time::{self, Seconds},
     },
@@ -119,6 +124,12 @@ pub async fn status(hub: &Client, namespace: &str) -> Result<Status> {
     for Rollout { metadata, status: rollout, .. } in view.all(&ROLLOUTS) {
         status.add(&ROLLOUTS, metadata.key(), Vec::from_iter(verdict::of_rollout(&rollout, status.now)));
     }
+    for it in view.all::<Autoscaler>(&AUTOSCALERS) {
+        status.add(&AUTOSCALERS, it.metadata.key(), Vec::from_iter(verdict::of_autoscaler(&it)));
+    }
+    for it in view.all::<CronAutoscaler>(&CRON_AUTOSCALERS) {
+        status.add(&CRON_AUTOSCALERS, it.metadata.key(), Vec::from_iter(verdict::of_cron(&it)));
+    }
     status.stuck.extend(of_works.stuck);
     // What concerns many workloads goes before them.
     status.stuck.sort_by_key(|entry| {
@@ -176,7 +187,9 @@ impl Status {
 
     async fn read_fleet(&mut self, hub: &Client) -> Result<View> {
         let (mut view, namespace) = (View::default(), self.namespace.clone());
-        view.load(hub, Selection::all(&ROLLOUTS).within(&namespace)).await?;
+        for resource in [&ROLLOUTS, &AUTOSCALERS, &CRON_AUTOSCALERS] {
+            view.load(hub, Selection::all(resource).within(&namespace)).await?;
+        }
         let terminating = Selection::all(&NAMESPACES).with_fields("status.phase=Terminating").metadata_only();
         view.load(hub, terminating).await?;
         view.objects.retain(|key, _| namespace.is_empty() || key.name.is_namespaced() || key.name.name == namespace);

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use super::{binaries::Binaries, node, pki, processes::Processes};
+use super::{binaries::Binaries, metrics, node, pki, processes::Processes};
 use crate::runtime::{client::Client, poll};
 
 const HUB_CONTROLLERS: &str =
@@ -28,6 +28,8 @@ const STARTUP: Duration = Duration::from_secs(180);
 pub enum Nodes {
     /// Members run the workload controllers, and a stand-in for a kubelet.
     Simulated,
+    /// The same with four nodes each, simulated metrics, and Kubernetes' autoscaler.
+    Several,
     /// Members only store what they are sent.
     None,
 }
@@ -89,11 +91,20 @@ impl Fleet {
                 }
                 failure = processes.first_exit(|_| true) => return Err(failure),
             }
-            let runs_workloads = index > 0 && nodes == Nodes::Simulated;
-            start_controllers(&processes, &binaries[index].controller_manager, server, runs_workloads)?;
-            if runs_workloads {
-                node::register(&client).await?;
-                node_tasks.spawn(node::run(client));
+            let nodes = if index > 0 { nodes } else { Nodes::None };
+            let names = match nodes {
+                Nodes::Simulated => vec!["simulated".to_owned()],
+                Nodes::Several => (1..=4).map(|number| format!("simulated{number}")).collect(),
+                Nodes::None => Vec::new(),
+            };
+            if nodes == Nodes::Several {
+                metrics::register(&client).await?;
+                node_tasks.spawn(metrics::run(client.clone()));
+            }
+            start_controllers(&processes, &binaries[index].controller_manager, server, nodes)?;
+            if nodes != Nodes::None {
+                node::register(&client, &names).await?;
+                node_tasks.spawn(node::run(client, names));
             }
         }
         Ok(Self { _nodes: node_tasks, processes, servers, etcd })
@@ -154,13 +165,14 @@ fn start_api_server(
     processes.start(name, program, &flags(&args))
 }
 
-fn start_controllers(
-    processes: &Processes,
-    program: &Path,
-    Server { name, .. }: &Server,
-    runs_workloads: bool,
-) -> Result<()> {
-    let more = if runs_workloads { format!(",{WORKLOAD_CONTROLLERS}") } else { String::new() };
+fn start_controllers(processes: &Processes, program: &Path, Server { name, .. }: &Server, nodes: Nodes) -> Result<()> {
+    let more = match nodes {
+        Nodes::Simulated => format!(",{WORKLOAD_CONTROLLERS}"),
+        Nodes::Several => {
+            format!(",{WORKLOAD_CONTROLLERS},horizontalpodautoscaling --horizontal-pod-autoscaler-sync-period=3s")
+        }
+        Nodes::None => String::new(),
+    };
     let args = format!(
         "--kubeconfig={name}.kubeconfig --controllers={HUB_CONTROLLERS}{more} --leader-elect=false --secure-port=0
          --service-account-private-key-file=sa.key --root-ca-file=ca.crt --kube-api-qps=500 --kube-api-burst=1000"

@@ -3,6 +3,7 @@
 mod binaries;
 mod download;
 mod fleet;
+mod metrics;
 mod node;
 mod packages;
 mod pki;

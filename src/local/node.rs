@@ -1,4 +1,4 @@
-//! Stands in for a scheduler and a kubelet. It binds every pod and reports it running, or done if it is a Job's.
+//! Stands in for a scheduler and a kubelet. It binds every pod, whether it fits or not, and reports it running, or done if it is a Job's.
 //! An image with the tag `broken` cannot be pulled.
 
 use std::time::Duration;
@@ -21,17 +21,20 @@ use crate::{
     },
 };
 
-const NAME: &str = "simulated";
+const NAMED_NODE: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
 const RETRY: Duration = Duration::from_millis(200);
 
-pub async fn register(member: &Client) -> Result<()> {
-    let room = json!({"cpu": "64", "memory": "256Gi", "pods": "1000", "ephemeral-storage": "1Ti"});
+pub async fn register(member: &Client, nodes: &[String]) -> Result<()> {
+    let room = json!({"cpu": 64 / nodes.len(), "memory": format!("{}Gi", 256 / nodes.len()), "pods": 1000, "ephemeral-storage": "1Ti"});
     let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
-    let labels = json!({"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux"});
-    member.create(&NODES, json!({"metadata": {"name": NAME, "labels": labels}, "status": status})).await.map(drop)
+    for name in nodes {
+        let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"});
+        member.create(&NODES, json!({"metadata": {"name": name, "labels": labels}, "status": status})).await?;
+    }
+    Ok(())
 }
 
-pub async fn run(member: Client) {
+pub async fn run(member: Client, nodes: Vec<String>) {
     let (changed, mut changes) = mpsc::unbounded_channel();
     let again = changed.clone();
     let pods =
@@ -40,7 +43,7 @@ pub async fn run(member: Client) {
         while let Some(name) = changes.recv().await {
             // A conflict means that the pod has changed, and so is on its way here again.
             if let Some(pod) = pods.get(&name)
-                && advance(&member, &pod).await.is_err_and(|error| error.is_outage())
+                && advance(&member, &pod, &nodes).await.is_err_and(|error| error.is_outage())
             {
                 tokio::time::sleep(RETRY).await;
                 drop(again.send(name));
@@ -50,13 +53,15 @@ pub async fn run(member: Client) {
     tokio::join!(follow(member.clone(), Selection::all(&PODS), pods.clone()), kubelet);
 }
 
-async fn advance(member: &Client, pod: &Value) -> Result<()> {
+async fn advance(member: &Client, pod: &Value, nodes: &[String]) -> Result<()> {
     let meta = Meta::of(pod);
     let phase = pod["status"]["phase"].as_str().unwrap_or_default();
     if meta.is_deleting() {
         member.delete_without_grace(&PODS, &meta).await
     } else if pod["spec"]["nodeName"].is_null() {
-        let binding = json!({"metadata": {"name": meta.name}, "target": {"name": NAME}});
+        // A DaemonSet's pod names its node.
+        let named = pod.pointer(NAMED_NODE).and_then(Value::as_str).or(fastrand::choice(nodes).map(String::as_str));
+        let binding = json!({"metadata": {"name": meta.name}, "target": {"name": named}});
         member.create_subresource(&PODS, &meta.key(), "binding", &binding).await
     } else if let Some(containers) = unpullable(pod) {
         let patch = json!({"status": {"containerStatuses": containers}});

@@ -11,8 +11,10 @@ use super::{Host, cached::*, rollouts};
 use crate::{
     api::{
         binding::Binding,
+        capacity::{Capacity, Report},
         json::{fingerprint, items},
         marks,
+        names::cluster_of,
         object::{Labels, Name, Object, ObjectKey, decode, split_api_version},
         operations::Quota,
         overrides::OverridePolicy,
@@ -22,6 +24,7 @@ use crate::{
     },
     decide::{
         aggregate::WorkSummary,
+        autoscale::members,
         edges::Edges,
         quota,
         schedule::fleet::{ClusterInfo, Loads},
@@ -31,7 +34,7 @@ use crate::{
         validate::{self, Checked},
     },
     runtime::{
-        require_readable,
+        gzip, require_readable,
         shard::Shards,
         store::{Store, no_terms, readable},
         watch::Sink,
@@ -54,6 +57,10 @@ pub struct Cache {
     pub scores: Arc<Store<ClusterScore>>,
     /// These are not among the `sinks`, so a hub that does not serve their kinds holds up no other template.
     pub rollouts: rollouts::Stores,
+    /// The target of each HorizontalPodAutoscaler that a policy has claimed.
+    pub autoscaled: Arc<Store<Option<ObjectKey>>>,
+    /// Not among the `sinks` either. A cluster without one is judged by its totals.
+    pub capacities: Arc<Store<Option<Arc<Report>>>>,
     /// What the bindings have put on each cluster.
     pub loads: Arc<Mutex<Loads>>,
     /// The shards whose templates and bindings are kept whole.
@@ -91,6 +98,12 @@ impl Cache {
             profiles: Store::silent(&PROFILES, readable(decode), no_terms),
             scores: Store::silent(&CLUSTER_SCORES, readable(decode), no_terms),
             rollouts: rollouts::Stores::default(),
+            autoscaled: Store::silent(
+                &HPAS,
+                |it| Ok(members::target_of(it)),
+                |it| it.iter().map(template_term).collect(),
+            ),
+            capacities: capacities(loads.clone()),
             taken_work_names: DashSet::new(),
             quota_locks: Default::default(),
             skips,
@@ -115,6 +128,7 @@ impl Cache {
             sink(&self.priority_classes),
             sink(&self.profiles),
             sink(&self.scores),
+            sink(&self.autoscaled),
         ];
         scoped.into_iter().flatten().chain(others).collect()
     }
@@ -186,6 +200,22 @@ impl Cache {
 /// A new store for Works.
 pub fn works() -> Arc<Store<WorkSummary>> {
     Store::silent(&WORKS, readable(|work| decode(work).map(WorkSummary::of)), work_terms)
+}
+
+/// An agent may write any object of this kind in its own namespace, so the namespace says whose report it is.
+fn capacities(loads: Arc<Mutex<Loads>>) -> Arc<Store<Option<Arc<Report>>>> {
+    let is_named_right = |name: &Name| cluster_of(&name.namespace) == Some(&name.name);
+    let keep = move |object: &Value| {
+        let Capacity { metadata, spec, .. } = decode(object)?;
+        Ok(is_named_right(&metadata.key()).then(|| gzip::unpack(&spec.report)).flatten().map(Arc::new))
+    };
+    let store = Store::silent(&CAPACITIES, keep, no_terms);
+    store.on_any_change(move |change| {
+        if is_named_right(change.name) {
+            loads.lock().set_nodes(&change.name.name, change.new.cloned().flatten());
+        }
+    });
+    store
 }
 
 fn namespaces(whole: Arc<Mutex<Shards>>) -> Arc<Store<Cached>> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Host,
     cache::Cache,
-    cached::{Cached, needs_term, parent_term, works_term},
+    cached::{Cached, needs_term, parent_term, template_term, works_term},
     live, rollouts,
 };
 use crate::{
@@ -105,6 +105,8 @@ fn add_fleet(host: &dyn Host, facts: &mut Facts) {
     }
     facts.overrides = cache.overrides_for(key);
     facts.members = cache.clusters.all();
+    facts.has_autoscaler = cache.autoscaled.has_within(&template_term(key), &key.name.namespace);
+    facts.writes_counts_back = host.writes_counts_back();
     facts.has_quotas = key.name.is_namespaced() && !cache.quotas.within(&key.name.namespace).is_empty();
 }
 

@@ -84,6 +84,10 @@ pub trait Host: Sync {
     fn sight_of_rollouts(&self) -> Sight {
         Sight::Ignored
     }
+    /// Whether a template gets the total that its members' autoscalers have come to.
+    fn writes_counts_back(&self) -> bool {
+        false
+    }
     fn labelling(&self) -> Labelling {
         Labelling::Leave
     }

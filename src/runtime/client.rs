@@ -352,6 +352,23 @@ impl Client {
         self.call(update(Method::PUT, resource, seen, body)?.suffixed(&format!("/{part}"))).await
     }
 
+    /// Its scale subresource. That of a kind which has none is as absent as that of an object which does not exist.
+    pub async fn scale_of(&self, resource: &Resource, name: &Name) -> Result<Value> {
+        self.call(Request::to(Method::GET, resource, name).suffixed("/scale")).await
+    }
+
+    /// Changes the version of the object that `scale` was read from, and no other.
+    pub async fn set_scale(&self, resource: &Resource, scale: &Value, replicas: i32) -> Result<()> {
+        let seen = Meta::of(scale);
+        let patch = json!({"metadata": preconditions(&seen)?, "spec": {"replicas": replicas}});
+        self.call(Request::to(Method::PATCH, resource, &seen.key()).suffixed("/scale").sending(&patch)).await.map(drop)
+    }
+
+    /// For an API whose paths are not those of objects.
+    pub async fn get_segments(&self, segments: &[&str], parameters: &[(&str, &str)]) -> Result<Value> {
+        self.call(Request::at(segments, parameters)?).await
+    }
+
     /// What `replace` would store, after the server's defaults and webhooks.
     pub async fn dry_run_replace(&self, resource: &Resource, seen: &Meta, object: Value) -> Result<Value> {
         self.call(update(Method::PUT, resource, seen, object)?.suffixed("?dryRun=All")).await

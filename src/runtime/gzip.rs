@@ -4,15 +4,15 @@ use std::io::{self, Read, Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use serde_json::Value;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::api::limits;
 
 /// The error says by how much it is too large.
-pub fn pack(value: &Value) -> Result<String, String> {
+pub fn pack(value: &impl Serialize) -> Result<String, String> {
     let too_large =
         |size: usize, limit: usize, form: &str| Err(format!("takes {size} bytes {form}, and may take {limit}"));
-    let text = value.to_string();
+    let text = serde_json::to_string(value).map_err(|error| error.to_string())?;
     if text.len() > limits::REVISION_TEXT {
         return too_large(text.len(), limits::REVISION_TEXT, "as JSON");
     }
@@ -25,7 +25,7 @@ pub fn pack(value: &Value) -> Result<String, String> {
     Ok(BASE64_STANDARD.encode(bytes))
 }
 
-pub fn unpack(packed: &str) -> Option<Value> {
+pub fn unpack<T: DeserializeOwned>(packed: &str) -> Option<T> {
     let bytes = BASE64_STANDARD.decode(packed).ok()?;
-    io::read_to_string(GzDecoder::new(&bytes[..]).take(limits::REVISION_TEXT as u64)).ok()?.parse().ok()
+    serde_json::from_str(&io::read_to_string(GzDecoder::new(&bytes[..]).take(limits::REVISION_TEXT as u64)).ok()?).ok()
 }

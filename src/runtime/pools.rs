@@ -6,7 +6,7 @@ use std::{
 };
 
 use dashmap::DashMap;
-use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::client::describe;
 use crate::api::json::fingerprint;

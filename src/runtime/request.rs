@@ -173,6 +173,16 @@ impl Request {
         Self { method, path, carries_secret: *resource == SECRETS, ..Self::get(&resource.plural, JSON) }
     }
 
+    /// Its topic is the second segment, which under `/apis` is the group.
+    pub fn at(segments: &[&str], parameters: &[(&str, &str)]) -> Result<Self> {
+        if let Some(bad) = segments.iter().find(|it| it.contains(['/', '%']) || ["", ".", ".."].contains(it)) {
+            return Err(Error::Invalid(format!("{bad:?} cannot be part of a path")));
+        }
+        let path: String = segments.iter().map(|it| format!("/{}", utf8_percent_encode(it, PATH_SEGMENT))).collect();
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
+        Ok(Self { path: format!("{path}?{query}"), ..Self::get(segments.get(1).unwrap_or(&""), JSON) })
+    }
+
     pub fn suffixed(mut self, suffix: &str) -> Self {
         self.path += suffix;
         self

@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-pub const DESCHEDULER: &str = "karmada-descheduler";
+const DESCHEDULER: &str = "karmada-descheduler";
 pub const SCHEDULER: &str = "karmada-scheduler";
 /// Karmada's default, for a Lease that does not say.
 const USUAL_SECONDS: u64 = 15;

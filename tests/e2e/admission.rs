@@ -219,3 +219,41 @@ fn a_protected_object_cannot_be_deleted_until_its_label_is_off() {
     space.delete("ConfigMap/c");
     space.expect_data("c", json!([null, null, null]));
 }
+
+#[test]
+fn an_autoscaler_is_refused_for_its_bounds_metrics_schedule_or_zone() {
+    let space = shared().space();
+    let target = spec(json!({"scaleTargetRef": selector("Deployment/web")}));
+    let queue =
+        |target| json!({"metrics": [{"type": "External", "external": {"metric": {"name": "q"}, "target": target}}]});
+    for (patch, field) in [
+        (json!({"minReplicas": 4}), "minReplicas"),
+        (json!({"minReplicas": 0}), "minReplicas"),
+        (json!({"metrics": [{"type": "Pods"}]}), "metrics[0].pods"),
+        (queue(json!({"type": "Value", "averageValue": 1})), "metrics[0].external.target"),
+        (queue(json!({"type": "Value", "value": "0"})), "metrics[0].external.target.value"),
+    ] {
+        let autoscaler =
+            object("FederatedHPA", "a").with(target.clone()).with(spec(json!({"maxReplicas": 3}).with(patch)));
+        refuses(&space, autoscaler, &format!("spec.{field}"));
+    }
+    let rule =
+        json!({"name": "r", "schedule": "*/5 8-18 ? jan,JUL mon-fri", "timeZone": "Asia/Tokyo", "targetReplicas": 0});
+    let cron = |patch| {
+        object("CronFederatedHPA", "a").with(target.clone()).with(spec(json!({"rules": [rule.clone().with(patch)]})))
+    };
+    for (patch, field) in [
+        (json!({"schedule": "60 * * * *"}), "schedule"),
+        (json!({"schedule": "0 0 8 * * *"}), "schedule"),
+        (json!({"timeZone": "Europe/Atlantis"}), "timeZone"),
+        (json!({"targetReplicas": null}), "targetReplicas"),
+        (json!({"targetMinReplicas": 3, "targetMaxReplicas": 2}), "targetMinReplicas"),
+    ] {
+        refuses(&space, cron(patch), &format!("spec.rules[0].{field}"));
+    }
+    space.create(cron(json!({"schedule": "0 0 30 2 *"})));
+    space.expect_event("CronFederatedHPA/a", "ScaleFailed: spec.rules[0].schedule");
+    space.delete("CronFederatedHPA/a");
+    space.create(cron(json!({})));
+    space.delete("CronFederatedHPA/a");
+}

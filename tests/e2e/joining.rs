@@ -171,7 +171,8 @@ fn a_clusters_status_sums_nodes_and_pods_and_survives_a_failed_discovery() {
     hub.expect("Cluster/member1", "/status/nodeSummary", json!({"totalNum": 2, "readyNum": 1}));
     let one_pod = json!({"cpu": "250m", "pods": "1"});
     let summary = json!({"allocatable": {"cpu": "3", "memory": "2Gi"}, "allocated": one_pod, "allocating": one_pod});
-    hub.expect("Cluster/member1", "/status/resourceSummary", summary);
+    let grades: Vec<_> = (0..9).map(|grade| json!({"grade": grade, "count": 0})).collect();
+    hub.expect("Cluster/member1", "/status/resourceSummary", summary.with(json!({"allocatableModelings": grades})));
 
     let apis = hub.read("Cluster/member1", "/status/apiEnablements");
     assert_eq!(

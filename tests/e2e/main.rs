@@ -2,6 +2,7 @@
 
 mod activation;
 mod admission;
+mod autoscaling;
 mod availability;
 mod bypass;
 mod chaos;
@@ -36,6 +37,7 @@ mod races;
 mod removals;
 mod restarts;
 mod rollouts;
+mod room;
 mod scheduling;
 mod sharding;
 mod status;

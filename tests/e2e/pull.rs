@@ -15,6 +15,7 @@ use std::{
 use serde_json::{Value, json};
 
 use self::pod::{DEPLOYMENT, Pod, home};
+use crate::autoscaling::{autoscaler, create_pod, create_sample};
 use crate::harness::{
     api::Api,
     eventually,
@@ -98,6 +99,7 @@ fn agents_serve_their_own_clusters_and_delete_only_what_was_meant_to_go() {
     rights::check(world);
     an_agent_reports_drift_obeys_a_pause_and_keeps_data(world);
     agents_take_part_in_a_rollout(world);
+    agents_report_metrics_and_room(world);
 
     thread::scope(|scope| {
         scope.spawn(|| a_hub_that_loses_a_namespace_or_a_cluster_costs_no_copy(world, shop, &second_proxy));
@@ -126,6 +128,31 @@ fn agents_take_part_in_a_rollout(world: &World) {
     space.member(2).expect("Deployment/web", IMAGE, "app:2");
     space.delete("Deployment/web");
     space.expect_replicas("web", json!([null, null]));
+}
+
+fn agents_report_metrics_and_room(world: &World) {
+    let (space, member) = (world.space(), &world.members[0]);
+    let samples = definition("PodMetrics").with(annotated("api-approved.kubernetes.io", "unapproved"));
+    let names = json!({"metadata": {"name": "pods.metrics.k8s.io"}, "spec": {"group": "metrics.k8s.io", "names": {"plural": "pods"}}});
+    let mut samples = samples.with(names);
+    samples["spec"]["versions"][0]["name"] = "v1beta1".into();
+    member.create(samples);
+    eventually("the metrics API", 200, || member.call("GET", &member.path("PodMetrics"), &Value::Null).0);
+    create_pod(space.member(1), "web", "web-1", "registry.example/app:1");
+    space.member(1).patch("Pod/web-1/status", json!({"status": {"phase": "Running"}}));
+    create_sample(space.member(1), "web", "web-1", 300);
+    space.create(policy("p", "Deployment", &[1]));
+    space.create(deployment("web", 1));
+    let memory = json!({"type": "Resource", "resource": {"name": "memory", "target": {"type": "AverageValue", "averageValue": 100}}});
+    space.create(autoscaler("FederatedHPA", "web", memory));
+    space.expect_replicas("web", json!([3, null]));
+    world.resize(1, 4);
+    world.hub.within("karmada-es-member1").uid("ClusterCapacity/member1");
+    member.delete("Node/node");
+    space.delete("FederatedHPA/web");
+    space.delete("Deployment/web");
+    space.expect_replicas("web", json!([null, null]));
+    world.await_clusters();
 }
 
 fn joining_is_checked_and_safe_to_repeat(world: &World) {

@@ -48,7 +48,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         let watched = memory().await?;
         outcome.note("added by them, once a policy names another ConfigMap", watched - at_first, "MiB");
 
-        stage.simulator.as_ref().context("no member is simulated")?.join(CROWDED, pods).await?;
+        stage.simulator.as_ref().context("no member is simulated")?.join(CROWDED, 1, pods).await?;
         let are_counted = async || {
             let cluster = stage.hub.get(CLUSTERS, "", CROWDED).await?;
             Ok(cluster["status"]["resourceSummary"]["allocated"]["pods"].as_str().and_then(whole_number) == Some(pods))
@@ -64,6 +64,6 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 /// Kubernetes writes 100000 as 100k.
-fn whole_number(quantity: &str) -> Option<usize> {
+pub fn whole_number(quantity: &str) -> Option<usize> {
     quantity.replace('k', "000").replace('M', "000000").parse().ok()
 }

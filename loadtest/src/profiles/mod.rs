@@ -1,5 +1,6 @@
 //! The profiles. Each drives a stage and notes figures; the outcome of every one is then checked.
 
+mod autoscaling;
 mod burst;
 mod bystanders;
 mod cold_start;
@@ -70,6 +71,8 @@ pub enum Profile {
     ScaleOut,
     /// The memory for objects that no policy names, and for pods
     Bystanders,
+    /// The cost of a member with many nodes, and of FederatedHPAs at rest
+    Autoscaling,
 }
 
 impl std::fmt::Display for Profile {
@@ -80,7 +83,10 @@ impl std::fmt::Display for Profile {
 
 impl Profile {
     pub fn shares_a_fleet(self) -> bool {
-        !matches!(self, Self::Floor | Self::FanOut | Self::Rollouts | Self::ScaleOut | Self::Bystanders)
+        !matches!(
+            self,
+            Self::Floor | Self::FanOut | Self::Rollouts | Self::ScaleOut | Self::Bystanders | Self::Autoscaling
+        )
     }
 
     /// Fails before anything has started, if the profile could not run.
@@ -95,7 +101,7 @@ impl Profile {
             Self::FanOut if !is_foreign => return fan_out::require_open_files(options),
             _ if !is_foreign => return Ok(()),
             Self::Floor => "a hub with no controller, so it cannot run with --kubeconfig",
-            Self::FanOut | Self::Rollouts | Self::Bystanders => {
+            Self::FanOut | Self::Rollouts | Self::Bystanders | Self::Autoscaling => {
                 "to join simulated members, so it cannot run with --kubeconfig"
             }
             Self::ScaleOut => "to start replicas and cap their request rate, so it cannot run with --kubeconfig",
@@ -148,6 +154,7 @@ pub async fn run_apart(options: &Options, profile: Profile, report: &mut Report)
         Profile::Rollouts => rollouts::run(options, report).await,
         Profile::ScaleOut => scale_out::run(options, report).await,
         Profile::Bystanders => bystanders::run(options, report).await,
+        Profile::Autoscaling => autoscaling::run(options, report).await,
         _ => bail!("{profile} shares a fleet"),
     }
 }

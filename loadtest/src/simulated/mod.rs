@@ -3,6 +3,7 @@
 //! They share one port, and a request's token says which is meant. They default, validate and run nothing.
 
 mod listener;
+mod made_up;
 mod requests;
 mod store;
 
@@ -26,6 +27,7 @@ struct Member {
     store: Mutex<Store>,
     /// They are made up as they are listed.
     pods: usize,
+    nodes: usize,
 }
 
 struct Members {
@@ -66,15 +68,11 @@ impl Simulator {
     }
 
     /// Makes a member, and registers it on the hub.
-    pub async fn join(&self, name: &str, pods: usize) -> Result<Api> {
+    pub async fn join(&self, name: &str, nodes: usize, pods: usize) -> Result<Api> {
         let (token, mut store) = (Uuid::new_v4().to_string(), Store::default());
-        let room = json!({"cpu": "64000", "memory": "256Ti", "pods": "1000000"});
-        let status =
-            json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
         let id = Uuid::new_v4().to_string();
-        store.put("nodes", json!({"metadata": {"name": "node", "uid": Uuid::new_v4().to_string()}, "status": status}));
         store.put("namespaces", json!({"metadata": {"name": "kube-system", "uid": id}}));
-        self.members.by_token.write().insert(token.clone(), Arc::new(Member { store: Mutex::new(store), pods }));
+        self.members.by_token.write().insert(token.clone(), Arc::new(Member { store: Mutex::new(store), pods, nodes }));
 
         let data = json!({"token": BASE64_STANDARD.encode(&token), "caBundle": self.authority});
         self.hub.create(SECRETS, SECRET_NAMESPACE, json!({"metadata": {"name": name}, "data": data})).await?;

@@ -12,7 +12,11 @@ use http::{HeaderMap, Method, StatusCode, Uri, header};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Member, Members, store::Filter};
+use super::{
+    Member, Members,
+    made_up::{measured_pod, node, pod},
+    store::Filter,
+};
 use crate::objects::rolled_out;
 
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
@@ -106,14 +110,24 @@ impl Request<'_> {
     fn list(&self) -> Result<Response, Refusal> {
         let (filter, store) = (self.filter()?, self.member.store.lock());
         let (mut items, mut metadata) = (store.list(&filter), json!({"resourceVersion": store.version.to_string()}));
-        if filter.resource == "pods" && filter.labels.is_empty() {
-            let [from, limit] = ["continue", "limit"].map(|name| self.parameter(name).parse::<usize>().ok());
-            let from = from.unwrap_or(0);
-            let to = from.saturating_add(limit.unwrap_or(usize::MAX)).min(self.member.pods);
-            items.extend((from..to).map(pod));
-            if to < self.member.pods {
-                metadata["continue"] = to.to_string().into();
+        let Member { pods, nodes, .. } = *self.member;
+        let made_up = match (&*filter.resource, &filter.labels[..]) {
+            ("pods", []) => pods,
+            ("nodes", []) => nodes,
+            ("pods", [(key, app)]) if key == "app" => {
+                items.push(measured_pod(app));
+                0
             }
+            _ => 0,
+        };
+        let [from, limit] = ["continue", "limit"].map(|name| self.parameter(name).parse::<usize>().ok());
+        let from = from.unwrap_or(0);
+        let to = from.saturating_add(limit.unwrap_or(usize::MAX)).min(made_up);
+        items.extend(
+            (from..to).map(|number| if filter.resource == "pods" { pod(number, nodes) } else { node(number, nodes) }),
+        );
+        if to < made_up {
+            metadata["continue"] = to.to_string().into();
         }
         let head = format!(r#"{{"kind":"List","metadata":{metadata},"items":["#);
         Ok([head.as_bytes(), &items.join(&b','), b"]}"].concat().into_response())
@@ -200,15 +214,4 @@ async fn roll_out(member: Arc<Member>, namespace: String, name: String) {
         deployment["status"] = rolled_out(&deployment);
         store.put("deployments", deployment);
     }
-}
-
-/// Their requests come in a hundred sizes.
-fn pod(number: usize) -> Bytes {
-    let metadata =
-        format!(r#"{{"namespace":"kube-system","name":"pod-{number}","uid":"{number}","resourceVersion":"1"}}"#);
-    let requests = format!(r#"{{"cpu":"{}m","memory":"128Mi"}}"#, 10 + number % 100);
-    let container =
-        format!(r#"{{"name":"app","image":"registry.example/app:1","resources":{{"requests":{requests}}}}}"#);
-    let spec = format!(r#"{{"nodeName":"node","containers":[{container}]}}"#);
-    format!(r#"{{"metadata":{metadata},"spec":{spec},"status":{{"phase":"Running"}}}}"#).into()
 }

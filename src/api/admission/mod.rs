@@ -1,5 +1,6 @@
 //! ValidatingAdmissionPolicies, with which the hub refuses at `kubectl apply` what a schema cannot.
 
+mod autoscaling;
 mod operations;
 mod policies;
 mod rule;
@@ -10,8 +11,8 @@ use self::rule::Rule;
 use super::{
     marks::DELETION_PROTECTED,
     resource::{
-        CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUERIES, QUOTAS, Resource, STRATEGIES,
-        TAINT_POLICIES,
+        AUTOSCALERS, CRON_AUTOSCALERS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, OVERRIDES, POLICIES, QUERIES, QUOTAS,
+        Resource, STRATEGIES, TAINT_POLICIES,
     },
 };
 
@@ -27,6 +28,8 @@ pub fn all() -> Vec<Guard> {
         deletion_protection(),
         distinct_scripts(),
         rights_to_query(),
+        checking("autoscalers", &[&AUTOSCALERS], "spec", autoscaling::of_autoscaler()),
+        checking("cron-autoscalers", &[&CRON_AUTOSCALERS], "spec", autoscaling::of_cron_autoscaler()),
         checking("quotas", &[&QUOTAS], "spec", operations::of_quota()),
         checking("taint-policies", &[&TAINT_POLICIES], "spec", operations::of_taint_policy()),
         checking("rollout-strategies", &[&STRATEGIES], "spec", policies::of_affinity("spec.stages[].clusters")),

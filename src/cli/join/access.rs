@@ -7,8 +7,9 @@ use crate::api::{
     marks::WORK_FINALIZER,
     names::{CLUSTER_NAMESPACE, IDENTITY_NAMESPACE, agent_account, execution_namespace},
     resource::{
-        ADMISSION_BINDINGS, ADMISSION_POLICIES, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS, CUSTOMIZATIONS, EVENTS,
-        INTERPRETER_WEBHOOKS, LEASES, NAMESPACES, ROLE_BINDINGS, ROLES, Resource, SERVICE_ACCOUNTS, SERVICES, WORKS,
+        ADMISSION_BINDINGS, ADMISSION_POLICIES, CAPACITIES, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CLUSTERS,
+        CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES, METRIC_REPORTS, NAMESPACES, ROLE_BINDINGS, ROLES,
+        Resource, SERVICE_ACCOUNTS, SERVICES, WORKS,
     },
 };
 
@@ -38,6 +39,9 @@ pub fn rights(cluster: &str, services: &[&str]) -> Vec<(&'static Resource, Value
     let on_works = vec![
         rule(&WORKS, "", &["get", "list", "watch", "patch"], &[]),
         rule(&WORKS, "/status", &["patch"], &[]),
+        rule(&CAPACITIES, "", &["get", "create", "update"], &[]),
+        rule(&METRIC_REPORTS, "", &["get", "list", "watch"], &[]),
+        rule(&METRIC_REPORTS, "/status", &["patch"], &[]),
         rule(&EVENTS, "", &["get", "create"], &[]),
     ];
     let on_lease = vec![rule(&LEASES, "", &["get", "update"], &[cluster])];

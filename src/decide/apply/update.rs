@@ -8,6 +8,7 @@ use super::{Facts, Findings, Need, Step, Write, refused};
 use crate::{
     api::{json, marks::STAMP, object::has_other_writers},
     decide::{
+        autoscale::members,
         copy::{self, Owner},
         drift::{Change, Drift, Handling, Outcome},
         merge::{Clearing, Merge, Merged, Standing, Versions, managers::Managers, record},
@@ -63,6 +64,7 @@ fn was_rolled_back(facts: &Facts, copy: &Value, owner: &Owner) -> Result<bool, N
 
 pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -> Result<Step, Need> {
     let retained = facts.answers.retained.as_ref().ok_or(Need::Retained)?;
+    let retained = &*members::with_count(retained, &facts.work.metadata, &facts.desired, copy);
     let (manifest, wanted) = (copy::fields(&facts.desired, &facts.desired), copy::fields(retained, retained));
     let (record, standing) = record::on(copy).filter(|_| *owner != Owner::Member).unzip();
     let (has_record, standing) = (record.is_some(), standing.unwrap_or_default());

@@ -5,6 +5,7 @@ mod state;
 pub mod tasks;
 #[cfg(test)]
 mod tests;
+mod unschedulable;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -97,6 +98,7 @@ pub fn place(
     }
     if scheduling.is_placed() && due.is_empty() && decision.obstacle.is_none() {
         follow_scores(binding, works, fleet, &mut decision.alarm);
+        unschedulable::move_replicas(binding, works, fleet, &mut decision.alarm);
     }
     Decision { scheduling: stranded.unwrap_or(scheduling), ..decision }
 }

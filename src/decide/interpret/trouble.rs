@@ -1,11 +1,13 @@
 //! A member's own reason why a copy is not healthy. Each text stays the same while its cause does, so it costs one write.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::{
     common::{Health, abridge},
     json::{condition, items, number},
     object::{Meta, Name, ObjectKey},
+    time::{self, Seconds},
 };
 
 /// Where it is in a copy's reported status.
@@ -13,6 +15,22 @@ pub const FIELD: &str = "fairlead.dev/reason";
 
 pub fn reported(status: &Value) -> Option<&str> {
     status[FIELD].as_str()
+}
+
+/// Where a copy's reported status counts its pods that no node takes.
+pub const UNSCHEDULABLE: &str = "fairlead.dev/unschedulable";
+
+/// A stored format.
+#[derive(Serialize, Deserialize)]
+pub struct Unschedulable {
+    pub pods: i32,
+    /// Of the first of them, on the member's clock.
+    pub since: Seconds,
+}
+
+pub fn unschedulable_since(pod: &Value) -> Option<Seconds> {
+    let scheduled = condition(&pod["status"], "PodScheduled");
+    time::parse(scheduled["lastTransitionTime"].as_str().filter(|_| scheduled["reason"] == "Unschedulable")?)
 }
 
 fn text(value: &Value) -> &str {

@@ -5,12 +5,13 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{
     filters,
     fleet::ClusterInfo,
+    memory::Memory,
     plugin::{Filter, Request, Verdict},
-    profile,
+    profile, weighs_clusters,
 };
 use crate::{
     api::{names::fnv1a, time::Seconds},
-    decide::{aggregate::finished_copy, capacity},
+    decide::{aggregate::finished_copy, nodes::fit::Demand},
 };
 
 #[derive(Clone, Debug)]
@@ -20,7 +21,7 @@ pub struct Candidate<'a> {
     /// The replicas that it has, if the workload is there.
     pub assigned: Option<i32>,
     pub is_open: bool,
-    /// How many more replicas fit.
+    /// How many more replicas fit, if the placement goes by that.
     pub room: i64,
     pub score: i32,
     /// Breaks ties: fixed for one workload, and different from one to the next.
@@ -85,8 +86,8 @@ pub fn verdicts<'a>(
 
 /// In the order of their names.
 pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Candidate<'a>>, String> {
-    let (unit, seed) =
-        (capacity::unit_with_pods(&request.binding.spec), fnv1a(request.binding.template_uid().as_bytes()));
+    let (demand, seed) = (Demand::of(&request.binding.spec), fnv1a(request.binding.template_uid().as_bytes()));
+    let (goes_by_room, unusable) = (weighs_clusters(request.placement), Memory::of(&request.binding.metadata).unusable);
     let (mut fitting, mut refusals) = (Vec::with_capacity(request.fleet.members.len()), BTreeMap::<_, usize>::new());
     for (member, verdict, _) in verdicts(request) {
         let assigned = request.assigned.get(member.name()).copied();
@@ -98,7 +99,9 @@ pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Can
                 if let (Verdict::FitsUntil(time), Some(_)) = (verdict, assigned) {
                     alarm.set(time);
                 }
-                let room = member.room_for(&unit, request.fleet.loads.0.get(member.name()));
+                let load = request.fleet.loads.0.get(member.name());
+                let room = if goes_by_room { member.room_for(&demand, load) } else { 0 };
+                let room = (room - unusable.get(member.name()).map_or(0, |count| i64::from(*count))).max(0);
                 let (tier, is_open) = (request.tier_of(member).unwrap_or(0), !matches!(verdict, Verdict::Closed(_)));
                 let lot = (seed ^ fnv1a(member.name().as_bytes())).wrapping_mul(0x9e37_79b1);
                 fitting.push(Candidate { member, tier, assigned, is_open, room, score: 0, lot });

@@ -8,10 +8,7 @@ use super::{
     plugin::Request,
     spread::Spread,
 };
-use crate::{
-    api::{binding::TargetCluster, quantity::Quantity},
-    decide::capacity,
-};
+use crate::{api::binding::TargetCluster, decide::nodes::fit::Demand};
 
 pub const NO_CLUSTER_FIT: &str = "NoClusterFit";
 pub const UNSCHEDULABLE: &str = "Unschedulable";
@@ -123,21 +120,19 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
     Ok(Choice { targets: targets.collect(), caveat })
 }
 
-/// What each of a few clusters lacks for `short` more replicas. It counts whole replicas, so that the text rarely changes.
+/// What each of a few clusters lacks for `short` more replicas.
 fn shortages(request: &Request, candidates: &[&Candidate], short: impl Fn(&Candidate) -> i64) -> String {
     const NAMED: usize = 3;
-    let unit = capacity::unit_with_pods(&request.binding.spec);
+    let demand = Demand::of(&request.binding.spec);
     let describe = |candidate: &&Candidate| {
         let (member, load) = (candidate.member, request.fleet.loads.0.get(candidate.member.name()));
-        let lack = |(resource, each): (&String, &i128)| {
-            let lacking =
-                candidate.room + short(candidate) - member.room_for(&[(resource.clone(), *each)].into(), load);
-            let Quantity(amount) = Quantity::from_millis(resource, each.saturating_mul(lacking.max(0).into()));
-            (lacking > 0 && *each > 0).then(|| format!("{} more {resource}", amount.as_str().unwrap_or_default()))
-        };
-        format!("{} in {}", unit.iter().filter_map(lack).collect::<Vec<_>>().join(" and "), member.name())
+        format!(
+            "{} in {}",
+            member.lack(&demand, load, member.room_for(&demand, load) + short(candidate)),
+            member.name()
+        )
     };
-    let open = candidates.iter().filter(|candidate| candidate.is_open && !unit.is_empty());
+    let open = candidates.iter().filter(|candidate| candidate.is_open && !demand.unit.is_empty());
     let places: Vec<_> = open.take(NAMED).map(describe).collect();
     if places.is_empty() { String::new() } else { format!("; that takes up to {}", places.join(", or ")) }
 }

@@ -9,13 +9,17 @@ use std::{
 use super::resources::Resources;
 use crate::{
     api::{
+        capacity::Report,
         cluster::Cluster,
         json::fingerprint,
-        quantity::{Amounts, amounts_of},
+        quantity::{Amounts, Quantity, amounts_of},
         scoring::{ClusterScore, Profile},
         time::Seconds,
     },
-    decide::edges::Edges,
+    decide::{
+        edges::Edges,
+        nodes::fit::{self, Demand, Unborn},
+    },
 };
 
 /// A Cluster, with what every decision asks of it worked out once.
@@ -52,12 +56,46 @@ impl ClusterInfo {
         &self.cluster.metadata.name
     }
 
-    /// How many more units fit, beside those that are promised.
-    pub fn room_for(&self, unit: &Amounts, load: Option<&Load>) -> i64 {
+    /// How many more units fit, beside those that are promised. It goes node by node if the member reports its nodes.
+    pub fn room_for(&self, demand: &Demand, load: Option<&Load>) -> i64 {
+        match load.and_then(|load| load.nodes_for(demand)) {
+            Some((nodes, unborn)) => {
+                fit::on_nodes(nodes, demand, unborn).min(fit::within_quotas(nodes, demand, unborn)).min(i32::MAX.into())
+            }
+            None => self.room_in_total(&demand.unit, load),
+        }
+    }
+
+    pub fn room_in_total(&self, unit: &Amounts, load: Option<&Load>) -> i64 {
         let fitting = |(resource, each): (&String, &i128)| {
             self.free.get(resource).saturating_sub(load.map_or(0, |load| load.promised.get(resource))) / each
         };
         unit.iter().filter(|(_, each)| **each > 0).map(fitting).min().unwrap_or(0).clamp(0, i32::MAX.into()) as i64
+    }
+
+    /// What it lacks to have room for `count` units. It counts whole ones, so that the text rarely changes.
+    pub fn lack(&self, demand: &Demand, load: Option<&Load>, count: i64) -> String {
+        let nodes = load.and_then(|load| load.nodes_for(demand));
+        match nodes {
+            Some((nodes, _)) if !demand.has_a_node(nodes) && !nodes.pools.is_empty() => {
+                return "a node that its selector, affinity and tolerations allow".into();
+            }
+            Some((nodes, unborn)) if fit::within_quotas(nodes, demand, unborn) < count => {
+                return "a larger ResourceQuota".into();
+            }
+            _ => {}
+        }
+        let lack = |(resource, each): (&String, &i128)| {
+            let lacking = count - self.room_for(&demand.only(resource), load);
+            let amount = Quantity::from_millis(resource, each.saturating_mul(lacking.max(0).into()));
+            (lacking > 0 && *each > 0).then(|| format!("{amount} more {resource}"))
+        };
+        let lacks: Vec<_> = demand.unit.iter().filter_map(lack).collect();
+        match (lacks.is_empty(), nodes.is_some() && self.room_in_total(&demand.unit, load) >= count) {
+            (true, _) => "nodes that have all of a replica's requests free".into(),
+            (_, true) => format!("{} on nodes that can take a whole replica", lacks.join(" and ")),
+            _ => lacks.join(" and "),
+        }
     }
 }
 
@@ -69,25 +107,40 @@ impl Deref for ClusterInfo {
     }
 }
 
-/// What the bindings have put on one cluster.
+/// What the bindings have put on one cluster, and what its nodes have free.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Load {
     pub bindings: i64,
     /// What replicas that are placed, and have no pods yet, will request.
     pub promised: Resources,
+    pub unborn: Unborn,
+    /// The member's own report.
+    pub nodes: Option<Arc<Report>>,
+}
+
+impl Load {
+    fn nodes_for(&self, demand: &Demand) -> Option<(&Report, &Unborn)> {
+        Some((self.nodes.as_deref().filter(|_| demand.is_one_pod)?, &self.unborn))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loads(pub HashMap<String, Load>);
 
 impl Loads {
+    pub fn set_nodes(&mut self, cluster: &str, nodes: Option<Arc<Report>>) {
+        self.0.entry(cluster.into()).or_default().nodes = nodes;
+        self.0.retain(|name, load| name != cluster || *load != Load::default());
+    }
+
     /// Moves the sums from one version of a binding to another. Such moves can be made in any order.
     pub fn shift(&mut self, from: Option<&Edges>, to: Option<&Edges>) {
         for (edges, sign) in from.map(|edges| (edges, -1)).into_iter().chain(to.map(|edges| (edges, 1))) {
             for (cluster, unborn) in edges.clusters.iter().zip(&edges.unborn) {
                 let load = self.0.entry(cluster.clone()).or_default();
                 load.bindings += sign;
-                load.promised.add(&edges.unit, i128::from(sign) * i128::from(*unborn));
+                load.promised.add(&edges.demand.unit, i128::from(sign) * i128::from(*unborn));
+                load.unborn.add(&edges.demand, sign * i64::from(*unborn));
                 if *load == Load::default() {
                     self.0.remove(cluster);
                 }

@@ -20,6 +20,8 @@ pub struct Memory {
     pub moved_at: Option<Seconds>,
     /// By cluster, for application failover.
     pub unhealthy_since: BTreeMap<String, Seconds>,
+    /// By cluster, for how many replicas there seemed to be room when its scheduler found none.
+    pub unusable: BTreeMap<String, u32>,
 }
 
 impl Memory {

@@ -74,6 +74,9 @@ pub fn our_placement(spec: &BindingSpec) -> Option<&Placement> {
 
 /// Fills in the binding's clusters. A failure changes nothing. Unless `may_move`, no score outvotes Steady.
 pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &mut Alarm) -> Scheduling {
+    if pending_rebalance(binding).is_some() && our_placement(&binding.spec).is_some() {
+        Memory::edit(&mut binding.metadata, |memory| memory.unusable.clear());
+    }
     let Some(placement) = our_placement(&binding.spec) else { return Scheduling::NotOurs };
     let (spec, assigned) = (&binding.spec, shares_of(binding));
     let written = serde_json::to_string(placement).unwrap_or_default();
@@ -125,7 +128,11 @@ pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &
 
 /// Whether what other bindings have placed bears on this placement.
 pub fn weighs_clusters(placement: &Placement) -> bool {
-    Strategy::of(placement).counts_room() || !placement.spread_constraints.is_empty()
+    divides_by_room(placement) || !placement.spread_constraints.is_empty()
+}
+
+pub fn divides_by_room(placement: &Placement) -> bool {
+    Strategy::of(placement).counts_room()
 }
 
 /// How many replicas the clusters have beyond the count, if they share it.

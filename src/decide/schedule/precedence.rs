@@ -12,7 +12,7 @@ pub fn comes_first(rival: &Edges, own: &Edges, members: &[Arc<ClusterInfo>], loa
     }
     let rooms = members.iter().filter(|member| rival.could_go_to(member));
     let rooms: Vec<_> =
-        rooms.map(|member| (member, member.room_for(&rival.unit, loads.0.get(member.name())))).collect();
+        rooms.map(|member| (member, member.room_for(&rival.demand, loads.0.get(member.name())))).collect();
     rooms.iter().map(|(_, room)| room).sum::<i64>() >= rival.lacking
         && rooms.iter().any(|(member, room)| *room > 0 && own.could_go_to(member))
 }

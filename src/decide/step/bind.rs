@@ -23,6 +23,7 @@ use crate::{
     },
     decide::{
         aggregate::WorkSummary,
+        autoscale::members,
         bind, claim, dependency,
         failover::tasks,
         moves::{self, Move, living},
@@ -69,6 +70,19 @@ pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
         bind::claimed(&current, &template.body, workload, policy, owner.is_due, priority_of(facts, policy));
     if let Err(cause) = bind::require_count(&current, &wanted, is_workload) {
         return fail(facts, progress, "GetReplicasFailed", &cause);
+    }
+    let count = wanted.spec.replicas;
+    members::choose_count(&current, &mut wanted, &facts.works, facts.has_autoscaler && is_workload);
+    // A write of its own, since no quota or lack of room can refuse what runs already.
+    let is_steady = count.is_some() && wanted.spec.replicas == current.spec.replicas;
+    if is_steady
+        && members::Memory::on(&wanted.metadata) == members::Memory::on(&current.metadata)
+        && !std::mem::replace(&mut progress.has_followed_counts, true)
+        && let Some(followed) = members::with_reported(&current, &facts.works)
+    {
+        let writes = store(facts, progress, template, followed);
+        progress.revisit_after(0);
+        return progress.write(writes, Stage::Bind);
     }
     if let Err(cause) = bind::take_move_order(&mut wanted.metadata, &template.meta) {
         return fail(facts, progress, "ApplyPolicyFailed", &cause);

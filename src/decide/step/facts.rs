@@ -93,6 +93,9 @@ pub struct Facts {
     /// In the order of their names.
     pub members: Vec<Arc<ClusterInfo>>,
     pub has_quotas: bool,
+    /// A HorizontalPodAutoscaler that a policy has claimed scales it.
+    pub has_autoscaler: bool,
+    pub writes_counts_back: bool,
     pub brake: Brake,
     pub rollouts: Rollouts,
     pub answers: Answers,

@@ -11,10 +11,10 @@ use super::{
 use crate::{
     api::{
         json,
-        marks::{HELD, SHARE, TEMPLATE_DELETED},
+        marks::{AUTOSCALED, HELD, SHARE, TEMPLATE_DELETED},
         object::Name,
     },
-    decide::{aggregate::WorkSummary, dependency::Parent, interpret},
+    decide::{aggregate::WorkSummary, autoscale::members, dependency::Parent, interpret},
 };
 
 fn write(work: &Arc<WorkSummary>, share: Option<i32>, body: Value) -> Write {
@@ -37,7 +37,16 @@ fn with_share(facts: &Facts, work: &Arc<WorkSummary>, share: i32) -> Result<Opti
 }
 
 pub fn scale(facts: &Facts, work: &Arc<WorkSummary>, share: i32) -> Result<Option<Write>, Need> {
-    Ok(with_share(facts, work, share)?.map(|body| write(work, Some(share), body)))
+    let body = with_share(facts, work, share)?.and_then(|body| with_echo(facts, work, Some(body)));
+    Ok(body.map(|body| write(work, Some(share), body)))
+}
+
+fn with_echo(facts: &Facts, work: &WorkSummary, mut body: Option<Value>) -> Option<Value> {
+    let echo = members::marks(facts.binding.as_ref())(work.cluster());
+    if echo.as_deref() != work.meta.annotation(AUTOSCALED) {
+        json::set(body.get_or_insert_default(), &["metadata", "annotations", AUTOSCALED], echo);
+    }
+    body
 }
 
 /// Brings all that a rollout does not decide in line with the binding.
@@ -56,7 +65,7 @@ pub fn follow(facts: &Facts, work: &Arc<WorkSummary>, share: Option<i32>) -> Res
     for key in [TEMPLATE_DELETED, HELD].into_iter().filter(|key| work.meta.annotation(key).is_some()) {
         json::set(body.get_or_insert_default(), &["metadata", "annotations", key], Value::Null);
     }
-    Ok(body.map(|body| write(work, share, body)))
+    Ok(with_echo(facts, work, body).map(|body| write(work, share, body)))
 }
 
 /// A dependency is suspended too where no policy places it, and every workload that needs it is suspended.

@@ -153,6 +153,7 @@ pub struct Progress {
     has_tidied: bool,
     /// The binding with every change made but its placement.
     unplaced: Option<Binding>,
+    has_followed_counts: bool,
     has_moved: bool,
     has_labelled: bool,
     /// Its pods would ask for more than a quota granted, so its Works stay as they are.

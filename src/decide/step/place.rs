@@ -22,6 +22,7 @@ use crate::{
     },
     decide::{
         aggregate::WorkSummary,
+        autoscale::members,
         capacity::usage,
         edges::Edges,
         failover::{self, Decision},
@@ -77,6 +78,7 @@ pub fn place(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Staged {
     let ended = ended.filter(|cluster| moving.from.is_empty() && facts.work_in(cluster).is_none());
     progress.reads.extend(ended.map(|cluster| facts.read_of_work_in(&cluster)));
     moving.note_on(&mut placed.metadata);
+    members::forget_changed_shares(&mut placed);
 
     progress.has_moved = progress.scheduling.is_placed()
         && facts.binding.as_ref().is_none_or(|it| it.spec.clusters != placed.spec.clusters);

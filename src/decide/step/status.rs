@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Progress, Stage, Staged,
+    Progress, Role, Stage, Staged,
     batch::{About, Count, Write},
     facts::{Facts, Need},
     rollout,
@@ -18,7 +18,8 @@ use crate::{
     },
     decide::{
         aggregate::{Aggregate, aggregate},
-        drift,
+        autoscale::members,
+        drift, interpret,
         schedule::Scheduling,
     },
 };
@@ -111,6 +112,17 @@ fn note_frozen(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
 pub fn of_template(facts: &Facts, progress: &mut Progress) -> Staged {
     let (Some(binding), Some(_)) = (&facts.binding, facts.template()) else { return progress.go_to(Stage::Done) };
     let template = facts.whole(None)?;
+    if facts.has_autoscaler
+        && facts.writes_counts_back
+        && progress.role == Role::Owned
+        && let Ok(Some(count)) = interpret::replica_count(&template.body)
+        && let Some(total) = members::written_back(binding, count)
+    {
+        progress.revisit_after(0);
+        let writes = vec![Write::PatchTemplate(json!({"spec": {"replicas": total}}))];
+        let warning = About::Template.warning("FailedRescale", "cannot write the members' total to it: ");
+        return progress.write_or_warn(writes, vec![warning], Stage::Done);
+    }
     let copies = &binding.status.aggregated_status;
     let patch = match facts
         .answers

@@ -15,13 +15,14 @@ use super::{
 };
 use crate::{
     api::{
-        marks::RESTART_ON_CHANGE,
+        marks::{AUTOSCALED, RESTART_ON_CHANGE},
         object::{Meta, Name, ObjectKey},
         resource::OVERRIDES,
         work::Work,
     },
     decide::{
         aggregate::WorkSummary,
+        autoscale::members,
         dependency,
         moves::breaks_before_making,
         render::{
@@ -80,10 +81,12 @@ pub fn render(facts: &Facts, progress: &mut Progress) -> Staged {
     let overrides = Overrides::select(&template.body, facts.overrides.clone());
     let renderer = Renderer::new(&template.meta, facts.binding.as_ref(), &overrides)
         .dividing_completions(&template.body, &facts.works);
-    let (mut changes, mut faults) = (Vec::new(), Vec::new());
+    let (mut changes, mut faults, echo_of) = (Vec::new(), Vec::new(), members::marks(facts.binding.as_ref()));
     for target in &targets {
         match render_one(facts, template, &renderer, target) {
-            Ok(Some(wanted)) => {
+            Ok(Some(mut wanted)) => {
+                wanted.metadata.annotations.remove(AUTOSCALED);
+                wanted.metadata.annotations.extend(echo_of(target.cluster).map(|echo| (AUTOSCALED.into(), echo)));
                 let write = Write::work(target.cluster, &wanted, target.share, target.current);
                 changes.extend(write.map(|write| (target, Some(wanted.metadata), write)));
                 continue;

@@ -34,6 +34,9 @@ pub struct ClusterReport {
     /// Weighted.
     pub scores: BTreeMap<String, i32>,
     pub room: Option<i64>,
+    /// What it would take to fit one more replica, if none does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lacks: Option<String>,
     pub replicas: Option<i32>,
     pub overrides: Vec<String>,
     /// `applied`, `pending`, `failed`, `suspended`, `unreachable` or `leaving`. None if it is to have no copy.
@@ -82,8 +85,8 @@ impl ClusterReport {
         let filtered = self
             .reason
             .map(|reason| self.filter.map_or_else(|| reason.into(), |filter| format!("{reason} ({filter})")));
-        let passed_over = if self.room == Some(0) { "no room for a replica" } else { "fits, but was not chosen" };
-        filtered.or_else(|| self.state.is_none().then(|| passed_over.into()))
+        let full = self.lacks.as_ref().map(|lack| format!("no room for a replica: that takes {lack}"));
+        filtered.or_else(|| self.state.is_none().then(|| full.unwrap_or("fits, but was not chosen".into())))
     }
 }
 
@@ -113,6 +116,7 @@ pub(super) fn report(case: &Case, rollouts: &[Report]) -> (Vec<ClusterReport>, B
                 reason,
                 scores: one.scores,
                 room: one.room,
+                lacks: one.lack,
                 ..Default::default()
             },
         );

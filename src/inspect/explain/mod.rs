@@ -3,6 +3,7 @@
 mod clusters;
 mod diagnose;
 pub mod others;
+mod scaling;
 
 use std::collections::BTreeMap;
 
@@ -26,7 +27,10 @@ use crate::{
         names::{ENGINE, binding_names, is_label_value, work_names},
         object::{Meta, Name, ObjectKey, decode},
         policy::Policy,
-        resource::{BINDINGS, EVENTS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS, Resource, STRATEGIES, WORKS},
+        resource::{
+            BINDINGS, CAPACITIES, EVENTS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS, Resource, STRATEGIES,
+            WORKS,
+        },
         rollout::{Rollout, namespace_of},
     },
     decide::{
@@ -69,6 +73,8 @@ pub struct Explanation {
     pub clusters: Vec<ClusterReport>,
     /// What each filter and score that is mentioned means.
     pub legend: BTreeMap<String, &'static str>,
+    /// What sets its replica count, if an autoscaler does.
+    pub scaling: Vec<String>,
     pub dependencies: Vec<DependencyReport>,
     pub required_by: Vec<String>,
     /// Its own rollout, and those of the workloads that need it.
@@ -200,12 +206,15 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     // Room and Balance count every binding, which is a long list to read where neither decides anything.
     let placement = binding.as_ref().and_then(|binding| binding.spec.placement.as_ref());
     if placement.is_some_and(weighs_clusters) {
-        for resource in BINDINGS.both() {
+        for resource in BINDINGS.both().into_iter().chain([&CAPACITIES]) {
             view.load(hub, Selection::all(resource)).await?;
         }
     }
     for selection in binding.as_ref().and_then(works_of).into_iter().chain([warnings_about(&meta)]) {
         view.load(hub, selection).await?;
+    }
+    if name.is_namespaced() && template["spec"]["replicas"].is_number() {
+        scaling::load(&mut view, hub, &name.namespace).await?;
     }
     // An object that no rollout has touched needs no right to read them.
     let is_staged = |binding: &Binding| binding.metadata.annotation(STRATEGY).is_some();
@@ -278,6 +287,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         near_misses: losers.filter_map(|loser| case.near_miss_of(loser, &served_as)).collect(),
         policy: policy.map(Reference::to_policy),
         binding: case.binding.map(|binding| Reference::new(&BINDINGS.of(name).kind, binding.metadata.key())),
+        scaling: scaling::of(&case),
         dependencies: dependencies(&case),
         required_by: binding.iter().flat_map(|it| &it.spec.required_by).map(|parent| parent.name.clone()).collect(),
         drift: drift_of(case.facts),
@@ -294,6 +304,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     (explanation.suspended, explanation.notes) =
         (diagnose::by_choice(&case, &explanation), diagnose::idle_overrides(&case));
     (explanation.problems, explanation.summary) = diagnose::diagnose(&case, &explanation);
+    explanation.problems.extend(scaling::problems(&case));
     Ok(explanation)
 }
 

@@ -42,8 +42,8 @@ use crate::{
         object::{ObjectKey, type_of},
         quantity::{Amounts, quantities},
         resource::{
-            BINDINGS, CLUSTERS, CRDS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, OVERRIDES, POLICIES, QUOTAS,
-            ROLLOUTS, STRATEGIES, TAINT_POLICIES, WORKS,
+            BINDINGS, CAPACITIES, CLUSTERS, CRDS, CUSTOMIZATIONS, HPAS, INTERPRETER_WEBHOOKS, NAMESPACES, OVERRIDES,
+            POLICIES, QUOTAS, ROLLOUTS, STRATEGIES, TAINT_POLICIES, WORKS,
         },
         time::Seconds,
     },
@@ -137,8 +137,10 @@ impl<'a> Planner<'a> {
                 return Self::for_tenant(hub, catalog, namespace).await;
             }
             view.require_all_read()?;
-            // They only say which are being deleted, so the right to list them is not required.
-            view.load(hub, Selection::all(&NAMESPACES)).await?;
+            // These only refine a plan, so the right to list them is not required.
+            for resource in [&NAMESPACES, &CAPACITIES, &HPAS] {
+                view.load(hub, Selection::all(resource)).await?;
+            }
             view.forbidden.clear();
             // Without these, the plan still shows where an edit ends up.
             for resource in [&STRATEGIES, &ROLLOUTS] {

@@ -9,7 +9,7 @@ use super::{Plan, Planner, changes::bindings_in, passes::Passes, scope::Reader};
 use crate::{
     api::{
         object::Name,
-        resource::{BINDINGS, CUSTOMIZATIONS, OVERRIDES, POLICIES, QUOTAS, ROLLOUTS, WORKS},
+        resource::{BINDINGS, CUSTOMIZATIONS, HPAS, OVERRIDES, POLICIES, QUOTAS, ROLLOUTS, WORKS},
     },
     inspect::{fleet, manifests::Manifest, sandbox::Sandbox, view::View},
     interpreter::Interpreter,
@@ -32,6 +32,8 @@ impl<'a> Planner<'a> {
             view.load(hub, Selection::all(resource).within(namespace)).await?;
         }
         view.require_all_read()?;
+        view.load(hub, Selection::all(&HPAS).within(namespace)).await?;
+        view.forbidden.clear();
         let fleet = fleet::ask(hub, namespace, &mut view).await?;
         plan.notes.insert("You may not read Works, so each copy is taken to have what the hub has now.".into());
         plan.notes.extend(fleet.has_webhooks.then(|| "Interpreter webhooks were not asked.".into()));

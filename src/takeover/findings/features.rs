@@ -2,27 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::{Finding, Type};
 use crate::{
     api::{
         binding::Binding,
         cluster::{Cluster, PUSH},
-        marks::RETAIN_REPLICAS,
         names::KARMADAS_LEASE,
-        object::{Name, ObjectKey},
+        object::Name,
         resource::{BINDINGS, CLUSTERS, LEASES},
         time::Seconds,
     },
     inspect::{explain::Reference, view::View},
-    takeover::leases::{DESCHEDULER, SCHEDULER, was_in_use},
+    takeover::leases::{SCHEDULER, was_in_use},
 };
 
 /// Group and kind.
-pub const LACKING: [(&str, &str); 8] = [
-    ("autoscaling.karmada.io", "FederatedHPA"),
-    ("autoscaling.karmada.io", "CronFederatedHPA"),
+pub const LACKING: [(&str, &str); 6] = [
     ("networking.karmada.io", "MultiClusterService"),
     ("networking.karmada.io", "MultiClusterIngress"),
     ("multicluster.x-k8s.io", "ServiceExport"),
@@ -76,13 +71,6 @@ pub fn in_use(view: &View, now: Seconds) -> Vec<Finding> {
             add(kind, &Name::global(format!("in {api_version}")), message);
         }
     }
-    for (key, _) in
-        view.of_kind("autoscaling", "HorizontalPodAutoscaler").filter(|(key, it)| scales_in_members(view, key, it))
-    {
-        let message = "its target keeps the members' replica counts, which Fairlead does not copy back to the hub";
-        add(&key.kind, &key.name, message);
-    }
-
     let was_held = |name: &str| {
         let mut leases = view.of_kind(LEASES.group(), &LEASES.kind);
         leases.find(|(key, lease)| key.name.name == name && was_in_use(lease, now)).map(|(key, _)| &key.name)
@@ -91,21 +79,12 @@ pub fn in_use(view: &View, now: Seconds) -> Vec<Finding> {
         let message = "nothing renews it, so if the component is running, a takeover cannot stop it; stop it first";
         add(&LEASES.kind, &Name::global(name), message);
     }
-    if let Some(name) = was_held(DESCHEDULER) {
-        add(&LEASES.kind, name, "Fairlead has no descheduler");
-    }
     found
-}
-
-fn scales_in_members(view: &View, key: &ObjectKey, autoscaler: &Value) -> bool {
-    let text = |field| autoscaler["spec"]["scaleTargetRef"][field].as_str().unwrap_or_default();
-    let target = ObjectKey::new(text("apiVersion"), text("kind"), Name::new(&key.name.namespace, text("name")));
-    view.objects.get(&target).is_some_and(|target| target["metadata"]["labels"][RETAIN_REPLICAS] == "true")
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::{api::time, runtime::control::HOLDER};
@@ -128,21 +107,15 @@ mod tests {
             let spec = json!({"holderIdentity": HOLDER, "renewTime": time::format(0), "acquireTime": time::format(at)});
             object(&LEASES.api_version, "Lease", SCHEDULER, json!({"spec": spec}))
         };
-        let target =
-            json!({"spec": {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}});
-        let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "h", target);
-        let retained =
-            object("apps/v1", "Deployment", "web", json!({"metadata": {"labels": {RETAIN_REPLICAS: "true"}}}));
         for (objects, expected) in [
-            (vec![cluster(json!({"syncMode": "Push"})), autoscaler.clone()], ""),
+            (vec![cluster(json!({"syncMode": "Push"}))], ""),
             (vec![cluster(json!({"syncMode": "Pull"}))], "Cluster a"),
             (vec![cluster(json!({"syncMode": "Push", "proxyHeader": {"a": "b"}}))], "Cluster a"),
             (vec![object("remedy.karmada.io/v1alpha1", "Remedy", "dns", json!({}))], "Remedy dns"),
             (vec![bound], "RayJob in ray.io/v1"),
             (vec![taken(1)], ""),
             (vec![taken(500)], "Lease karmada-scheduler"),
-            (vec![autoscaler, retained], "HorizontalPodAutoscaler h"),
-            (vec![lease(DESCHEDULER)], "Lease karmada-descheduler"),
+            (vec![object("autoscaling.karmada.io/v1alpha1", "FederatedHPA", "h", json!({}))], ""),
             (vec![object(&LEASES.api_version, "Lease", SCHEDULER, json!({}))], "Lease karmada-scheduler"),
         ] {
             let mut view = View::default();

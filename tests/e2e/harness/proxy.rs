@@ -42,6 +42,8 @@ pub enum Fault {
     None,
     Hang,
     Refuse(u16),
+    /// The client gets this, as from an API that the server does not have.
+    Answer(serde_json::Value),
     /// 429, with this Retry-After.
     Throttle(u32),
     /// The server does it, and the client hears that it failed.
@@ -193,6 +195,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
         }
         Fault::Hang => std::future::pending().await,
         Fault::Refuse(status) => return StatusCode::from_u16(status).unwrap().into_response(),
+        Fault::Answer(body) => return body.to_string().into_response(),
         Fault::Throttle(seconds) => {
             return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, seconds)]).into_response();
         }
