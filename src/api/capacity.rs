@@ -54,3 +54,10 @@ pub struct QuotaLeft {
     pub classes: Option<Vec<String>>,
     pub left: Amounts,
 }
+
+impl Report {
+    /// Whether every node has an amount for each resource, so that work on it is bounded by its size.
+    pub fn is_sound(&self) -> bool {
+        self.pools.iter().flat_map(|pool| &pool.nodes).all(|node| node.free.len() == self.resources.len())
+    }
+}

@@ -13,7 +13,15 @@ const PATTERN: &str = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[
 
 /// A quantity as it was written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Value")]
 pub struct Quantity(pub Value);
+
+/// A script or a custom kind may give a fraction as a number, which the hub stores only as text.
+impl From<Value> for Quantity {
+    fn from(value: Value) -> Self {
+        Self(if value.is_f64() { value.to_string().into() } else { value })
+    }
+}
 
 /// Amounts by resource name, in thousandths.
 pub type Amounts = BTreeMap<String, i128>;

@@ -2,7 +2,7 @@
 //!
 //! A request for a deprecated API counts as its use, for which AKS refuses an upgrade and GKE puts one off.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map::Entry};
 
 use crate::{
     api::{
@@ -28,11 +28,11 @@ impl Searchable {
         let current: HashMap<_, _> = listed.iter().map(|crd| (&crd.name, &crd.resource_version)).collect();
         self.0.retain(|name, (version, _)| current.get(name) == Some(&&*version));
         for Meta { name, resource_version, .. } in listed {
-            if !self.0.contains_key(&name) {
-                let crd = member.get(&CRDS, &Name::global(&name)).await?.unwrap_or_default();
+            if let Entry::Vacant(unread) = self.0.entry(name) {
+                let crd = member.get(&CRDS, &Name::global(unread.key())).await?.unwrap_or_default();
                 let deprecated = items(&crd["spec"]["versions"]).iter().filter(|version| version["deprecated"] == true);
                 let deprecated = deprecated.filter_map(|version| version["name"].as_str()).map(Into::into).collect();
-                self.0.insert(name, (resource_version, deprecated));
+                unread.insert((resource_version, deprecated));
             }
         }
         Ok(catalog.kinds(|resource| self.allows(resource)))

@@ -5,6 +5,7 @@ mod approve;
 mod drift;
 mod explain;
 mod install;
+mod interpret;
 mod join;
 mod kubeconfig;
 mod look;
@@ -60,6 +61,9 @@ enum Command {
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
+    /// Show what Fairlead makes of an object, and which script or webhook says so
+    #[command(after_help = examples(&["interpret deploy/web -n shop", "interpret --offline -f script.yaml -f pool.yaml --replicas 2"]))]
+    Interpret(interpret::Args),
     /// List objects in the members
     #[command(after_help = examples(&["get pods -n shop -l app=web", "get deploy/web -n shop --cluster member1 -o yaml"]))]
     Get(look::get::Args),
@@ -199,6 +203,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Events(args) => return look::events::run(args).await,
             Command::Logs(args) => return look::logs::run(args).await,
             Command::Rollout(command) => return rollout::run(command).await,
+            Command::Interpret(args) => return interpret::run(args).await,
             Command::Plan(args) => return plan::run(args).await,
             Command::Takeover(args) => return switch::take_over(args).await,
             Command::Handback(args) => return switch::hand_back(args).await,

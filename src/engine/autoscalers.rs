@@ -136,11 +136,18 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) ->
         federated.set_metadata(&hub, &autoscaler.metadata, &metadata).await?.map_or(metadata, |it| Meta::of(&it));
     if let (Some((count, why)), Ok((resource, scale))) = (&rescale, &scale) {
         if let Err(error) = hub.set_scale(resource, scale, *count).await {
+            // After an outage it may have been set all the same.
+            let undone = if error.is_outage() {
+                None
+            } else {
+                federated.set_metadata(&hub, &seen, &autoscaler.metadata).await?
+            };
             if error.is_lasting() {
-                let (status, message) =
-                    (json!({"status": refused(autoscaler, &error.to_string(), hub.now())}), error.to_string());
-                engine.events.persists(&hub, Event::warning(&AUTOSCALERS, &seen, "FailedRescale", &message)).await;
-                federated.patch(&hub, &seen, Part::Status, status).await?;
+                let (seen, why) = (undone.map_or(seen, |it| Meta::of(&it)), error.to_string());
+                engine.events.persists(&hub, Event::warning(&AUTOSCALERS, &seen, "FailedRescale", &why)).await;
+                federated
+                    .patch(&hub, &seen, Part::Status, json!({"status": refused(autoscaler, &why, hub.now())}))
+                    .await?;
             }
             return Err(error);
         }

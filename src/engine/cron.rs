@@ -60,6 +60,9 @@ impl Engine {
             let patch = json::without_nulls(&json!({"spec": {"minReplicas": targets.min, "maxReplicas": targets.max}}));
             return hub.patch(&AUTOSCALERS, &Meta::of(&live), Part::Main, patch).await.map(drop);
         }
+        if !self.autoscalers.federated.is_synced() {
+            return Err(Error::Stale);
+        }
         let count = targets.replicas.ok_or_else(|| "it has no targetReplicas".to_owned())?;
         let (resource, scale) = self.scale_of(hub, reference, namespace).await??;
         // An autoscaler leaves a workload at zero alone, so going there and back is no fight.

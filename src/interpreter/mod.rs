@@ -4,6 +4,7 @@ mod answers;
 mod lua;
 mod question;
 mod sources;
+pub mod trial;
 mod webhook;
 
 use std::sync::Arc;

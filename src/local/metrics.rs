@@ -1,13 +1,13 @@
 //! Stands in for metrics-server. The ConfigMap `simulated-load` gives the CPU that each `app` uses in a member.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
     api::{
         json::items,
-        object::{Meta, OwnerReference},
+        object::{Meta, Name, OwnerReference},
         quantity::Quantity,
         resource::{CRDS, POD_METRICS, PODS, Resource},
     },
@@ -49,7 +49,11 @@ pub async fn run(member: Client) {
 
 async fn spread(member: &Client, namespace: &str, app: &str, cpu: &Value) -> Result<()> {
     let running = Selection::all(&PODS).within(namespace).labelled("app", app).with_fields("status.phase=Running");
-    let pods = member.list(&running).await?;
+    let mut pods = member.list(&running).await?;
+    // Old samples shrink before new ones come, so that no reader sees more than the load.
+    let sampled = member.list(&Selection::all(&POD_METRICS).within(namespace)).await?;
+    let sampled: HashSet<_> = sampled.iter().map(Name::of).collect();
+    pods.sort_by_key(|pod| !sampled.contains(&Name::of(pod)));
     let each = Quantity::from_millis("cpu", Quantity(cpu.clone()).millis().unwrap_or(0) / pods.len().max(1) as i128);
     for pod in &pods {
         let (meta, first) = (Meta::of(pod), items(&pod["spec"]["containers"]).first().map(|it| &it["name"]));

@@ -207,7 +207,8 @@ fn capacities(loads: Arc<Mutex<Loads>>) -> Arc<Store<Option<Arc<Report>>>> {
     let is_named_right = |name: &Name| cluster_of(&name.namespace) == Some(&name.name);
     let keep = move |object: &Value| {
         let Capacity { metadata, spec, .. } = decode(object)?;
-        Ok(is_named_right(&metadata.key()).then(|| gzip::unpack(&spec.report)).flatten().map(Arc::new))
+        let report = is_named_right(&metadata.key()).then(|| gzip::unpack(&spec.report)).flatten();
+        Ok(report.filter(Report::is_sound).map(Arc::new))
     };
     let store = Store::silent(&CAPACITIES, keep, no_terms);
     store.on_any_change(move |change| {

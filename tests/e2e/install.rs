@@ -23,8 +23,8 @@ fn install_can_be_repeated_leaves_alone_what_others_defined_and_warns_of_a_hub_t
     world.hub.create(object("CustomResourceDefinition", "clusters.cluster.karmada.io").with(foreign));
 
     let outcomes = |word: &str| world.succeed(&["install"]).lines().filter(|line| line.ends_with(word)).count();
-    assert_eq!(outcomes("created"), 38);
-    assert_eq!(outcomes("unchanged"), 38);
+    assert_eq!(outcomes("created"), 36);
+    assert_eq!(outcomes("unchanged"), 36);
     assert_eq!(world.hub.read("CustomResourceDefinition/clusters.cluster.karmada.io", "/metadata/generation"), 1);
     world.hub.patch("CustomResourceDefinition/works.work.karmada.io", spec(json!({"names": {"shortNames": null}})));
     assert_eq!(outcomes("updated"), 1);

@@ -245,3 +245,38 @@ fn no_secrets_content_reaches_a_log_an_event_a_status_or_a_metric() {
         "{shown}"
     );
 }
+
+#[test]
+fn interpret_tries_a_script_before_it_is_applied_and_names_each_source() {
+    let (world, space) = (shared(), shared().space());
+    let file = |name: &str, api_version: &str, object: Value| {
+        world.write(
+            &format!("{}-{name}.json", space.namespace),
+            &object.with(json!({"apiVersion": api_version})).to_string(),
+        )
+    };
+    let script =
+        |text| file("script", "config.karmada.io/v1alpha1", customization("s", "Gadget", &[("replicaResource", text)]));
+    let gadget = file("gadget", "test.example/v1", object("Gadget", "g").with(spec(json!({"size": 6}))));
+    let sound = script("function GetReplicas(it) return it.spec.size, {resourceRequest = {cpu = 0.5}} end");
+    let args = ["interpret", "--offline", "-f", &sound, "-f", &gadget];
+    let answer =
+        world.succeed(&[&args[..], &["-o", "json"]].concat()).parse::<Value>().unwrap()[0]["answers"][0].take();
+    assert_eq!(
+        [&answer["source"], &answer["answer"]["requirements"]["resourceRequest"]["cpu"]],
+        ["GetReplicas in customization s", "0.5"]
+    );
+    let undivided = world.command(&[&args[..], &["--replicas=2"]].concat());
+    assert!(
+        !undivided.status.success() && String::from_utf8_lossy(&undivided.stdout).contains("no interpreter can set")
+    );
+    script("function GetReplicas(it)\n  return return\nend");
+    world.fail(&args, "spec.customizations.replicaResource.luaScript: line:2");
+
+    space.create(deployment("web", 3));
+    let copy = file("copy", "apps/v1", deployment("web", 3).with(json!({"status": {"replicas": 1}})));
+    let said = world.succeed(&["interpret", "deploy/web", "-n", &space.namespace, "--replicas=2", "--copy", &copy]);
+    for line in [r#"revision (built in): {"spec":{"replicas":2}}"#, r#"health (built in): "Unhealthy""#] {
+        assert!(said.contains(line), "{said}");
+    }
+}

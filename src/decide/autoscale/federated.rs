@@ -17,11 +17,11 @@ use crate::{
         binding::Binding,
         common::{AnyObject, Condition, abridge},
         json::number,
-        marks::{AUTOSCALING, MOVE},
+        marks::AUTOSCALING,
         object::Meta,
         time::{self, Seconds},
     },
-    decide::schedule::shares_of,
+    decide::{moves, schedule::shares_of},
 };
 
 pub const DISABLED: &str = "ScalingDisabled";
@@ -41,7 +41,7 @@ pub struct Facts<'a> {
     pub now: Seconds,
 }
 
-/// To be carried out in this order. A history that records a change which then fails only slows the next one.
+/// To be carried out in this order. If the hub refuses the count, the metadata goes back.
 pub struct Decision {
     /// By cluster, what its report is to ask. Any other report goes.
     pub questions: BTreeMap<String, MetricQuestion>,
@@ -217,9 +217,9 @@ fn advise(facts: &Facts, decision: &mut Decision, metrics: &[Metric], current: i
     }
     let (count, account) = highest.unwrap_or((current, String::new()));
     // The pods that a move has yet to take away are not measured, and carry some of the load.
-    let is_moving =
-        |it: &Binding| it.metadata.annotation(MOVE).is_some() || !it.spec.graceful_eviction_tasks.is_empty();
-    let may_fall = doubt.is_none() && !facts.binding.is_some_and(is_moving);
+    let is_moving = facts.binding.is_some_and(moves::is_under_way);
+    let may_fall = doubt.is_none() && !is_moving;
+    let account = if is_moving && count < current { format!("{account}, but a move is under way") } else { account };
     Advice { count: if may_fall { count } else { count.max(current) }, account, doubt }
 }
 
@@ -233,15 +233,23 @@ fn by_metric(
 ) -> Result<Proposal, String> {
     let binding = facts.binding.filter(|_| !questions.is_empty()).ok_or("its target is placed in no cluster")?;
     let (shares, mut readings, mut heard, mut placed) = (shares_of(binding), Vec::new(), 0i64, 0i64);
+    let mut new = 0;
     for (cluster, question) in questions {
         let share = i64::from(shares.get(cluster.as_str()).copied().unwrap_or(0));
         let report = facts.reports.get(cluster).filter(|report| report.spec == *question);
         placed += share;
         match report.and_then(|report| report.status.readings.get(index)) {
             _ if !(facts.is_ready)(cluster) => note_silence(format!("{cluster} is not Ready")),
-            None => note_silence(format!("{cluster} has not reported")),
+            // It is most likely new, and its pods have taken none of the load yet.
+            None => {
+                note_silence(format!("{cluster} has not reported"));
+                new += share;
+            }
             Some(reading) if let Some(error) = &reading.error => note_silence(format!("in {cluster}, {error}")),
             Some(reading) => {
+                if reading.measured.pods == 0 && reading.missing.pods > 0 {
+                    note_silence(format!("in {cluster}, no pod has a value"));
+                }
                 readings.push(reading);
                 heard += share;
             }
@@ -252,10 +260,10 @@ fn by_metric(
         return Err("no cluster has a value".into());
     } else if metric.type_ == MetricType::External {
         reading.measured.pods += placed - heard;
-        heard = placed;
+        (heard, new) = (placed, 0);
     }
     let proposal = proposal::of(metric, &reading, heard, tolerance)?;
-    let whole = if binding.spec.is_divided() { placed } else { placed / questions.len() as i64 };
+    let whole = if binding.spec.is_divided() { placed - new } else { placed / questions.len() as i64 };
     let for_template =
         |pods: i64| (pods.max(0).unsigned_abs().saturating_mul(whole.unsigned_abs())).div_ceil(heard.unsigned_abs());
     Ok(Proposal { pods: proposal.pods.map(|pods| for_template(pods).try_into().unwrap_or(i64::MAX)), ..proposal })

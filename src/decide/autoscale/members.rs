@@ -13,10 +13,16 @@ use crate::{
         autoscaling::TargetReference,
         binding::Binding,
         json,
-        marks::{AUTOSCALED, AUTOSCALING, MOVE},
+        marks::{AUTOSCALED, AUTOSCALING},
         object::{Meta, ObjectKey, decode},
     },
-    decide::{aggregate::WorkSummary, claim, merge::record, moves::living, schedule},
+    decide::{
+        aggregate::WorkSummary,
+        claim,
+        merge::record,
+        moves::{self, living},
+        schedule,
+    },
 };
 
 /// Where a copy's reported status has its `spec.replicas`.
@@ -59,14 +65,19 @@ pub fn choose_count(current: &Binding, wanted: &mut Binding, works: &[Arc<WorkSu
         wanted.metadata.annotations.remove(AUTOSCALING);
         return;
     }
-    // A binding that is made again has only its Works to go by.
-    let sent = living(works).filter_map(|(_, work)| work.replicas);
-    let sent = if wanted.spec.is_divided() { sent.reduce(i32::saturating_add) } else { sent.max() };
-    let running = if current.metadata.uid.is_empty() { sent } else { current.spec.replicas }.unwrap_or(0);
+    // A binding that was made again has only its Works to go by.
+    let mut shares: Vec<_> = current.spec.clusters.iter().filter_map(|target| target.replicas).collect();
+    if current.spec.clusters.is_empty() {
+        shares.extend(living(works).filter_map(|(_, work)| work.replicas));
+    }
+    let is_divided = |binding: &Binding| binding.spec.placement.iter().any(|placement| placement.division().is_some());
+    let combine = if is_divided(wanted) { i32::saturating_add } else { i32::max };
+    let running = shares.into_iter().fold(0, combine);
+    let asked = current.spec.replicas.filter(|_| is_divided(current) == is_divided(wanted));
     let mut memory = known.unwrap_or(Memory { template: -1, ..Memory::default() });
     let count = match template {
         0 => 0,
-        _ if template == memory.template && running > 0 => running,
+        _ if template == memory.template => asked.unwrap_or(if running > 0 { running } else { template }),
         // A lower count is most often a manifest that was applied again, and the autoscalers know better.
         _ => template.max(running),
     };
@@ -77,7 +88,6 @@ pub fn choose_count(current: &Binding, wanted: &mut Binding, works: &[Arc<WorkSu
 /// The binding with the counts that the members report, if it lacks any. Zero is never taken.
 pub fn with_reported(binding: &Binding, works: &[Arc<WorkSummary>]) -> Option<Binding> {
     let (mut memory, spec) = (Memory::on(&binding.metadata)?, &binding.spec);
-    let is_moving = !spec.graceful_eviction_tasks.is_empty() || binding.metadata.annotation(MOVE).is_some();
     if spec.replicas.is_none() || schedule::our_placement(spec).is_none() {
         return None;
     }
@@ -103,8 +113,8 @@ pub fn with_reported(binding: &Binding, works: &[Arc<WorkSummary>]) -> Option<Bi
         }
     }
     let total = if spec.is_divided() { spec.replicas?.saturating_add(added) } else { highest };
-    // A cluster that gains has no traffic yet, so what its autoscaler wants says nothing of the load.
-    (added != 0 && total > 0 && !is_moving).then(|| {
+    // A cluster that gains has no traffic yet, so a cut by its autoscaler says nothing of the load.
+    (added != 0 && total > 0 && (is_raise || !moves::is_under_way(binding))).then(|| {
         followed.spec.replicas = Some(total);
         memory.note_on(&mut followed.metadata);
         followed
@@ -122,7 +132,10 @@ pub fn forget_changed_shares(binding: &mut Binding) {
 /// The count to write to a template that has `template`.
 pub fn written_back(binding: &Binding, template: i32) -> Option<i32> {
     let is_seen = Memory::on(&binding.metadata)?.template == template;
-    binding.spec.replicas.filter(|total| is_seen && template > 0 && *total != template && binding.spec.is_divided())
+    binding
+        .spec
+        .replicas
+        .filter(|total| is_seen && template > 0 && *total != template && schedule::excess(&binding.spec) == Some(0))
 }
 
 /// What each cluster's Work says under `AUTOSCALED`.
@@ -141,12 +154,13 @@ pub fn with_count<'a>(update: &'a Value, work: &Meta, manifest: &Value, copy: &V
     let (Some(echo), Some(sent), Some(own)) = (work.annotation(AUTOSCALED), count(manifest), count(copy)) else {
         return Cow::Borrowed(update);
     };
-    let last = record::on(copy).and_then(|(fields, _)| count(&fields)).filter(|_| echo.parse() != Ok(sent));
-    let count = match last {
+    // Without a record, any share may be a raise.
+    let count = match record::on(copy).and_then(|(fields, _)| count(&fields)).unwrap_or(0) {
         // An autoscaler does nothing with a workload at zero.
         _ if sent == 0 || own == 0 => sent,
-        Some(last) if sent > last => own.max(sent),
-        Some(last) if sent < last => own.min(sent),
+        _ if echo.parse() == Ok(sent) => own,
+        last if sent > last => own.max(sent),
+        last if sent < last => own.min(sent),
         _ => own,
     };
     let mut update = update.clone();
@@ -177,6 +191,27 @@ mod tests {
             assert_eq!(wanted.spec.replicas.unwrap_or(0), expected, "{template} {has_autoscaler}");
             assert_eq!(Memory::on(&wanted.metadata).is_some(), template != 3);
         }
+    }
+
+    #[test]
+    fn a_raise_that_fits_nowhere_can_be_taken_back_and_a_new_strategy_cuts_nothing() {
+        let (mut raised, mut duplicated) =
+            (autoscaled(divided(&[("a", 8)]), 800), autoscaled(divided(&[("a", 8), ("b", 8)]), 2));
+        raised.spec.replicas = Some(800);
+        (duplicated.spec.replicas, duplicated.spec.placement) = (Some(8), None);
+        assert_eq!(written_back(&raised, 800), None);
+        for (current, expected) in [(raised, 8), (duplicated, 16)] {
+            let mut wanted = divided(&[("a", 2)]);
+            choose_count(&current, &mut wanted, &[], true);
+            assert_eq!(wanted.spec.replicas, Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_move_by_static_weights_leaves_the_other_shares_as_the_members_set_them() {
+        let mut web = autoscaled(divided(&[("a", 20), ("b", 2), ("c", 2)]), 24);
+        let fleet = schedule::tests::Fleet::of([json!({}), json!({})]);
+        assert_eq!(fleet.outcome(&mut web), "a (21), b (3)");
     }
 
     #[test]
@@ -215,10 +250,14 @@ mod tests {
             (4, 3, "", 2, 2),
             (4, 0, "", 9, 0),
             (0, 3, "", 0, 3),
+            // As the first release left it, without a record.
+            (-1, 8, "", 4, 8),
         ] {
             let [last, manifest, mut copy] = [last, sent, own].map(|it| deployment(json!({"spec": {"replicas": it}})));
             json::set_annotation(&mut copy, crate::api::marks::STAMP, "{}");
-            record::note(&mut copy, &last, &Default::default());
+            if last["spec"]["replicas"] != -1 {
+                record::note(&mut copy, &last, &Default::default());
+            }
             let work = decode(&json!({"annotations": {AUTOSCALED: echo}})).unwrap();
             assert_eq!(
                 with_count(&manifest, &work, &manifest, &copy)["spec"]["replicas"],

@@ -116,6 +116,7 @@ fn the_pods_of_all_clusters_count_together_and_doubt_slows_a_change() {
         ([Reading { unready: pods(4), ..using(2000, 1) }, using(10_000, 5)], 24),
         ([using(0, 5), down()], 10),
         ([using(5000, 5), down()], 20),
+        ([using(0, 5), Reading { missing: pods(1), ..Reading::default() }], 10),
         ([down(), down()], 10),
         ([using(i64::MAX, 5), using(i64::MAX, i64::MAX / 2000)], 100),
     ] {

@@ -3,7 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{binding::Binding, common::Health, marks::MOVE, object::decode},
+    api::{
+        binding::Binding,
+        common::Health,
+        marks::{AUTOSCALING, MOVE},
+        object::decode,
+    },
     decide::{
         aggregate::WorkSummary,
         interpret::trouble::{UNSCHEDULABLE, Unschedulable},
@@ -24,7 +29,8 @@ pub fn move_replicas(binding: &mut Binding, works: &[Arc<WorkSummary>], fleet: S
     let is_movable = (template.is("apps", "Deployment") || template.is("apps", "ReplicaSet"))
         && spec.placement.as_ref().is_some_and(schedule::divides_by_room)
         && spec.graceful_eviction_tasks.is_empty()
-        && binding.metadata.annotation(MOVE).is_none();
+        // A member's own autoscaler would ask for them again.
+        && [MOVE, AUTOSCALING].iter().all(|key| binding.metadata.annotation(key).is_none());
     if !is_movable {
         return;
     }
@@ -57,7 +63,7 @@ pub fn move_replicas(binding: &mut Binding, works: &[Arc<WorkSummary>], fleet: S
 /// The binding with as many of the copy's `stuck` replicas elsewhere as there is room for.
 fn without_stuck(binding: &Binding, work: &WorkSummary, stuck: i32, fleet: Snapshot) -> Option<Binding> {
     let (cluster, spec) = (work.cluster(), &binding.spec);
-    let member = fleet.members.iter().find(|member| member.name() == cluster && member.is_ready())?;
+    let member = fleet.members.iter().find(|member| member.name() == cluster && !member.is_lost())?;
     // During a rollout a smaller share may cost old pods, which serve.
     if work.has_old_pods() || spec.suspends_dispatch_to(cluster) {
         return None;

@@ -64,14 +64,12 @@ pub fn of_pod(pod: &Value, namespace: &str) -> Vec<Dependency> {
 }
 
 pub fn are_built_in(object: &Value) -> bool {
-    pod_spec_pointer(object).is_some()
-        || matches!(group_and_kind(object), ("networking.k8s.io", "Ingress") | ("batch", "CronJob"))
+    pod_spec_pointer(object).is_some() || group_and_kind(object) == ("networking.k8s.io", "Ingress")
 }
 
 pub fn of(object: &Value) -> Vec<Dependency> {
     let mut named = match group_and_kind(object) {
         ("networking.k8s.io", "Ingress") => names_at(object, "spec.tls.*.secretName").map(|n| ("Secret", n)).collect(),
-        ("batch", "CronJob") => named_by_pod(&object["spec"]["jobTemplate"]["spec"]["template"]["spec"]),
         _ => pod_spec_pointer(object).and_then(|pointer| object.pointer(pointer)).map(named_by_pod).unwrap_or_default(),
     };
     // A StatefulSet makes these claims itself, one for each pod.

@@ -35,6 +35,12 @@ pub fn aggregate(sum: &mut Sum) {
     if before["startTime"].is_null() && !sum.reports.is_empty() && (has_ended || starts.len() == sum.reports.len()) {
         json::set(&mut sum.status, &["startTime"], starts.into_iter().min().unwrap_or(sum.now));
     }
+    if sum.reports.iter().any(|report| !condition(report, "Suspended").is_null()) {
+        match sum.clusters_where(|report| !is(report, "Suspended")) {
+            None => sum.record("Suspended", true, "JobSuspended", "suspended in every cluster"),
+            Some(names) => sum.record("Suspended", false, "JobResumed", &format!("not in {names}")),
+        }
+    }
     if has_ended {
         ["active", "ready"].iter().for_each(|count| drop(json::remove(&mut sum.status, &[count])));
     }
@@ -65,6 +71,19 @@ mod tests {
     fn ended(type_: &str, start: &str, end: &str) -> Value {
         let conditions = json!([{"type": type_, "status": "True"}]);
         job(json!({"succeeded": 2, "startTime": start, "completionTime": end, "conditions": conditions}))
+    }
+
+    #[test]
+    fn it_is_suspended_only_while_every_copy_is() {
+        let suspended = |status| job(json!({"conditions": [{"type": "Suspended", "status": status}]}));
+        for (second, expected) in
+            [(suspended("True"), "True"), (suspended("False"), "False"), (job(json!({})), "False")]
+        {
+            assert_eq!(
+                condition(&summed(&job(json!({})), &[suspended("True"), second]), "Suspended")["status"],
+                expected
+            );
+        }
     }
 
     #[test]

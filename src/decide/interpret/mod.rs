@@ -29,13 +29,16 @@ fn group_and_kind(object: &Value) -> (&str, &str) {
     (split_api_version(api_version).0, kind)
 }
 
-/// A JSON Pointer to the spec of the pods that an object runs.
+/// A JSON Pointer to an object's pod spec, or to that of its pod template.
 pub fn pod_spec_pointer(object: &Value) -> Option<&'static str> {
     match group_and_kind(object) {
         ("", "Pod") => Some("/spec"),
         ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") | ("batch", "Job") => {
             Some("/spec/template/spec")
         }
+        ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template/spec"),
+        ("", "ReplicationController") => Some("/spec/template/spec"),
+        ("", "PodTemplate") => Some("/template/spec"),
         _ => None,
     }
 }

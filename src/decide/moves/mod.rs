@@ -49,6 +49,15 @@ pub fn breaks_before_making(binding: &Binding) -> bool {
     binding.metadata.annotation(MOVE_ORDER) == Some(BREAK_BEFORE_MAKE)
 }
 
+/// Whether pods still run that the binding no longer counts. A copy that is kept until someone lets it go is no move.
+pub fn is_under_way(binding: &Binding) -> bool {
+    let tasks = &binding.spec.graceful_eviction_tasks;
+    let is_kept =
+        |cluster: &String| tasks.iter().any(|it| it.from_cluster == *cluster && it.suppress_deletion == Some(true));
+    let losers = Move::on(&binding.metadata).unwrap_or_default().from;
+    !losers.keys().chain(tasks.iter().map(|task| &task.from_cluster)).all(is_kept)
+}
+
 impl Move {
     /// None if it cannot be read.
     pub fn on(binding: &Meta) -> Option<Self> {

@@ -29,7 +29,7 @@ fn report(nodes: &[Value], pods: &[Value]) -> Report {
 
 fn demand(cpu: &str, claim: Value) -> Demand {
     let needs = json!({"resourceRequest": {"cpu": cpu}, "nodeClaim": claim, "priorityClassName": "high"});
-    Demand::of(&binding(json!({"spec": {"replicaRequirements": needs}})).spec)
+    Demand::of(&binding(json!({"spec": {"replicaRequirements": needs, "resource": {"namespace": "shop"}}})).spec)
 }
 
 #[test]

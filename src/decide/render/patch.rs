@@ -195,6 +195,23 @@ mod tests {
     }
 
     #[test]
+    fn containers_are_found_in_every_built_in_pod_template_and_init_containers_are_left() {
+        let pod = json!({"containers": [{"image": "a:1"}], "initContainers": [{"image": "a:1"}]});
+        for (api_version, kind, path) in [
+            ("batch/v1", "CronJob", &["spec", "jobTemplate", "spec", "template", "spec"][..]),
+            ("v1", "ReplicationController", &["spec", "template", "spec"]),
+            ("v1", "PodTemplate", &["template", "spec"]),
+        ] {
+            let mut manifest = json!({"apiVersion": api_version, "kind": kind});
+            json::set(&mut manifest, path, pod.clone());
+            let tag = json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "2"}]});
+            apply(&mut manifest, &typed(tag), &mut Budget::default()).unwrap();
+            let images = ["containers", "initContainers"].map(|list| &json::get(&manifest, path)[list][0]["image"]);
+            assert_eq!(images, ["a:2", "a:1"], "{kind}");
+        }
+    }
+
+    #[test]
     fn a_failure_names_the_path_and_not_the_content() {
         let removal = |path| json!({"plaintext": [{"path": path, "operator": "remove"}]});
         for (overriders, expected) in [

@@ -43,6 +43,8 @@ pub struct Division<'a> {
     pub may_force: bool,
     /// Aggregated fills the best-scored cluster first, and not the roomiest.
     pub follows_scores: bool,
+    /// The members' autoscalers have set the shares, so static weights divide only what is added.
+    pub is_autoscaled: bool,
 }
 
 impl Division<'_> {
@@ -64,6 +66,18 @@ impl Division<'_> {
             let growth =
                 clusters.iter().zip(&shares).map(|(cluster, share)| i64::from(share - cluster.replicas()).max(0)).sum();
             return if self.may_force || growth == 0 { Ok(shares) } else { Err(growth) };
+        }
+        let kept: Vec<_> =
+            clusters.iter().zip(&weights).map(|(it, weight)| if *weight > 0 { it.replicas() } else { 0 }).collect();
+        let rest = kept.iter().fold(self.replicas, |rest, share| rest.saturating_sub(*share));
+        if self.is_autoscaled && !self.is_fresh && rest >= 0 {
+            let open: Vec<_> =
+                clusters.iter().zip(weights).map(|(it, weight)| if it.is_open { weight } else { 0 }).collect();
+            return Ok(by_weight(rest, &open, self.uid)
+                .into_iter()
+                .zip(kept)
+                .map(|(more, kept)| more + kept)
+                .collect());
         }
         let placed: i64 = clusters.iter().map(|cluster| i64::from(cluster.replicas())).sum();
         let keeps_all = self.is_same_placement && !self.is_fresh && placed <= self.replicas.into();

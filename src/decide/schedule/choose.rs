@@ -8,7 +8,10 @@ use super::{
     plugin::Request,
     spread::Spread,
 };
-use crate::{api::binding::TargetCluster, decide::nodes::fit::Demand};
+use crate::{
+    api::{binding::TargetCluster, marks::AUTOSCALING},
+    decide::nodes::fit::Demand,
+};
 
 pub const NO_CLUSTER_FIT: &str = "NoClusterFit";
 pub const UNSCHEDULABLE: &str = "Unschedulable";
@@ -94,6 +97,7 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
         is_same_placement: mode.is_same_placement,
         may_force: spec.graceful_eviction_tasks.is_empty(),
         follows_scores,
+        is_autoscaled: request.binding.metadata.annotation(AUTOSCALING).is_some(),
     };
     let selected: Vec<&Candidate> = chosen.iter().map(|index| &candidates[*index]).collect();
     let divided = division.shares(&selected).map_err(|short| {

@@ -112,17 +112,6 @@ fn note_frozen(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
 pub fn of_template(facts: &Facts, progress: &mut Progress) -> Staged {
     let (Some(binding), Some(_)) = (&facts.binding, facts.template()) else { return progress.go_to(Stage::Done) };
     let template = facts.whole(None)?;
-    if facts.has_autoscaler
-        && facts.writes_counts_back
-        && progress.role == Role::Owned
-        && let Ok(Some(count)) = interpret::replica_count(&template.body)
-        && let Some(total) = members::written_back(binding, count)
-    {
-        progress.revisit_after(0);
-        let writes = vec![Write::PatchTemplate(json!({"spec": {"replicas": total}}))];
-        let warning = About::Template.warning("FailedRescale", "cannot write the members' total to it: ");
-        return progress.write_or_warn(writes, vec![warning], Stage::Done);
-    }
     let copies = &binding.status.aggregated_status;
     let patch = match facts
         .answers
@@ -141,6 +130,20 @@ pub fn of_template(facts: &Facts, progress: &mut Progress) -> Staged {
         }
     };
     progress.reads.clear();
+    if facts.has_autoscaler
+        && facts.writes_counts_back
+        && progress.role == Role::Owned
+        && let Ok(Some(count)) = interpret::replica_count(&template.body)
+        && let Some(total) = members::written_back(binding, count)
+    {
+        progress.revisit_after(0);
+        // The status goes first, so that a count which the hub refuses does not hold it up.
+        if patch.is_none() {
+            let writes = vec![Write::PatchTemplate(json!({"spec": {"replicas": total}}))];
+            let warning = About::Template.warning("FailedRescale", "cannot write the members' total to it: ");
+            return progress.write_or_warn(writes, vec![warning], Stage::Done);
+        }
+    }
     let writes = patch.map(|patch| Write::TemplateStatus(json!({"status": patch}))).into_iter().collect();
     progress.write_or_warn(writes, vec![About::Both.warning("AggregateStatusFailed", "")], Stage::Done)
 }
