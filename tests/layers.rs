@@ -124,7 +124,8 @@ fn violations(layer: &str, depth: usize, source: &str) -> Vec<String> {
     mentions.visit_file(&syn::parse_file(source).unwrap());
     let must_be_pure = ["decide", "api"].contains(&layer);
     let is_dependency = |name: &str| {
-        include_str!("../Cargo.toml").lines().any(|line| line.replace('-', "_").starts_with(&format!("{name} = ")))
+        let (_, dependencies) = include_str!("../Cargo.toml").split_once("[dependencies]").unwrap();
+        dependencies.lines().any(|line| line.replace('-', "_").starts_with(&format!("{name} = ")))
     };
     let is_forbidden = |path: &&Vec<String>| match path.as_slice() {
         [root, other, ..] if root == "crate" => other != layer && rank(other) <= rank(layer),

@@ -18,7 +18,7 @@ use crate::{
     decide::{
         aggregate::WorkSummary,
         apply::data::may_hold_data,
-        claim, promises,
+        claim, interpret, promises,
         step::{
             batch::{self, About, Batch, Count, Level, Read, Removal, Write},
             facts::{Lookup, Template},
@@ -180,7 +180,13 @@ impl Pass<'_> {
                     (result, _) => result,
                 };
             }
-            Write::TemplateStatus(patch) => return self.patch_template(Part::Status, patch).await,
+            Write::TemplateStatus(patch) => {
+                let Err(error) = self.patch_template(Part::Status, patch.clone()).await else { return Ok(()) };
+                return match error.refusal().and_then(|refusal| interpret::for_older_hub(patch, &refusal.message)) {
+                    Some(patch) => self.patch_template(Part::Status, patch).await,
+                    None => Err(error),
+                };
+            }
             Write::Quota(both) => return cache.quotas.set_metadata(hub, &both[0], &both[1]).await.map(drop),
             Write::Lease(both) => return write_lease(hub, &both[0], &both[1]).await,
             Write::Rollout(write) => return self.write_for_rollout(write).await,

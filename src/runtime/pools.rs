@@ -90,6 +90,12 @@ impl Pools {
             let token = std::fs::read_to_string(&path).map_err(|error| format!("cannot read {path}: {error}"))?;
             config.auth_info.token = Some(token.trim_start_matches('\u{feff}').trim().into());
         }
-        kube::Client::try_from(config).map_err(|error| describe(&error))
+        let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.clone());
+        kube::Client::try_from(config).map_err(|error| match (&error, plugin) {
+            (kube::Error::Auth(_), Some(plugin)) => {
+                format!("cannot get credentials from {plugin}: {}", describe(&error))
+            }
+            _ => describe(&error),
+        })
     }
 }

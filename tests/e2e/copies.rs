@@ -191,20 +191,21 @@ fn a_refused_secret_is_reported_without_its_content() {
     let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]}]);
     let here = json!({"matchLabels": {"kubernetes.io/metadata.name": space.namespace}});
     let constraints = json!({"resourceRules": rules, "namespaceSelector": here});
+    // The first member is too old for admission policies.
     let guard = object("ValidatingAdmissionPolicy", &space.namespace);
-    space.member(1).create(guard.with(spec(json!({"matchConstraints": constraints, "validations": [refusal]}))));
+    space.member(2).create(guard.with(spec(json!({"matchConstraints": constraints, "validations": [refusal]}))));
     let binding = json!({"metadata": {"name": space.namespace}, "spec": {"policyName": space.namespace, "validationActions": ["Deny"]}});
-    space.member(1).must("POST", "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings", &binding);
+    space.member(2).must("POST", "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings", &binding);
     let secret = |name: &str| object("Secret", name).with(data("aHVudGVyMg=="));
     let quotes = |text: String| text.contains("aHVudGVyMg") || text.contains("hunter2");
     eventually("the member's refusal", true, || {
-        let (status, reply) = space.member(1).try_create(secret(&format!("probe-{}", fastrand::u32(..))));
+        let (status, reply) = space.member(2).try_create(secret(&format!("probe-{}", fastrand::u32(..))));
         status != 201 && quotes(reply.to_string())
     });
 
-    space.create(policy("p", "Secret", &[1]));
+    space.create(policy("p", "Secret", &[2]));
     space.create(secret("s"));
-    space.expect_event("Secret/s", "SyncFailed: member1: cannot apply Secret");
+    space.expect_event("Secret/s", "SyncFailed: member2: cannot apply Secret");
     let reports =
         json!([space.within("").list("Event"), space.list("ResourceBinding"), shared().log("a"), shared().log("b")]);
     assert!(!quotes(reports.to_string()));

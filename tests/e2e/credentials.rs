@@ -88,7 +88,7 @@ fn replicas_follow_rotated_credentials_and_send_traces_over_mutual_tls() {
 
     let bundle = world.write("bundle.crt", &(Authority::new("other").0.pem() + &authority.0.pem()));
     let [certificate, key] = authority.write(&world, "exporter", "exporter");
-    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "cat", "args": ["plugin.json"], "interactiveMode": "Never"});
+    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/cat", "args": ["plugin.json"], "interactiveMode": "Never"});
     let replicas = [
         (
             "files",
@@ -132,6 +132,9 @@ fn replicas_follow_rotated_credentials_and_send_traces_over_mutual_tls() {
     assert_eq!(sent, ["POST", "PRI ", "POST"]);
     assert!(world.log("plugin").contains("is not grpc or http/protobuf"));
 
+    let missing = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "no-such-plugin"}});
+    let flag = format!("--kubeconfig={}", world.kubeconfig(&hub, json!({}), Some(missing)));
+    world.fail(&["status", &flag], "cannot get credentials from no-such-plugin: No such file");
     a_refused_certificate_comes_with_a_way_round(&world, &authority);
 }
 

@@ -149,5 +149,5 @@ fn it_runs_as_a_kubectl_plugin_and_completes_in_a_shell() {
     fs::write(dir.path().join("script"), printed(&["completions", "bash"])).unwrap();
     let ask =
         "source ./script; COMP_WORDS=(fairlead expl) COMP_CWORD=1; _fairlead fairlead expl fairlead; echo $COMPREPLY";
-    assert_eq!(Command::new("bash").args(["-c", ask]).current_dir(&dir).output().unwrap().stdout, b"explain\n");
+    assert_eq!(Command::new("/bin/bash").args(["-c", ask]).current_dir(&dir).output().unwrap().stdout, b"explain\n");
 }

@@ -163,7 +163,9 @@ impl Session {
             json::set(&mut trial, &["metadata", "namespace"], "default");
         }
         let kept = interpret::prune(&self.hub.dry_run_create(resource, trial).await?);
-        ensure!(kept["spec"]["template"] == template["spec"]["template"], "the hub would store another pod template");
+        // Before Kubernetes 1.34 a pod template has `creationTimestamp: null`, and the two may differ in version.
+        let pods = |object: &Value| json::without_nulls(&object["spec"]["template"]);
+        ensure!(pods(&kept) == pods(template), "the hub would store another pod template");
         Ok(())
     }
 }

@@ -57,6 +57,15 @@ pub fn aggregate(sum: &mut Sum) {
     }
 }
 
+/// What to send in place of a status patch that the hub refused. Newer hubs demand `SuccessCriteriaMet` beside `Complete`,
+/// and 1.30 refuses it on a Job with no success policy.
+pub fn for_older_hub(mut patch: Value, refusal: &str) -> Option<Value> {
+    let conditions = patch.pointer_mut("/status/conditions")?.as_array_mut()?;
+    let position = conditions.iter().position(|it| it["type"] == "SuccessCriteriaMet")?;
+    conditions.remove(position);
+    refusal.contains("cannot set SuccessCriteriaMet").then_some(patch)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -71,6 +80,15 @@ mod tests {
     fn ended(type_: &str, start: &str, end: &str) -> Value {
         let conditions = json!([{"type": type_, "status": "True"}]);
         job(json!({"succeeded": 2, "startTime": start, "completionTime": end, "conditions": conditions}))
+    }
+
+    #[test]
+    fn success_criteria_are_left_out_only_for_a_hub_that_refuses_them() {
+        let patch = |types: &[&str]| json!({"status": {"conditions": Value::from_iter(types.iter().map(|it| json!({"type": it})))}});
+        let (both, old) = (["SuccessCriteriaMet", "Complete"], "cannot set SuccessCriteriaMet to NonIndexed Job");
+        assert_eq!(for_older_hub(patch(&both), old), Some(patch(&["Complete"])));
+        assert_eq!(for_older_hub(patch(&both), "startTime is required"), None);
+        assert_eq!(for_older_hub(patch(&["Failed"]), old), None);
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub mod trouble;
 use serde_json::Value;
 
 pub use self::{
+    job::for_older_hub,
     ownership::{is_hub_annotation, prune, retain},
     rollout::show_failed_rollout,
     status::{aggregate_status, has_finished, has_old_pods, health, out_of_touch, ready_count, reflect_status},

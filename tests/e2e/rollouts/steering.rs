@@ -107,7 +107,7 @@ fn the_hub_refuses_a_faulty_strategy_and_names_the_field() {
     let hub = &shared().hub;
     let selector = json!({"labelSelector": {"matchExpressions": [{"key": "env", "operator": "Is"}]}});
     for (second, field) in [
-        (json!({"name": "canary"}), "spec.stages[1]: Duplicate value: {\"name\":\"canary\"}"),
+        (json!({"name": "canary"}), "spec.stages[1]: Duplicate value: map[string]interface {}{\"name\":\"canary\"}"),
         (json!({"name": "Two words"}), "spec.stages[1].name"),
         (json!({"soakSeconds": -1}), "spec.stages[1].soakSeconds"),
         (json!({"deadlineSeconds": -1}), "spec.stages[1].deadlineSeconds"),
