@@ -95,6 +95,8 @@ fn a_bad_config_map_stops_at_the_canary_whose_old_pod_is_still_ready() {
 
     space.patch("ConfigMap/c", data("good"));
     expect_phase(&space, "Complete");
+    // The canary goes back after the phase has changed, and only while the strategy is on.
+    eventually("the pod templates", before.clone(), pods);
     space.patch("PropagationPolicy/web", annotated(STRATEGY, Value::Null));
     space.expect_copies(WEB, "/metadata/annotations/fairlead.dev~1revision", json!([null, null, null]));
     assert_eq!(pods(), before, "taking the strategy off restarted the pods");
