@@ -35,12 +35,12 @@ pub struct Held {
 /// Removes the copies that this Cluster's applier wrote for a Work which, by a live read, no longer exists.
 pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
     let others_held = {
-        let mut held = member.held_strays.lock();
+        let held = member.held_strays.lock();
         if held.works.contains(work) && held.refused_at.is_some_and(|at| at.elapsed() < RECHECK_BRAKE / 2) {
             return Ok(Some(RECHECK_BRAKE));
         }
-        held.works.remove(work);
-        held.works.len()
+        // It stays among the held while it is checked again: a Work that returns meanwhile must still end the hold.
+        held.works.len() - usize::from(held.works.contains(work))
     };
     let stores: Vec<_> = member.copies.iter().map(|entry| entry.value().clone()).collect();
     for store in stores {
@@ -65,6 +65,7 @@ pub async fn remove(member: &Member, work: &Name) -> Result<Revisit> {
             }
         }
     }
+    member.held_strays.lock().works.remove(work);
     Ok(None)
 }
 
