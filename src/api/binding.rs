@@ -18,6 +18,8 @@ pub const FULLY_APPLIED: &str = "FullyApplied";
 pub const MOVE_HELD: &str = "MoveHeld";
 /// There, and True, only while a fault keeps edits from the copies.
 pub const FROZEN: &str = "Frozen";
+/// There, and True, only while the policy asks for something that the workload does not get.
+pub const POLICY_UNMET: &str = "PolicyUnmet";
 
 objects! {
     pub struct BindingSpec {
@@ -194,7 +196,7 @@ objects! {
         /// When the binding was last scheduled.
         #[schemars(extend("format" = "date-time"))]
         pub last_scheduled_time: Option<String>,
-        /// Scheduled, FullyApplied, MoveHeld while a move waits, and Frozen while a fault holds edits back.
+        /// Scheduled, FullyApplied, MoveHeld while a move waits, Frozen while a fault holds edits back, and PolicyUnmet.
         pub conditions: Vec<Condition>,
         /// The state of each cluster's copy.
         pub aggregated_status: Vec<CopyStatus>,

@@ -117,6 +117,10 @@ pub const STATUS_COUNTS: &str = "fairlead.dev/status-counts";
 pub const AUTOSCALING: &str = "fairlead.dev/autoscaling";
 /// On a Work whose copy has an autoscaler: the count that only repeats what the members reported, or nothing.
 pub const AUTOSCALED: &str = "fairlead.dev/autoscaled";
+/// On a template or its policy: "true" lets what Fairlead has learned about its kind change copies that already run.
+pub const INTERPRET: &str = "fairlead.dev/interpret";
+/// On a custom kind's binding and Works: where its pod specs are, and what its controller reports.
+pub const INTERPRETATION: &str = "fairlead.dev/interpretation";
 /// On a replica's Lease: those of its flags that `explain` and `plan` have to know.
 pub const SETTINGS: &str = "fairlead.dev/settings";
 /// On the Lease of Karmada's controller manager: how far a takeover or a handback has come.

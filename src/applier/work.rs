@@ -20,7 +20,10 @@ use crate::{
         autoscale::members,
         copy::work_of,
         drift::Drift,
-        interpret::{has_finished, trouble},
+        interpret::{
+            custom::{self, Note},
+            has_finished, trouble,
+        },
     },
     runtime::{
         client::Part,
@@ -159,7 +162,8 @@ impl Member {
     /// A status that cannot be read stays as it was, and a health that cannot be is Unknown.
     async fn interpret(&self, work: &Work, copy: &Value, report: &mut ManifestStatus) -> Result<()> {
         let Context { interpreter, events, hub, .. } = &self.context;
-        let (status, health) = tokio::join!(interpreter.reflect_status(copy), interpreter.health(copy));
+        let note = Note::on(&work.metadata);
+        let (status, health) = tokio::join!(interpreter.reflect_status(copy), interpreter.health(copy, &note));
         let known = report.status.as_ref().and_then(|status| trouble::reported(&status.0)).map(String::from);
         let were_stuck = report.status.as_ref().and_then(|status| decode(&status.0[trouble::UNSCHEDULABLE]).ok());
         let status = status.map(|status| report.status = status.map(AnyObject));
@@ -169,10 +173,11 @@ impl Member {
             .filter(|it| it.is_listed)
             .map_or((known, were_stuck), |it| (it.of(&key), it.unschedulable(&key)));
         if let Some(AnyObject(status)) = &mut report.status {
-            let reason = trouble::of_copy(copy, judged, of_pods);
+            let reason = trouble::of_copy(copy, &note, judged, of_pods);
             let stuck = stuck.filter(|_| reason.is_some());
             let count = members::count_to_report(&work.metadata, copy);
-            let notes = json!({trouble::FIELD: reason, trouble::UNSCHEDULABLE: stuck, members::COUNT: count});
+            let generation = custom::health::generation_to_report(copy, &note);
+            let notes = json!({trouble::FIELD: reason, trouble::UNSCHEDULABLE: stuck, members::COUNT: count, custom::health::GENERATION: generation});
             json_patch::merge(status, &notes);
         }
         for (stage, error) in [("ReflectStatus", status.as_ref().err()), ("InterpretHealth", health.as_ref().err())] {

@@ -10,10 +10,10 @@ use super::{kubeconfig::Hub, output::Output, target::Target};
 use crate::{
     api::{
         object::{ObjectKey, decode},
-        resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS},
+        resource::{CRDS, CUSTOMIZATIONS, INTERPRETER_WEBHOOKS},
     },
     inspect::{explain::Reference, manifests, view::View},
-    interpreter::{Interpreter, faults_of, trial::Answer},
+    interpreter::{Interpreter, definitions::Definitions, faults_of, trial::Answer},
     runtime::client::Selection,
 };
 
@@ -22,7 +22,7 @@ pub struct Args {
     /// An object on the hub
     #[arg(value_name = "KIND/NAME", conflicts_with = "offline", required_unless_present = "filename")]
     object: Option<String>,
-    /// Objects, and customizations that take the place of the hub's of their names; - is standard input
+    /// Objects, and CRDs and customizations that take the place of the hub's of their names; - is standard input
     #[arg(long, short, value_name = "FILE")]
     filename: Vec<PathBuf>,
     /// The objects as a member has them, for their status, their health and what is retained
@@ -34,7 +34,7 @@ pub struct Args {
     /// The namespace of objects that name none [default: the context's]
     #[arg(long, short)]
     namespace: Option<String>,
-    /// Use no hub, and so only the customizations among the files
+    /// Use no hub, and so only the CRDs and customizations among the files
     #[arg(long)]
     offline: bool,
     #[command(flatten)]
@@ -89,8 +89,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
     let all = |resource| view.all::<Value>(resource).collect();
     let interpreter = Interpreter::of(all(&CUSTOMIZATIONS), all(&INTERPRETER_WEBHOOKS), hub.map(|(hub, _)| hub));
+    let is_definition = |object: &Value| ObjectKey::of(object).is(CRDS.group(), &CRDS.kind);
+    interpreter.definitions.assume(Definitions::summarize(objects.iter().filter(|it| is_definition(it))));
     let mut found = Vec::new();
-    for object in &objects {
+    for object in objects.iter().filter(|it| !is_definition(it) || args.object.is_some()) {
         let key = ObjectKey::of(object);
         let copy = copies.iter().map(|copy| &copy.object).find(|copy| ObjectKey::of(copy) == key);
         let answers = interpreter.try_all(object, copy, args.replicas).await;
@@ -108,5 +110,5 @@ fn to_text(found: &[Interpretation]) -> String {
     };
     let each: Vec<_> =
         found.iter().map(|it| format!("{}{}", it.object, String::from_iter(it.answers.iter().map(line)))).collect();
-    if each.is_empty() { "The scripts compile.".into() } else { each.join("\n\n") }
+    if each.is_empty() { "Any scripts compile, and there is no object to interpret.".into() } else { each.join("\n\n") }
 }

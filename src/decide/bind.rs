@@ -3,12 +3,16 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{claim, drift, interpret};
+use super::{
+    claim, drift,
+    interpret::{self, custom::Note},
+};
 use crate::api::{
     binding::{
         AffinityGroups, Binding, BindingPriority, BindingSpec, BindingSuspension, Component, ReplicaRequirements,
         TemplateReference,
     },
+    interpreter::Dependency,
     json,
     marks::{BINDING_FINALIZER, BINDING_ID, BREAK_BEFORE_MAKE, MAKE_BEFORE_BREAK, MOVE_ORDER, PROFILE, STRATEGY},
     object::{Meta, OwnerReference, type_of},
@@ -22,12 +26,23 @@ pub struct Workload {
     pub replicas: Option<i32>,
     pub requirements: Option<ReplicaRequirements>,
     pub components: Vec<Component>,
+    /// For a custom kind.
+    pub described: Option<Described>,
+}
+
+/// What comes from a kind's CRD, or from what Fairlead knows of it, and not from a script or a webhook.
+#[derive(Clone, Default)]
+pub struct Described {
+    pub note: Note,
+    pub gives_count: bool,
+    pub why_uncounted: String,
+    pub dependencies: Option<Vec<Dependency>>,
 }
 
 impl Workload {
     pub fn built_in(template: &Value) -> Result<Self, String> {
         let (replicas, requirements) = interpret::replicas(template)?.unzip();
-        Ok(Self { replicas, requirements: requirements.flatten(), components: Vec::new() })
+        Ok(Self { replicas, requirements: requirements.flatten(), ..Self::default() })
     }
 }
 

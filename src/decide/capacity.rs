@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::api::{
-    binding::{BindingSpec, TargetCluster},
+    binding::{BindingSpec, PodRequirements, TargetCluster},
     json::items,
     quantity::{Amounts, amounts, amounts_of},
 };
@@ -41,7 +41,13 @@ pub fn unit_with_pods(spec: &BindingSpec) -> Amounts {
     unit
 }
 
-/// How many of those a cluster was given.
+/// What one pod of a component takes.
+pub fn one_pod(needs: Option<&PodRequirements>) -> Amounts {
+    let requests = needs.map(|needs| amounts_of(&needs.resource_request)).unwrap_or_default();
+    requests.into_iter().chain([(PODS.into(), 1000)]).collect()
+}
+
+/// How many units a cluster was given.
 pub fn units(spec: &BindingSpec, target: &TargetCluster) -> i32 {
     target.replicas.unwrap_or((!spec.components.is_empty()).into()).max(0)
 }

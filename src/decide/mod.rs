@@ -27,6 +27,7 @@ pub mod rebalance;
 pub mod render;
 pub mod reservation;
 pub mod rollout;
+pub mod running;
 pub mod schedule;
 pub mod selector;
 pub mod skip;

@@ -174,7 +174,7 @@ fn makes_before_breaking(
         facts.works.iter().filter(|work| !work.meta.is_deleting()).map(|work| (work.cluster(), work)).collect();
     let shares: BTreeMap<_, _> = spec.clusters.iter().map(|it| (it.name.as_str(), it.replicas.unwrap_or(0))).collect();
     // A copy that has run to its end is not made again, so no Work shows that it was there.
-    let may_finish = facts.key.is("batch", "Job") || facts.key.is("", "Pod");
+    let may_finish = super::interpret::may_finish(&facts.key);
 
     // The clusters that gain and do not serve yet: each one's share, and whether it has at least applied that.
     let mut lacking = BTreeMap::new();

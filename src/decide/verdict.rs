@@ -139,9 +139,10 @@ pub fn of_copy(copy: Option<&CopyStatus>, is_suspended: bool, is_away: bool) -> 
             let state = if has_stopped { "its rollout has stopped" } else { "it is not healthy" };
             Some(Finding::new(Cause::Unhealthy, reason.map_or(state.into(), |reason| format!("{state}: {reason}"))))
         }
-        None if is_applied && health == Health::Unknown => {
-            Some(Finding::new(Cause::HealthUnknown, "its health is unknown; the cluster may be out of reach"))
-        }
+        None if is_applied && health == Health::Unknown => Some(Finding::new(
+            Cause::HealthUnknown,
+            "its health is unknown; its controller may be silent, or the cluster out of reach",
+        )),
         None => None,
     };
     broken.into_iter().chain(is_suspended.then(|| Finding::new(Cause::Suspended, "changes are suspended")))
@@ -252,7 +253,7 @@ mod tests {
                 &plain,
                 json!({"health": "Unknown"}),
                 false,
-                "HealthUnknown a: its health is unknown; the cluster may be out of reach",
+                "HealthUnknown a: its health is unknown; its controller may be silent, or the cluster out of reach",
             ),
             (&plain, json!({"status": {"conditions": stopped["conditions"]}}), false, ""),
             (&plain, json!({"health": "Unhealthy"}), false, "Unhealthy a: it is not healthy"),

@@ -25,11 +25,12 @@ use crate::{
     decide::step::facts::Lookup,
     pass::cached::{Cached, KIND},
     runtime::{
+        client::Selection,
         discovery::Catalog,
         queue::{Backoff, Lane},
         shard::{Shards, shard_of_template},
         store::{Store, revision},
-        watch::{start_alarm, start_sharded_watcher},
+        watch::{start_alarm, start_sharded_watcher, start_watcher},
     },
 };
 
@@ -179,6 +180,8 @@ pub async fn follow(engine: Arc<Engine>) {
     for resource in [&CRDS, &API_SERVICES] {
         start_alarm(&engine.actors, &engine.hub, resource, apis_changed.clone());
     }
+    let definitions = engine.interpreter.definitions.clone();
+    start_watcher(&engine.actors, &engine.hub, Selection::all(&CRDS).metadata_only(), definitions);
     engine.synced(Lists::Short).await;
     let (mut rounds, mut due) = (0, Instant::now());
     loop {

@@ -194,8 +194,10 @@ pub fn start(
     actors.run("webhooks for members", bypass::follow(engine.clone()));
     actors.run("drift gauge", engine.clone().count_drift());
     actors.run("gauges of findings", findings::count(engine.clone()));
-    let asked = engine.hub.clone();
-    let describe = move |query: QuerySpec| fleet::describe(asked.clone(), query.within.unwrap_or_default()).boxed();
+    let (asked, definitions) = (engine.hub.clone(), engine.interpreter.definitions.clone());
+    let describe = move |query: QuerySpec| {
+        fleet::describe(asked.clone(), definitions.clone(), query.within.unwrap_or_default()).boxed()
+    };
     queries::answer(actors, &engine.hub, engine.ownership.clone(), queries::Duty::Hub, describe);
     actors.run("rollout gauges", rollouts::count(engine.clone()));
     actors.run("interpreters", fan_out::follow_interpreters(engine.clone()));

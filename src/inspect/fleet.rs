@@ -1,5 +1,7 @@
 //! What a namespace's users may know of the fleet: its clusters, and the cluster-wide policies that can reach them.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -9,9 +11,10 @@ use crate::{
         json::{self, items},
         object::{Name, decode, type_of},
         query::QuerySpec,
-        resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, STRATEGIES, TAINT_POLICIES},
+        resource::{CUSTOMIZATIONS, INTERPRETER_WEBHOOKS, NAMESPACES, POLICIES, STRATEGIES, TAINT_POLICIES},
     },
     inspect::replicas::Settings,
+    interpreter::definitions::{Definitions, Known},
     runtime::{
         client::{Client, Selection},
         discovery::Catalog,
@@ -22,7 +25,7 @@ use crate::{
 };
 
 /// The decision engine's answer to a FleetQuery without a cluster.
-pub async fn describe(hub: Client, namespace: String) -> error::Result<Value> {
+pub async fn describe(hub: Client, definitions: Arc<Definitions>, namespace: String) -> error::Result<Value> {
     let (mut objects, catalog) = (Vec::new(), Catalog::default().refreshed(&hub).await?);
     let is_global =
         |api_version: &str, kind: &str| catalog.find(api_version, kind).is_some_and(|it| !it.resource.namespaced);
@@ -42,7 +45,13 @@ pub async fn describe(hub: Client, namespace: String) -> error::Result<Value> {
     }
     let has_webhooks = !hub.list(&Selection::all(&INTERPRETER_WEBHOOKS).metadata_only()).await?.is_empty();
     let settings = Replicas::of(read_leases(&hub).await?).settings;
-    Ok(json!({"objects": objects, "settings": settings, "hasWebhooks": has_webhooks}))
+    // A tenant may not read CRDs, so it is told of those that its policies name.
+    let own = Selection::all(&POLICIES.namespaced).within(&namespace);
+    let own = if namespace.is_empty() { Vec::new() } else { hub.list(&own).await? };
+    let selectors = own.iter().chain(&objects).flat_map(|policy| items(&policy["spec"]["resourceSelectors"]));
+    let served = selectors.map(type_of).filter(|(api_version, kind)| catalog.find(api_version, kind).is_some());
+    let definitions = definitions.of(served.collect()).await;
+    Ok(json!({"objects": objects, "settings": settings, "hasWebhooks": has_webhooks, "definitions": definitions}))
 }
 
 /// Leaves out how to reach a cluster, and what a policy says of other namespaces.
@@ -74,6 +83,7 @@ pub struct Fleet {
     pub settings: Settings,
     /// A tenant cannot ask interpreter webhooks.
     pub has_webhooks: bool,
+    pub definitions: Known,
 }
 
 /// Puts the objects into the view, for a user who may not list them.
@@ -81,7 +91,11 @@ pub async fn ask(hub: &Client, namespace: &str, view: &mut View) -> Result<Fleet
     let query = QuerySpec { within: Some(namespace.into()), ..QuerySpec::default() };
     let answer = queries::ask(hub, &query).await.context("cannot ask Fairlead about the fleet")?;
     items(&answer["objects"]).iter().for_each(|object| view.insert(object.clone()));
-    Ok(Fleet { settings: decode(&answer["settings"]).unwrap_or_default(), has_webhooks: answer["hasWebhooks"] == true })
+    Ok(Fleet {
+        settings: decode(&answer["settings"]).unwrap_or_default(),
+        has_webhooks: answer["hasWebhooks"] == true,
+        definitions: decode(&answer["definitions"]).unwrap_or_default(),
+    })
 }
 
 #[cfg(test)]

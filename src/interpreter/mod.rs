@@ -1,6 +1,8 @@
-//! What is known about a kind, from the first source that has an answer: a Lua script, a webhook, or built-in code.
+//! What is known about a kind, from the first source that has an answer: a Lua script, a webhook, or built-in code,
+//! which for a custom kind goes by its CRD.
 
 mod answers;
+pub mod definitions;
 mod lua;
 mod question;
 mod sources;
@@ -15,6 +17,7 @@ use serde_json::{Value, json};
 pub use self::sources::faults_of;
 use self::{
     answers::Answers,
+    definitions::Definitions,
     question::{Operation, Question},
     sources::{Source, Sources},
 };
@@ -27,9 +30,13 @@ use crate::{
         object::{Name, ObjectKey, decode, type_of},
     },
     decide::{
-        bind::Workload,
+        bind::{Described, Workload},
         copy,
-        interpret::{self, dependencies},
+        interpret::{
+            self,
+            custom::{Description, Note},
+            dependencies,
+        },
     },
     runtime::{
         actors::Actors,
@@ -43,23 +50,28 @@ use crate::{
 pub struct Interpreter {
     sources: Sources,
     answers: Answers,
+    pub definitions: Arc<Definitions>,
 }
 
 impl Interpreter {
+    /// Only the decision engine needs CRDs, so it starts their watch itself.
     pub fn watching(actors: &Actors, hub: &Client) -> Arc<Self> {
-        Arc::new(Self { sources: Sources::watching(actors, hub), answers: Answers::new(Some(hub.clone())) })
+        let sources = Sources::watching(actors, hub);
+        let definitions = Definitions::new(Some(hub.clone()), Some(sources.changes.clone())).into();
+        Arc::new(Self { sources, answers: Answers::new(Some(hub.clone())), definitions })
     }
 
     /// With these customizations and webhook configurations, and no others.
     pub fn of(scripts: Vec<Value>, webhooks: Vec<Value>, hub: Option<Client>) -> Self {
-        Self { sources: Sources::fixed(&scripts, &webhooks), answers: Answers::new(hub) }
+        let definitions = Definitions::new(hub.clone(), None).into();
+        Self { sources: Sources::fixed(&scripts, &webhooks), answers: Answers::new(hub), definitions }
     }
 
     pub async fn synced(&self) {
         self.sources.synced().await;
     }
 
-    /// Rings when a script or a webhook is added, changed or removed.
+    /// Rings when a script or a webhook is added, changed or removed, or a CRD that is in use changes.
     pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
         self.sources.changes.subscribe()
     }
@@ -68,32 +80,66 @@ impl Interpreter {
         &self.sources.scripts
     }
 
+    async fn description(&self, object: &Value) -> Result<Option<Description>> {
+        Ok(Description::of(object, self.definitions.version(type_of(object)).await?))
+    }
+
+    /// It may have both a count and components.
     pub async fn workload(&self, template: &Value) -> Result<Workload> {
+        let (scripted, description) = (self.scripted_workload(template).await?, self.description(template).await?);
+        let Some(description) = description else {
+            return Ok(scripted.map_or_else(|| Workload::built_in(template), Ok)?);
+        };
+        let is_described = self.sources.of(Operation::Dependencies, type_of(template)).is_empty();
+        let described = Described {
+            note: description.note(template),
+            gives_count: scripted.is_none(),
+            why_uncounted: description.why_uncounted(),
+            dependencies: description
+                .dependencies(template)
+                .filter(|_| is_described && Name::of(template).is_namespaced()),
+        };
+        Ok(Workload { described: Some(described), ..scripted.map_or_else(|| description.workload(template), Ok)? })
+    }
+
+    async fn scripted_workload(&self, template: &Value) -> Result<Option<Workload>> {
         let answer: Option<(u32, Option<ReplicaRequirements>)> =
             self.ask(Operation::Replicas, template, || Value::Null).await?;
-        if let Some((count, requirements)) = answer {
-            let count = count.try_into().map_err(|_| format!("{count} is too many replicas"))?;
-            let namespace = Some(Name::of(template).namespace).filter(|namespace| !namespace.is_empty());
-            let requirements = requirements.map(|needs| ReplicaRequirements { namespace, ..needs });
-            return Ok(Workload { replicas: Some(count), requirements, components: Vec::new() });
+        let mut workload = Workload::default();
+        // A webhook for every operation may have been written before there were components.
+        let sources = self.sources.of(Operation::Components, type_of(template));
+        if answer.is_none() || sources.iter().any(|source| source.names(Operation::Components)) {
+            let components: Option<Option<_>> = self.ask(Operation::Components, template, || Value::Null).await?;
+            match components.flatten() {
+                None if answer.is_none() => return Ok(None),
+                components => workload.components = components.unwrap_or_default(),
+            }
         }
-        let components: Option<Option<_>> = self.ask(Operation::Components, template, || Value::Null).await?;
-        Ok(match components.flatten() {
-            Some(components) => Workload { components, ..Workload::default() },
-            None => Workload::built_in(template)?,
-        })
+        if let Some((count, requirements)) = answer {
+            let namespace = Some(Name::of(template).namespace).filter(|namespace| !namespace.is_empty());
+            workload.replicas = Some(count.try_into().map_err(|_| format!("{count} is too many replicas"))?);
+            workload.requirements = requirements.map(|needs| ReplicaRequirements { namespace, ..needs });
+        }
+        Ok(Some(workload))
     }
 
     pub async fn revise(&self, template: &Value, replicas: i32) -> Result<Value> {
         if let Some(revised) = self.ask_for_edit(Operation::Revise, template, || replicas.into()).await? {
             return Ok(revised);
         }
-        // Sent as it is, it would run its whole count in place of a share.
-        if interpret::replica_count(template) == Ok(None) && self.workload(template).await?.replicas != Some(replicas) {
-            return Err(Error::Invalid(format!("no interpreter can set its replicas to {replicas}")));
-        }
         let mut revised = template.clone();
-        interpret::revise_replicas(&mut revised, replicas);
+        if interpret::replica_count(template) != Ok(None) {
+            interpret::revise_replicas(&mut revised, replicas);
+            return Ok(revised);
+        }
+        // A script may count something else than the scale subresource does.
+        let count = self.workload(template).await?.replicas;
+        match self.description(template).await?.filter(|it| count.is_some() && it.count(template) == Ok(count)) {
+            Some(description) => description.revise(&mut revised, replicas),
+            None if count == Some(replicas) => {}
+            // Sent as it is, it would run its whole count in place of a share.
+            None => return Err(Error::Invalid(format!("no interpreter can set its replicas to {replicas}"))),
+        }
         Ok(revised)
     }
 
@@ -111,7 +157,10 @@ impl Interpreter {
     pub async fn dependencies(&self, template: &Value) -> Result<Option<Vec<Dependency>>> {
         let sources = self.sources.of(Operation::Dependencies, type_of(template));
         if sources.is_empty() {
-            return Ok(dependencies::are_built_in(template).then(|| dependencies::of(template)));
+            return Ok(match dependencies::are_built_in(template) {
+                true => Some(dependencies::of(template)),
+                false => self.description(template).await?.and_then(|it| it.dependencies(template)),
+            });
         }
         let (question, mut found) = (Question::new(Operation::Dependencies, template, Value::Null), Vec::new());
         for source in sources {
@@ -129,11 +178,12 @@ impl Interpreter {
         Ok(Some(status))
     }
 
-    pub async fn health(&self, copy: &Value) -> Result<Health> {
+    /// `note` is that on its Work.
+    pub async fn health(&self, copy: &Value, note: &Note) -> Result<Health> {
         Ok(match self.ask(Operation::Health, copy, || Value::Null).await? {
             Some(true) => Health::Healthy,
             Some(false) => Health::Unhealthy,
-            None => interpret::health(copy),
+            None => interpret::health(copy, note),
         })
     }
 
@@ -143,7 +193,10 @@ impl Interpreter {
         let statuses = || json!(Some(copies).filter(|copies| !copies.is_empty()));
         Ok(match self.ask_for_edit(Operation::Aggregate, template, statuses).await? {
             Some(summed) => Some(json::without_nulls(&summed["status"])).filter(Value::is_object),
-            None => interpret::aggregate_status(template, copies, now),
+            None => match self.description(template).await? {
+                Some(description) => description.aggregate_status(template, copies, now),
+                None => interpret::aggregate_status(template, copies, now),
+            },
         })
     }
 

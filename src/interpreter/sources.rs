@@ -46,6 +46,16 @@ impl Source {
         }
     }
 
+    /// False for a webhook that only answers it as one of all operations.
+    pub fn names(&self, operation: Operation) -> bool {
+        match self {
+            Self::Script(_) => true,
+            Self::Webhook(hook) => {
+                hook.webhook.rules.iter().flat_map(|it| &it.operations).any(|it| it == operation.name())
+            }
+        }
+    }
+
     pub fn describe(&self, operation: Operation) -> String {
         match self {
             Self::Script(script) => format!("{} in customization {}", operation.function(), script.metadata.name),

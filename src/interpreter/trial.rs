@@ -32,9 +32,12 @@ impl Interpreter {
         let mut answers = Vec::new();
         let workload = async || {
             let it = self.workload(template).await?;
-            Ok(json!({"replicas": it.replicas, "requirements": it.requirements, "components": it.components}))
+            Ok(match it.components.is_empty() {
+                true => json!({"replicas": it.replicas, "requirements": it.requirements, "components": []}),
+                false => json!({"replicas": null, "requirements": null, "components": it.components}),
+            })
         };
-        answers.push(self.trial("workload", &[Operation::Replicas, Operation::Components], template, workload).await);
+        answers.push(self.trial("workload", &[Operation::Components, Operation::Replicas], template, workload).await);
         let dependencies = async || Ok(json!(self.dependencies(template).await?));
         answers.push(self.trial("dependencies", &[Operation::Dependencies], template, dependencies).await);
         if let Some(count) = replicas {
@@ -48,9 +51,11 @@ impl Interpreter {
         if let Some(copy) = copy.or(Some(template).filter(|it| it["status"].is_object())) {
             let status = async || Ok(json!(self.reflect_status(copy).await?));
             answers.push(self.trial("status", &[Operation::Status], copy, status).await);
-            answers.push(
-                self.trial("health", &[Operation::Health], copy, async || Ok(json!(self.health(copy).await?))).await,
-            );
+            let health = async || {
+                let note = self.description(template).await?.map(|it| it.note(template)).unwrap_or_default();
+                Ok(json!(self.health(copy, &note).await?))
+            };
+            answers.push(self.trial("health", &[Operation::Health], copy, health).await);
         }
         answers
     }
@@ -63,8 +68,10 @@ impl Interpreter {
         ask: impl AsyncFn() -> Result<Value>,
     ) -> Answer {
         let describe = |operation: &Operation| {
-            let names: Vec<_> =
-                self.sources.of(*operation, type_of(object)).iter().map(|it| it.describe(*operation)).collect();
+            let mut sources = self.sources.of(*operation, type_of(object));
+            let has_count = !self.sources.of(Operation::Replicas, type_of(object)).is_empty();
+            sources.retain(|it| *operation != Operation::Components || !has_count || it.names(*operation));
+            let names: Vec<_> = sources.iter().map(|it| it.describe(*operation)).collect();
             let names = if *operation == Operation::Dependencies { &names[..] } else { &names[..names.len().min(1)] };
             (!names.is_empty()).then(|| names.join(", "))
         };
@@ -74,7 +81,10 @@ impl Interpreter {
         };
         let answer = poll(PATIENCE, settled).await.and_then(|answer| answer);
         let (source, error) = (operations.iter().find_map(describe), answer.as_ref().err().map(ToString::to_string));
-        Answer { question, source: source.unwrap_or("built in".into()), answer: answer.unwrap_or_default(), error }
+        let is_described = !matches!(operations, [Operation::Retain | Operation::Status]);
+        let description = self.description(object).await.ok().flatten().filter(|_| is_described);
+        let source = source.unwrap_or(description.map_or("built in", |it| it.source()).into());
+        Answer { question, source, answer: answer.unwrap_or_default(), error }
     }
 }
 

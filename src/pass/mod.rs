@@ -210,6 +210,7 @@ impl<'a> Pass<'a> {
     async fn step(&mut self) -> Result<(Step, Option<Assumed<'a>>)> {
         let (host, stage) = (self.host, self.progress.stage);
         let _span = traces::begin_stage(&self.facts, stage);
+        step::count_works(&mut self.facts, &self.progress);
         if stage == Stage::Render && step::is_costly(&self.facts, self.size) {
             let (facts, mut progress) = (std::mem::take(&mut self.facts), std::mem::take(&mut self.progress));
             (self.facts.key, self.progress.timers) = (facts.key.clone(), progress.timers);

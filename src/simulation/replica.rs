@@ -304,7 +304,7 @@ impl Applier {
         Ok(ManifestStatus {
             identifier: report::identify(0, &KINDS[index_of(type_of(copy).1)], Name::of(copy)),
             status: self.shared.interpreter.reflect_status(copy).await?.map(AnyObject),
-            health: Some(self.shared.interpreter.health(copy).await?),
+            health: Some(self.shared.interpreter.health(copy, &Default::default()).await?),
         })
     }
 }

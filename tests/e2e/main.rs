@@ -20,6 +20,7 @@ mod harness;
 mod install;
 mod interpreters;
 mod joining;
+mod kinds;
 mod manual;
 mod metrics;
 mod moves;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Common, Session};
 use crate::{
+    api::object::type_of,
     api::{
         json,
         marks::MANAGED,
@@ -15,6 +16,7 @@ use crate::{
         resource::{NAMESPACES, OVERRIDES, POLICIES, Resource},
     },
     cli::{join::cluster_name, output::printable, released::connect_to_member, say, target::Target},
+    decide::interpret::custom::Description,
     decide::{
         claim, interpret,
         render::overrides::Overrides,
@@ -26,6 +28,7 @@ use crate::{
         rollout::binding_of,
         view::View,
     },
+    interpreter::definitions::Definitions,
     runtime::{client::Selection, poll},
 };
 
@@ -153,7 +156,9 @@ impl Session {
         let overrides =
             Overrides::select(template, overrides.map(|it| Arc::new(validate::override_policy(it))).collect());
         let (cluster, mut sent) = (self.cluster(cluster).await?.1, template.clone());
-        let applied = overrides.apply(&mut sent, &cluster).map_err(anyhow::Error::msg)?;
+        let version = Definitions::new(Some(self.hub.clone()), None).version(type_of(template)).await?;
+        let note = Description::of(template, version).map(|it| it.note(template)).unwrap_or_default();
+        let applied = overrides.apply(&mut sent, &note, &cluster).map_err(anyhow::Error::msg)?;
         if let Some((name, _)) = applied.first().filter(|_| sent != *template) {
             bail!("{} {name} would change it", OVERRIDES.of(name).kind);
         }

@@ -88,7 +88,7 @@ pub fn place(
     // Neither an eviction's course nor a lack of room for more is a reason to stop what runs.
     let outgrows = !binding.spec.clusters.is_empty()
         && schedule::excess(&binding.spec).is_some_and(|excess| excess < 0)
-        && binding.spec.placement.as_ref().is_some_and(schedule::weighs_clusters);
+        && schedule::weighs_clusters(&binding.spec);
     let before = (was_evicting || outgrows).then(|| binding.clone());
     let scheduling = reschedule(binding, works, fleet, false, &mut decision.alarm);
     if let Some(before) = before.filter(|before| {

@@ -40,12 +40,13 @@ fn names_at<'a>(root: &'a Value, path: &str) -> impl Iterator<Item = &'a str> + 
     found.into_iter().filter_map(Value::as_str).filter(|name| !name.is_empty())
 }
 
-fn named_by_pod(pod: &Value) -> BTreeSet<(&str, &str)> {
+/// Some custom kinds have a container's fields beside a pod's.
+pub(super) fn named_by_pod(pod: &Value) -> BTreeSet<(&str, &str)> {
     let containers = ["containers", "initContainers", "ephemeralContainers"].map(|list| items(&pod[list]));
-    let in_containers = containers.into_iter().flatten().flat_map(|c| IN_CONTAINER.map(|place| (c, place)));
+    let in_containers =
+        containers.into_iter().flatten().chain([pod]).flat_map(|c| IN_CONTAINER.map(|place| (c, place)));
     let places = in_containers.chain(IN_POD.map(|place| (pod, place)));
-    let named = places.flat_map(|(root, (kind, path))| names_at(root, path).map(move |name| (kind, name)));
-    named.filter(|object| !EVERYWHERE.contains(object)).collect()
+    places.flat_map(|(root, (kind, path))| names_at(root, path).map(move |name| (kind, name))).collect()
 }
 
 fn references(named: BTreeSet<(&str, &str)>, namespace: &str) -> Vec<Dependency> {
@@ -56,7 +57,7 @@ fn references(named: BTreeSet<(&str, &str)>, namespace: &str) -> Vec<Dependency>
         name: Some(name.into()),
         label_selector: None,
     };
-    named.into_iter().map(reference).collect()
+    named.into_iter().filter(|object| !object.1.is_empty() && !EVERYWHERE.contains(object)).map(reference).collect()
 }
 
 pub fn of_pod(pod: &Value, namespace: &str) -> Vec<Dependency> {
@@ -68,10 +69,15 @@ pub fn are_built_in(object: &Value) -> bool {
 }
 
 pub fn of(object: &Value) -> Vec<Dependency> {
-    let mut named = match group_and_kind(object) {
+    let named = match group_and_kind(object) {
         ("networking.k8s.io", "Ingress") => names_at(object, "spec.tls.*.secretName").map(|n| ("Secret", n)).collect(),
         _ => pod_spec_pointer(object).and_then(|pointer| object.pointer(pointer)).map(named_by_pod).unwrap_or_default(),
     };
+    of_named(object, named)
+}
+
+/// `named` has kinds and names.
+pub(super) fn of_named<'a>(object: &'a Value, mut named: BTreeSet<(&'a str, &'a str)>) -> Vec<Dependency> {
     // A StatefulSet makes these claims itself, one for each pod.
     for name in names_at(object, "spec.volumeClaimTemplates.*.metadata.name") {
         named.remove(&(CLAIM, name));

@@ -1,5 +1,7 @@
-//! What Fairlead knows about particular kinds. Any other kind is copied whole, and has no replicas.
+//! What Fairlead knows about the built-in kinds. `custom` has the others.
 
+mod conditions;
+pub mod custom;
 pub mod dependencies;
 mod job;
 mod ownership;
@@ -15,13 +17,15 @@ pub use self::{
     job::for_older_hub,
     ownership::{is_hub_annotation, prune, retain},
     rollout::show_failed_rollout,
-    status::{aggregate_status, has_finished, has_old_pods, health, out_of_touch, ready_count, reflect_status},
+    status::{
+        aggregate_status, has_finished, has_old_pods, health, may_finish, out_of_touch, ready_count, reflect_status,
+    },
 };
 use super::capacity::pod_requests;
 use crate::api::{
     binding::{NodeClaim, PodRequirements, ReplicaRequirements},
     json,
-    object::{Name, decode, split_api_version, type_of},
+    object::{Name, ObjectKey, decode, split_api_version, type_of},
     quantity::quantities,
 };
 
@@ -45,11 +49,20 @@ pub fn pod_spec_pointer(object: &Value) -> Option<&'static str> {
 }
 
 fn replica_field(object: &Value) -> Option<[&'static str; 2]> {
-    match group_and_kind(object) {
+    replica_field_of(group_and_kind(object))
+}
+
+fn replica_field_of(group_and_kind: (&str, &str)) -> Option<[&'static str; 2]> {
+    match group_and_kind {
         ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") => Some(["spec", "replicas"]),
         ("batch", "Job") => Some(["spec", "parallelism"]),
         _ => None,
     }
+}
+
+/// Whether `replica_count` has a count for its kind.
+pub fn is_counted(object: &ObjectKey) -> bool {
+    replica_field_of((&object.group, &object.kind)).is_some() || object.is("", "Pod")
 }
 
 /// None for what is not a workload.

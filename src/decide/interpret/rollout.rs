@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{scaled, status::Sum};
+use super::{conditions, scaled, status::Sum};
 use crate::api::{
     json::{self, condition, number},
     marks::TEMPLATE_GENERATION,
@@ -38,6 +38,9 @@ pub fn reflect(kind: &str, copy: &Value) -> Value {
     let conditions = ["Available", "Progressing"].map(|type_| condition(&copy["status"], type_));
     let brief = conditions.iter().filter(|c| !c.is_null()).map(|c| json!({"type": c["type"], "status": c["status"]}));
     if let Some(brief) = Some(brief.collect::<Vec<_>>()).filter(|brief| !brief.is_empty()) {
+        json::set(&mut status, &["conditions"], brief);
+    }
+    if let Some(brief) = conditions::in_brief(&copy["status"]).filter(|_| kind == "ReplicaSet") {
         json::set(&mut status, &["conditions"], brief);
     }
     status
@@ -76,6 +79,9 @@ pub fn aggregate(kind: &str, sum: &mut Sum) {
     } else {
         // It is never summed, and the server refuses one that is above `replicas`.
         json::remove(&mut sum.status, &["fullyLabeledReplicas"]);
+    }
+    if kind == "ReplicaSet" {
+        conditions::merge(sum);
     }
     let has_news = |status: &Value| !status["conditions"].is_null();
     if kind != "Deployment" || !(has_news(&sum.status) || sum.reports.iter().any(|report| has_news(report))) {

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{group_and_kind, job, rollout, scaled};
+use super::{
+    conditions,
+    custom::{self, Note},
+    group_and_kind, job, rollout, scaled,
+};
 use crate::api::{
     binding::CopyStatus,
     common::{Health, abridge},
@@ -51,10 +55,14 @@ pub fn reflect_status(copy: &Value) -> Option<Value> {
         ("autoscaling", "HorizontalPodAutoscaler") => keep(&AUTOSCALER_COUNTS),
         _ => {}
     }
+    if matches!(group_and_kind(copy), ("policy", "PodDisruptionBudget") | ("autoscaling", "HorizontalPodAutoscaler")) {
+        status.extend(conditions::in_brief(&copy["status"]).map(|brief| ("conditions".into(), brief)));
+    }
     Some(status.into())
 }
 
-pub fn health(copy: &Value) -> Health {
+/// `note` is that on its Work.
+pub fn health(copy: &Value, note: &Note) -> Health {
     let status = &copy["status"];
     let has_address = || {
         items(&status["loadBalancer"]["ingress"]).iter().any(|at| at["ip"].is_string() || at["hostname"].is_string())
@@ -71,6 +79,7 @@ pub fn health(copy: &Value) -> Health {
         ("", "Pod") => condition(status, "Ready")["status"] == "True",
         ("batch", "Job") => !job::is(status, "Failed"),
         ("policy", "PodDisruptionBudget") => number(&status["currentHealthy"]) >= number(&status["desiredHealthy"]),
+        (group, _) if custom::may_be_custom(group) => return custom::health::judge(copy, note).0,
         _ => rollout_kind(copy).is_none_or(|kind| rollout::is_healthy(kind, copy)),
     };
     if is_healthy { Health::Healthy } else { Health::Unhealthy }
@@ -78,7 +87,15 @@ pub fn health(copy: &Value) -> Health {
 
 /// Whether an object with this status has run to its end, so that making it again would run it again.
 pub fn has_finished(object: &ObjectKey, status: &Value) -> bool {
-    (object.is("batch", "Job") && job::has_finished(status)) || (object.is("", "Pod") && status["phase"] == "Succeeded")
+    let known = custom::known::find(&object.group, &object.kind);
+    (object.is("batch", "Job") && job::has_finished(status))
+        || (object.is("", "Pod") && status["phase"] == "Succeeded")
+        || known.is_some_and(|known| known.succeeded.shown(&Value::Null, status).is_some())
+}
+
+pub fn may_finish(object: &ObjectKey) -> bool {
+    let known = custom::known::find(&object.group, &object.kind);
+    object.is("batch", "Job") || object.is("", "Pod") || known.is_some_and(|known| !known.succeeded.is_empty())
 }
 
 /// How many pods a copy's reported status counts as ready.
@@ -121,9 +138,7 @@ pub fn out_of_touch(status: &mut Value) {
 
 /// The template's status, from that of the copy in each cluster that should have one. None leaves it as it is.
 pub fn aggregate_status(template: &Value, copies: &[CopyStatus], now: &str) -> Option<Value> {
-    let reports = copies.iter().map(|copy| copy.status.as_ref().map_or(&Value::Null, |status| &status.0)).collect();
-    let status = Some(template["status"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({}));
-    let mut sum = Sum { template, copies, reports, status, now };
+    let mut sum = Sum::of(template, copies, now);
     match group_and_kind(template) {
         ("batch", "Job") => job::aggregate(&mut sum),
         ("batch", "CronJob") => sum.merge_schedules(),
@@ -133,7 +148,10 @@ pub fn aggregate_status(template: &Value, copies: &[CopyStatus], now: &str) -> O
         ("", "PersistentVolume") => drop(sum.take_phase(&["Failed", "Pending", "Available", "Bound", "Released"])),
         ("", "PersistentVolumeClaim") => drop(sum.take_phase(&["Lost", "Pending", "Bound"])),
         ("policy", "PodDisruptionBudget") => sum.merge_budgets(),
-        ("autoscaling", "HorizontalPodAutoscaler") => sum.add_up(&AUTOSCALER_COUNTS),
+        ("autoscaling", "HorizontalPodAutoscaler") => {
+            sum.add_up(&AUTOSCALER_COUNTS);
+            conditions::merge(&mut sum);
+        }
         _ => rollout::aggregate(rollout_kind(template)?, &mut sum),
     }
     Some(sum.status)
@@ -150,6 +168,12 @@ pub(super) struct Sum<'a> {
 }
 
 impl<'a> Sum<'a> {
+    pub fn of(template: &'a Value, copies: &'a [CopyStatus], now: &'a str) -> Self {
+        let reports = copies.iter().map(|copy| copy.status.as_ref().map_or(&Value::Null, |status| &status.0)).collect();
+        let status = Some(template["status"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({}));
+        Self { template, copies, reports, status, now }
+    }
+
     /// The server shows some zeros and leaves out others, so a zero is written only over something else.
     pub fn add_up(&mut self, counts: &[&str]) {
         for count in counts {
@@ -218,6 +242,7 @@ impl<'a> Sum<'a> {
 
     fn merge_budgets(&mut self) {
         self.add_up(&BUDGET_COUNTS);
+        conditions::merge(self);
         let mut disrupted = serde_json::Map::new();
         for (copy, report) in self.copies.iter().zip(&self.reports) {
             let pods = report["disruptedPods"].as_object().into_iter().flatten();
@@ -262,7 +287,7 @@ pub(super) mod tests {
         let item = |(index, copy): (usize, &Value)| {
             let (name, applied) = (format!("c{index}"), copy["unapplied"].is_null());
             typed(
-                json!({"clusterName": name, "applied": applied, "status": reflect_status(copy), "health": health(copy)}),
+                json!({"clusterName": name, "applied": applied, "status": reflect_status(copy), "health": health(copy, &Note::default())}),
             )
         };
         let items: Vec<_> = copies.iter().enumerate().map(item).collect();
@@ -314,6 +339,25 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn the_conditions_that_tools_read_are_the_worst_of_the_copies() {
+        for (type_, name, good, bad) in [
+            ("autoscaling/v2 HorizontalPodAutoscaler", "ScalingActive", "True", "False"),
+            ("autoscaling/v2 HorizontalPodAutoscaler", "ScalingLimited", "False", "True"),
+            ("policy/v1 PodDisruptionBudget", "DisruptionAllowed", "True", "False"),
+            ("apps/v1 ReplicaSet", "ReplicaFailure", "False", "True"),
+        ] {
+            let copy =
+                |state| object(type_, &json!({"conditions": [{"type": name, "status": state, "reason": state}]}));
+            let status = summed(&object(type_, &json!({})), &[copy(good), copy(bad)]);
+            let expected =
+                json!({"type": name, "status": bad, "reason": bad, "message": "in c1", "lastTransitionTime": "then"});
+            assert_eq!(*condition(&status, name), expected);
+            let mended = summed(&object(type_, &status), &[object(type_, &json!({}))]);
+            assert_eq!(*condition(&mended, name), Value::Null, "{name}");
+        }
+    }
+
+    #[test]
     fn a_tool_sees_no_first_address_until_every_copy_has_one() {
         let at = |ip: &str| json!({"loadBalancer": {"ingress": [{"ip": ip}]}});
         let marks = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "web"}}});
@@ -351,7 +395,7 @@ pub(super) mod tests {
             ("v1 Pod", json!({"phase": "Succeeded"}), Health::Healthy),
             ("policy/v1 PodDisruptionBudget", json!({"currentHealthy": 1, "desiredHealthy": 2}), Health::Unhealthy),
         ] {
-            assert_eq!(health(&object(type_, &status)), expected, "{type_} {status}");
+            assert_eq!(health(&object(type_, &status), &Note::default()), expected, "{type_} {status}");
         }
     }
 
@@ -362,7 +406,7 @@ pub(super) mod tests {
                 let status =
                     json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": "True"}]});
                 let copy = merged(object(type_, &status), json!({"metadata": {"generation": 2}}));
-                assert_eq!(health(&copy), expected, "{type_} {observed}");
+                assert_eq!(health(&copy, &Note::default()), expected, "{type_} {observed}");
             }
         }
     }

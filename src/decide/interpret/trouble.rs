@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::custom::{self, Note};
 use crate::api::{
     common::{Health, abridge},
     json::{condition, items, number},
@@ -38,8 +39,12 @@ fn text(value: &Value) -> &str {
 }
 
 /// `of_pods` is the trouble of one of its pods. A Job counts as healthy until it fails, even if no pod can start.
-pub fn of_copy(copy: &Value, health: Health, of_pods: Option<String>) -> Option<String> {
+pub fn of_copy(copy: &Value, note: &Note, health: Health, of_pods: Option<String>) -> Option<String> {
     let (key, status) = (ObjectKey::of(copy), &copy["status"]);
+    if custom::may_be_custom(&key.group) {
+        let own = custom::health::judge(copy, note).1;
+        return of_pods.or(own).filter(|_| health != Health::Healthy).map(|reason| abridge(&reason));
+    }
     let has_pods = key.group == "apps" || key.is("batch", "Job") || key.is("", "Pod");
     let failure = ["ReplicaFailure", "Failed"].map(|type_| condition(status, type_));
     let own = failure.into_iter().find(|it| it["status"] == "True").map(|it| abridge(text(&it["message"])));

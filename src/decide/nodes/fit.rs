@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Requests, narrow};
 use crate::{
     api::{
-        binding::{BindingSpec, NodeClaim, NodeSelectorTerm},
+        binding::{BindingSpec, Component, NodeClaim, NodeSelectorTerm, PodRequirements},
         capacity::{Node, Pool, Report},
         common::Requirement,
         json::fingerprint,
@@ -20,7 +20,9 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Demand {
     pub unit: Amounts,
-    pub is_one_pod: bool,
+    is_one_pod: bool,
+    /// Each component's pod, and how many of it.
+    parts: Vec<(Demand, i64)>,
     claim: Option<Box<NodeClaim>>,
     namespace: String,
     class: Option<String>,
@@ -28,20 +30,42 @@ pub struct Demand {
 
 impl Demand {
     pub fn of(spec: &BindingSpec) -> Self {
-        let pod = spec.replica_requirements.as_ref().map(|needs| &needs.pod);
         let unit = capacity::unit_with_pods(spec);
-        Self {
-            is_one_pod: spec.replicas.is_some(),
+        let namespace = spec.resource.namespace.clone().filter(|_| !unit.is_empty()).unwrap_or_default();
+        let of_pod = |pod: Option<&PodRequirements>, unit| Self {
+            is_one_pod: true,
             claim: pod.and_then(|pod| pod.node_claim.clone()).map(Box::new),
-            namespace: spec.resource.namespace.clone().filter(|_| !unit.is_empty()).unwrap_or_default(),
+            namespace: namespace.clone(),
             class: pod.and_then(|pod| pod.priority_class_name.clone()),
+            parts: Vec::new(),
             unit,
-        }
+        };
+        let part = |part: &Component| {
+            let pod = part.replica_requirements.as_ref();
+            (of_pod(pod, capacity::one_pod(pod)), part.replicas.into())
+        };
+        let parts = spec.components.iter().filter(|part| spec.replicas.is_none() && part.replicas > 0).map(part);
+        let pod = spec.replica_requirements.as_ref().map(|needs| &needs.pod);
+        Self { is_one_pod: spec.replicas.is_some(), parts: parts.collect(), ..of_pod(pod, unit) }
+    }
+
+    pub fn has_pods(&self) -> bool {
+        self.is_one_pod || self.is_of_components()
+    }
+
+    pub fn is_of_components(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    /// Each kind of pod in one unit, and how many of it.
+    fn pods(&self) -> impl Iterator<Item = (&Self, i64)> {
+        self.parts.iter().map(|(pod, count)| (pod, *count)).chain(self.parts.is_empty().then_some((self, 1)))
     }
 
     pub fn only(&self, resource: &str) -> Self {
         let unit = self.unit.iter().filter(|(name, _)| *name == resource).map(|(name, each)| (name.clone(), *each));
-        Self { unit: unit.collect(), ..self.clone() }
+        let parts = self.parts.iter().map(|(pod, count)| (pod.only(resource), *count));
+        Self { unit: unit.collect(), parts: parts.filter(|(pod, _)| !pod.unit.is_empty()).collect(), ..self.clone() }
     }
 
     /// For each node, in the order of the pools, whether the pod may run there.
@@ -58,7 +82,7 @@ impl Demand {
     }
 
     pub fn has_a_node(&self, report: &Report) -> bool {
-        self.eligible(report).any(|is_eligible| is_eligible)
+        self.pods().all(|(pod, _)| pod.eligible(report).any(|is_eligible| is_eligible))
     }
 }
 
@@ -98,7 +122,11 @@ pub struct Unborn {
 }
 
 impl Unborn {
-    pub fn add(&mut self, demand: &Demand, count: i64) {
+    pub fn add(&mut self, demand: &Demand, units: i64) {
+        demand.pods().for_each(|(pod, count)| self.add_pods(pod, count * units));
+    }
+
+    fn add_pods(&mut self, demand: &Demand, count: i64) {
         if count == 0 {
             return;
         }
@@ -117,31 +145,78 @@ impl Unborn {
     }
 }
 
+/// Pods of one size, and the nodes that they may run on.
+struct Batch {
+    requests: Requests,
+    eligible: Vec<bool>,
+    count: i64,
+}
+
+impl Batch {
+    fn of((pod, count): (&Demand, i64), report: &Report) -> Option<Self> {
+        Some(Self { requests: Requests::of(&pod.unit, report)?, eligible: pod.eligible(report).collect(), count })
+    }
+
+    fn fitting(&self, free: &[i64], width: usize) -> i64 {
+        let usable = free.chunks(width).zip(&self.eligible).filter(|(_, is_eligible)| **is_eligible);
+        usable.fold(0, |sum: i64, (free, _)| sum.saturating_add(self.requests.fitting(free)))
+    }
+
+    /// Whether all found a node.
+    fn place(&self, free: &mut [i64], width: usize, times: i64) -> bool {
+        let mut left = self.count.saturating_mul(times);
+        let mut usable = free.chunks_mut(width).zip(&self.eligible).filter(|(_, is_eligible)| **is_eligible);
+        left <= 0
+            || usable.any(|(free, _)| {
+                left = self.requests.place(free, left);
+                left <= 0
+            })
+    }
+}
+
 pub fn on_nodes(report: &Report, demand: &Demand, unborn: &Unborn) -> i64 {
-    let Some(requests) = Requests::of(&demand.unit, report) else { return 0 };
+    let Some(mut batches) = demand.pods().map(|pods| Batch::of(pods, report)).collect::<Option<Vec<_>>>() else {
+        return 0;
+    };
     let width = report.resources.len().max(1);
     let nodes = report.pools.iter().flat_map(|pool| &pool.nodes);
     let mut free: Vec<_> =
         nodes.flat_map(|node| node.free.iter().copied().chain(std::iter::repeat(0)).take(width)).collect();
-    for (other, count) in unborn.alike.values() {
-        let (Some(requests), mut count) = (Requests::of(&other.unit, report), *count) else { continue };
-        for (free, _) in free.chunks_mut(width).zip(other.eligible(report)).filter(|(_, is_eligible)| *is_eligible) {
-            count = requests.place(free, count);
-            if count <= 0 {
-                break;
-            }
-        }
+    for other in unborn.alike.values().filter_map(|(pod, count)| Batch::of((pod, *count), report)) {
+        other.place(&mut free, width, 1);
     }
-    let usable = free.chunks(width).zip(demand.eligible(report)).filter(|(_, is_eligible)| *is_eligible);
-    usable.fold(0, |sum: i64, (free, _)| sum.saturating_add(requests.fitting(free)))
+    let most = batches.iter().map(|batch| batch.fitting(&free, width) / batch.count).min().unwrap_or(0);
+    if batches.len() == 1 {
+        return most;
+    }
+    // The pods that fit in the fewest places go first, or small ones would take the nodes that only they can use.
+    batches.sort_by_cached_key(|batch| batch.fitting(&free, width));
+    let fits = |units: i64| {
+        let mut free = free.clone();
+        batches.iter().all(|batch| batch.place(&mut free, width, units))
+    };
+    let (mut known, mut bound) = (0, most);
+    while known < bound {
+        let units = known + (bound - known + 1) / 2;
+        if fits(units) { known = units } else { bound = units - 1 }
+    }
+    known
 }
 
 pub fn within_quotas(report: &Report, demand: &Demand, unborn: &Unborn) -> i64 {
     let promised = |name: &String| unborn.by_namespace.get(&demand.namespace).and_then(|it| it.get(name)).unwrap_or(&0);
-    let quotas = report.quotas.get(&demand.namespace).into_iter().flatten();
-    let quotas =
-        quotas.filter(|it| it.classes.iter().all(|all| demand.class.as_ref().is_some_and(|own| all.contains(own))));
-    let fitting =
-        |(name, left): (&String, &i128)| left.saturating_sub(*promised(name)).checked_div(*demand.unit.get(name)?);
-    quotas.flat_map(|quota| &quota.left).filter_map(fitting).min().map_or(i64::MAX, narrow)
+    let mut room = i64::MAX;
+    for quota in report.quotas.get(&demand.namespace).into_iter().flatten() {
+        let is_in_scope =
+            |pod: &Demand| quota.classes.iter().all(|all| pod.class.as_ref().is_some_and(|own| all.contains(own)));
+        let mut unit = Amounts::new();
+        demand
+            .pods()
+            .filter(|(pod, _)| is_in_scope(pod))
+            .for_each(|(pod, count)| capacity::add(&mut unit, &pod.unit, count.into()));
+        let fitting =
+            |(name, left): (&String, &i128)| left.saturating_sub(*promised(name)).checked_div(*unit.get(name)?);
+        room = quota.left.iter().filter_map(fitting).map(narrow).fold(room, i64::min);
+    }
+    room
 }

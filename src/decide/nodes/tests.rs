@@ -103,3 +103,29 @@ fn a_node_is_graded_by_its_scarcest_resource() {
         grades(&report(&nodes, &[pod(Some("b"), 4)]), &default_models()).iter().map(|it| it.count).collect();
     assert_eq!(counts, [1, 1, 1, 0, 0, 0, 0, 0, 0]);
 }
+
+#[test]
+fn components_fit_only_where_all_their_pods_do_at_once() {
+    let part = |count: u32, cpu: u32, host: Option<&str>| {
+        let claim = host.map(|host| json!({"nodeSelector": {"host": host}}));
+        json!({"name": "p", "replicas": count, "replicaRequirements": {"resourceRequest": {"cpu": cpu}, "nodeClaim": claim}})
+    };
+    let report = report(&[node("a", 8, json!({})), node("b", 4, json!({}))], &[]);
+    for (parts, expected) in [
+        (vec![part(1, 1, None), part(2, 1, None)], 4),
+        (vec![part(1, 9, None), part(1, 1, None)], 0),
+        (vec![part(1, 5, None), part(1, 5, None)], 0),
+        (vec![part(4, 1, None), part(1, 8, None)], 1),
+        (vec![part(4, 2, None), part(2, 2, Some("a"))], 1),
+        (vec![part(1, 1, None), part(1, 1, Some("gone"))], 0),
+        (vec![part(2, 2, None), part(0, 99, None)], 3),
+    ] {
+        let whole = Demand::of(&binding(json!({"spec": {"replicas": null, "components": parts}})).spec);
+        let mut unborn = Unborn::default();
+        assert_eq!(on_nodes(&report, &whole, &unborn), expected, "{parts:?}");
+        unborn.add(&whole, expected);
+        assert_eq!(on_nodes(&report, &whole, &unborn), 0, "{parts:?}");
+        unborn.add(&whole, -expected);
+        assert_eq!(unborn, Unborn::default());
+    }
+}

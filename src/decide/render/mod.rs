@@ -1,5 +1,6 @@
 //! The Work that each cluster gets for a template.
 
+mod embedded;
 mod image;
 pub mod overrides;
 mod patch;
@@ -13,7 +14,7 @@ use super::{
     aggregate::{WorkSummary, finished_copy},
     bind::derived_id,
     drift::{self, Handling},
-    interpret,
+    interpret::{self, custom::Note},
     schedule::divide,
 };
 use crate::api::{
@@ -47,12 +48,14 @@ pub struct Renderer<'a> {
     /// A divided Job's completions, by cluster.
     completions: HashMap<&'a str, i32>,
     overrides: &'a Overrides,
+    note: Note,
 }
 
 impl<'a> Renderer<'a> {
     /// A namespace that is synced to every member has no binding.
     pub fn new(template: &'a Meta, binding: Option<&'a Binding>, overrides: &'a Overrides) -> Self {
-        Self { template, binding, completions: HashMap::new(), overrides }
+        let note = binding.map(|binding| Note::on(&binding.metadata)).unwrap_or_default();
+        Self { template, binding, completions: HashMap::new(), overrides, note }
     }
 
     /// A cluster keeps the completions that it was given, since a member lets nobody change them.
@@ -102,7 +105,7 @@ impl<'a> Renderer<'a> {
             let policys = self.binding.and_then(|binding| binding.metadata.annotation(key));
             policys.into_iter().for_each(|value| json::set_annotation(&mut manifest, key, value));
         }
-        let applied = self.overrides.apply(&mut manifest, cluster).map_err(Unrenderable::by_override)?;
+        let applied = self.overrides.apply(&mut manifest, &self.note, cluster).map_err(Unrenderable::by_override)?;
         limits::require_fit(&manifest, limits::MANIFEST)
             .and_then(|()| Handling::of(|key| json::annotation(&manifest, key)))
             .map_err(|message| Unrenderable { reason: "SyncWorkFailed", message })?;
@@ -110,6 +113,7 @@ impl<'a> Renderer<'a> {
         let mut metadata = current.clone().with_finalizer(marks::WORK_FINALIZER);
         metadata.labels.entry(marks::WORK_ID.into()).or_insert_with(|| work_id(&self.template.uid, cluster_name));
         overrides::record(&applied, &mut metadata);
+        self.note.put_on(&mut metadata);
         [marks::SHARE, marks::TEMPLATE_DELETED, marks::HELD]
             .iter()
             .for_each(|key| drop(metadata.annotations.remove(*key)));

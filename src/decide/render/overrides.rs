@@ -15,6 +15,7 @@ use crate::{
         resource::OVERRIDES,
     },
     decide::{
+        interpret::custom::Note,
         selector::{Closeness, closeness, cluster_matches},
         validate::Checked,
     },
@@ -57,7 +58,7 @@ impl Overrides {
         faults.map_or_else(|| Ok(self.0.iter().map(|policy| &policy.object).collect()), Err)
     }
 
-    pub fn apply(&self, manifest: &mut Value, cluster: &Cluster) -> Result<Applied<'_>, String> {
+    pub fn apply(&self, manifest: &mut Value, note: &Note, cluster: &Cluster) -> Result<Applied<'_>, String> {
         let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
         // Embedded documents are slow to parse, so too many of them are refused before the first is.
         let mut estimate = patch::Budget::default();
@@ -73,7 +74,7 @@ impl Overrides {
                 return Err(failure(fault));
             }
             for overriders in rules_for(&policy.object, cluster) {
-                patch::apply(manifest, overriders, &mut budget).map_err(|cause| failure(&cause))?;
+                patch::apply(manifest, note, overriders, &mut budget).map_err(|cause| failure(&cause))?;
                 applied.push((name.clone(), overriders));
             }
             if identity(manifest) != before {
@@ -83,27 +84,37 @@ impl Overrides {
         Ok(applied)
     }
 
+    fn rules(&self) -> impl Iterator<Item = &Overriders> {
+        let specs = self.0.iter().map(|policy| &policy.object.spec);
+        specs.flat_map(|spec| spec.override_rules.iter().map(|rule| &rule.overriders).chain(&spec.overriders))
+    }
+
+    /// Whether any rule has to find the containers for itself.
+    pub fn edit_containers(&self) -> bool {
+        self.rules().any(|rule| {
+            rule.image_overrider.iter().any(|it| it.predicate.is_none())
+                || !(rule.command_overrider.is_empty() && rule.args_overrider.is_empty())
+        })
+    }
+
     /// Whether applying them may take long: they parse a document, or there are very many.
     pub fn are_costly(&self) -> bool {
         const FEW: usize = 100;
-        let specs = self.0.iter().map(|policy| &policy.object.spec);
-        let rules =
-            specs.flat_map(|spec| spec.override_rules.iter().map(|rule| &rule.overriders).chain(&spec.overriders));
         let weight = |rule: &Overriders| {
             let on_containers = rule.image_overrider.len() + rule.command_overrider.len() + rule.args_overrider.len();
             1 + on_containers + rule.plaintext.len() + FEW * rule.field_overrider.len()
         };
-        rules.map(weight).sum::<usize>() > FEW
+        self.rules().map(weight).sum::<usize>() > FEW
     }
 
     /// The policies that make no difference to the template in any of these clusters, each with why.
-    pub fn idle(&self, template: &Value, clusters: &[&Cluster]) -> Vec<(Name, &'static str)> {
+    pub fn idle(&self, template: &Value, note: &Note, clusters: &[&Cluster]) -> Vec<(Name, &'static str)> {
         let mut effects = vec![(false, false); self.0.len()];
         for cluster in clusters {
             let (mut manifest, mut budget) = (template.clone(), patch::Budget::default());
             for (policy, (is_aimed, changes)) in self.0.iter().zip(&mut effects) {
                 let (before, rules) = (manifest.clone(), rules_for(&policy.object, cluster));
-                let fails = rules.iter().any(|rule| patch::apply(&mut manifest, rule, &mut budget).is_err());
+                let fails = rules.iter().any(|rule| patch::apply(&mut manifest, note, rule, &mut budget).is_err());
                 *is_aimed |= !rules.is_empty();
                 *changes |= fails || policy.fault.is_some() || manifest != before;
             }
@@ -187,7 +198,7 @@ mod tests {
 
     fn overridden(policies: Vec<Arc<Checked<OverridePolicy>>>) -> Result<Value, String> {
         let mut manifest = deployment(json!({}));
-        Overrides::select(&manifest, policies).apply(&mut manifest, &cluster("a", json!({})))?;
+        Overrides::select(&manifest, policies).apply(&mut manifest, &Note::default(), &cluster("a", json!({})))?;
         Ok(manifest)
     }
 
@@ -228,7 +239,7 @@ mod tests {
         let mut manifest = json!({"data": {"a": "not JSON ".repeat(43_000)}});
         let overrides = Overrides::select(&manifest, vec![Arc::new(policy)]);
         assert!(overrides.are_costly());
-        let said = overrides.apply(&mut manifest, &cluster("a", json!({}))).unwrap_err();
+        let said = overrides.apply(&mut manifest, &Note::default(), &cluster("a", json!({}))).unwrap_err();
         assert_eq!(said, "ClusterOverridePolicy o: the overrides read more than 8000000 bytes of it");
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::image;
+use super::{embedded::Document, image};
 use crate::{
     api::{
         common::AnyValue,
@@ -10,7 +10,7 @@ use crate::{
         limits,
         overrides::{FieldOverrider, ImageOverrider, ListOperator, MapOverrider, Operator, Overriders, WordsOverrider},
     },
-    decide::interpret::pod_spec_pointer,
+    decide::interpret::{custom::Note, pod_spec_pointer},
 };
 
 /// What it costs to look at one container or word, beside its text, in bytes of an embedded document.
@@ -48,10 +48,14 @@ impl Budget {
     }
 }
 
-pub fn apply(manifest: &mut Value, overriders: &Overriders, budget: &mut Budget) -> Result<(), String> {
-    overriders.image_overrider.iter().try_for_each(|overrider| edit_images(manifest, overrider, budget))?;
-    overriders.command_overrider.iter().try_for_each(|overrider| edit_words(manifest, "command", overrider, budget))?;
-    overriders.args_overrider.iter().try_for_each(|overrider| edit_words(manifest, "args", overrider, budget))?;
+pub fn apply(manifest: &mut Value, note: &Note, overriders: &Overriders, budget: &mut Budget) -> Result<(), String> {
+    let pods = pod_spec_pointer(manifest).map_or_else(|| Vec::from_iter(note.pods_in(manifest)), |it| vec![it.into()]);
+    overriders.image_overrider.iter().try_for_each(|overrider| edit_images(manifest, &pods, overrider, budget))?;
+    for (field, list) in [("command", &overriders.command_overrider), ("args", &overriders.args_overrider)] {
+        for (overrider, pod) in list.iter().flat_map(|overrider| pods.iter().map(move |pod| (overrider, pod))) {
+            edit_words(containers(manifest, pod), field, overrider, budget)?;
+        }
+    }
     overriders.labels_overrider.iter().for_each(|overrider| edit_map(manifest, "labels", overrider));
     overriders.annotations_overrider.iter().for_each(|overrider| edit_map(manifest, "annotations", overrider));
     by_document(overriders).iter().try_for_each(|overriders| edit_embedded(manifest, overriders, budget))?;
@@ -72,20 +76,31 @@ pub fn cost(manifest: &Value, overriders: &Overriders) -> usize {
     by_document(overriders).iter().filter_map(size).sum()
 }
 
-fn containers(manifest: &mut Value) -> &mut [Value] {
-    pod_spec_pointer(manifest).map_or(&mut [], |pod| items_mut(manifest, &format!("{pod}/containers")))
+fn containers<'a>(manifest: &'a mut Value, pod: &str) -> &'a mut [Value] {
+    items_mut(manifest, &format!("{pod}/containers"))
 }
 
-fn edit_images(manifest: &mut Value, overrider: &ImageOverrider, budget: &mut Budget) -> Result<(), String> {
-    let images = match &overrider.predicate {
-        Some(predicate) => vec![string_at(manifest, &predicate.path)?],
-        None => containers(manifest).iter_mut().filter_map(|container| string_at(container, "/image").ok()).collect(),
-    };
-    for text in images {
-        budget.read(VISIT + text.len())?;
-        budget.replace(text, image::edit(text, overrider)?)?;
+fn edit_images(
+    manifest: &mut Value,
+    pods: &[String],
+    overrider: &ImageOverrider,
+    budget: &mut Budget,
+) -> Result<(), String> {
+    if let Some(predicate) = &overrider.predicate {
+        return edit_image(string_at(manifest, &predicate.path)?, overrider, budget);
+    }
+    for pod in pods {
+        budget.read(1)?;
+        let mut images =
+            containers(manifest, pod).iter_mut().filter_map(|container| string_at(container, "/image").ok());
+        images.try_for_each(|text| edit_image(text, overrider, budget))?;
     }
     Ok(())
+}
+
+fn edit_image(text: &mut String, overrider: &ImageOverrider, budget: &mut Budget) -> Result<(), String> {
+    budget.read(VISIT + text.len())?;
+    budget.replace(text, image::edit(text, overrider)?)
 }
 
 fn string_at<'a>(object: &'a mut Value, pointer: &str) -> Result<&'a mut String, String> {
@@ -96,13 +111,12 @@ fn string_at<'a>(object: &'a mut Value, pointer: &str) -> Result<&'a mut String,
 }
 
 fn edit_words(
-    manifest: &mut Value,
+    containers: &mut [Value],
     field: &str,
     overrider: &WordsOverrider,
     budget: &mut Budget,
 ) -> Result<(), String> {
-    let containers = containers(manifest);
-    budget.read(containers.len())?;
+    budget.read(containers.len().max(1))?;
     for container in containers.iter_mut().filter(|container| container["name"] == overrider.container_name) {
         let mut words =
             if let Some(Value::Array(words)) = json::remove(container, &[field]) { words } else { Vec::new() };
@@ -140,15 +154,14 @@ fn edit_embedded(manifest: &mut Value, overriders: &[&FieldOverrider], budget: &
     }
     let text = string_at(manifest, field_path)?;
     budget.read(text.len())?;
-    let (format, parsed) =
-        if yaml.is_empty() { ("JSON", text.parse().ok()) } else { ("YAML", serde_saphyr::from_str(text).ok()) };
-    let mut document: Value = parsed.ok_or_else(|| format!("the string at {field_path} is not {format}"))?;
+    let parsed = if yaml.is_empty() { Document::of_json(text) } else { Document::of_yaml(text) };
+    let mut document = parsed.map_err(|fault| format!("the string at {field_path} {fault}"))?;
     for edit in overriders.iter().flat_map(|overrider| overrider.json.iter().chain(&overrider.yaml)) {
-        operate(&mut document, edit.operator, &edit.sub_path, &edit.value)
-            .map_err(|cause| format!("in {field_path}, {cause}"))?;
+        let path = document.pointer(&edit.sub_path);
+        operate(&mut document.value, edit.operator, &path, &edit.value)
+            .map_err(|cause| format!("in {field_path}, {}", cause.replace(&path, &edit.sub_path)))?;
     }
-    let written = if yaml.is_empty() { Some(document.to_string()) } else { serde_saphyr::to_string(&document).ok() };
-    budget.replace(text, written.ok_or_else(|| format!("the result at {field_path} cannot be written as {format}"))?)
+    budget.replace(text, document.text().ok_or_else(|| format!("the result at {field_path} cannot be written"))?)
 }
 
 fn operate(document: &mut Value, operator: Operator, path: &str, value: &Option<AnyValue>) -> Result<(), String> {
@@ -166,7 +179,7 @@ mod tests {
     fn after(overriders: Value, pointer: &str) -> Result<Value, String> {
         let annotations = json!({"json": r#"{"port":1}"#, "yaml": "db:\n  port: 1\n", "secret": "{hunter2"});
         let mut manifest = deployment(json!({"metadata": {"labels": {"a/b": "1"}, "annotations": annotations}}));
-        apply(&mut manifest, &typed(overriders), &mut Budget::default())?;
+        apply(&mut manifest, &Note::default(), &typed(overriders), &mut Budget::default())?;
         Ok(manifest.pointer(pointer).cloned().unwrap_or_default())
     }
 
@@ -205,7 +218,7 @@ mod tests {
             let mut manifest = json!({"apiVersion": api_version, "kind": kind});
             json::set(&mut manifest, path, pod.clone());
             let tag = json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "2"}]});
-            apply(&mut manifest, &typed(tag), &mut Budget::default()).unwrap();
+            apply(&mut manifest, &Note::default(), &typed(tag), &mut Budget::default()).unwrap();
             let images = ["containers", "initContainers"].map(|list| &json::get(&manifest, path)[list][0]["image"]);
             assert_eq!(images, ["a:2", "a:1"], "{kind}");
         }
@@ -237,7 +250,10 @@ mod tests {
             ),
         ] {
             let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
-            assert_eq!(apply(&mut manifest, &typed(overriders), &mut Budget::default()), Err(expected.into()));
+            assert_eq!(
+                apply(&mut manifest, &Note::default(), &typed(overriders), &mut Budget::default()),
+                Err(expected.into())
+            );
             assert!(manifest.to_string().len() < limits::MANIFEST);
         }
     }
@@ -250,7 +266,7 @@ mod tests {
             (json!({"pad": "x".repeat(389_000)}).to_string(), typed(json!({"fieldOverrider": edits})));
         let mut manifest = json!({"data": {"a": text, "b": text}});
         assert_eq!(cost(&manifest, &overriders), 2 * text.len());
-        apply(&mut manifest, &overriders, &mut Budget::default()).unwrap();
+        apply(&mut manifest, &Note::default(), &overriders, &mut Budget::default()).unwrap();
         let last = |key: &str| manifest["data"][key].as_str().unwrap().parse::<Value>().unwrap()["n"].take();
         assert_eq!([last("a"), last("b")], [2999, 2998]);
     }
@@ -262,7 +278,7 @@ mod tests {
         let words = json!({"containerName": "app", "operator": "remove", "value": vec!["b"; 1000]});
         for overriders in [json!({"imageOverrider": vec![image; 100]}), json!({"argsOverrider": [words]})] {
             let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
-            let said = apply(&mut manifest, &typed(overriders), &mut Budget::default());
+            let said = apply(&mut manifest, &Note::default(), &typed(overriders), &mut Budget::default());
             assert_eq!(said, Err("the overrides read more than 8000000 bytes of it".into()));
         }
     }

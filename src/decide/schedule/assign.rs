@@ -140,7 +140,7 @@ impl Division<'_> {
 }
 
 /// A rule that names its clusters is looked up by those names, so that a rule for each costs no more than one for all.
-fn static_weights(rules: &[StaticWeight], clusters: &[&Candidate]) -> Vec<i64> {
+pub fn static_weights(rules: &[StaticWeight], clusters: &[&Candidate]) -> Vec<i64> {
     let mut weights = vec![0; clusters.len()];
     let has_names = rules.iter().any(|rule| !rule.target_cluster.cluster_names.is_empty());
     let positions: HashMap<_, _> =

@@ -87,7 +87,8 @@ pub fn verdicts<'a>(
 /// In the order of their names.
 pub fn filter<'a>(request: &'a Request<'a>, alarm: &mut Alarm) -> Result<Vec<Candidate<'a>>, String> {
     let (demand, seed) = (Demand::of(&request.binding.spec), fnv1a(request.binding.template_uid().as_bytes()));
-    let (goes_by_room, unusable) = (weighs_clusters(request.placement), Memory::of(&request.binding.metadata).unusable);
+    let (goes_by_room, unusable) =
+        (weighs_clusters(&request.binding.spec), Memory::of(&request.binding.metadata).unusable);
     let (mut fitting, mut refusals) = (Vec::with_capacity(request.fleet.members.len()), BTreeMap::<_, usize>::new());
     for (member, verdict, _) in verdicts(request) {
         let assigned = request.assigned.get(member.name()).copied();

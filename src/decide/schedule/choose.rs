@@ -39,14 +39,15 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
     let spreads = !constraints.is_empty() && !is_static;
     let mut candidates = candidate::filter(request, alarm).map_err(|why| (NO_CLUSTER_FIT, why))?;
     let follows_scores = strategy == Strategy::Aggregated && request.fleet.profile.is_some();
-    if spreads || follows_scores {
+    let is_whole = spec.replicas.is_none() && !spec.components.is_empty();
+    let picks_one = is_whole && !spreads && request.placement.division().is_some();
+    if spreads || follows_scores || picks_one {
         let mut rescore = Alarm::default();
         candidate::score(request, &mut candidates, mode.is_fresh, &mut rescore);
         alarm.set(rescore.0.filter(|_| !mode.is_firm));
     }
 
     let replicas = i64::from(spec.replicas.unwrap_or(0));
-    let is_whole = spec.replicas.is_none() && !spec.components.is_empty();
     let (mut chosen, mut spread): (Vec<_>, _) = ((0..candidates.len()).collect(), None);
     if spreads {
         // One replica will do for a share, but a duplicate needs them all.
@@ -81,6 +82,8 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
             }
         })?;
         chosen.sort_unstable();
+    } else if picks_one {
+        chosen = pick_one(request, &candidates, mode)?;
     }
     let target = |index: usize, replicas| TargetCluster { name: candidates[index].member.name().into(), replicas };
     let mut caveat =
@@ -122,6 +125,27 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
     }
     let targets = chosen.iter().filter(|index| shares[**index] > 0).map(|index| target(*index, Some(shares[*index])));
     Ok(Choice { targets: targets.collect(), caveat })
+}
+
+/// Components cannot be divided, so a policy that divides gives them to one cluster. What runs stays until a rebalance.
+fn pick_one(request: &Request, candidates: &[Candidate], mode: Mode) -> Result<Vec<usize>, (&'static str, String)> {
+    let rules = if let Strategy::Static(rules) = Strategy::of(request.placement) { rules } else { &[] };
+    let weights = assign::static_weights(rules, &Vec::from_iter(candidates));
+    let is_unweighted = weights.iter().all(|weight| *weight <= 0);
+    let allowed = (0..candidates.len()).filter(|index| is_unweighted || weights[*index] > 0);
+    let (held, others): (Vec<_>, Vec<_>) = allowed.partition(|index| candidates[*index].assigned.is_some());
+    if !held.is_empty() && !mode.is_fresh {
+        return Ok(held);
+    }
+    let roomy = others.iter().filter(|index| candidates[**index].room > 0);
+    let best = held
+        .iter()
+        .chain(roomy)
+        .min_by_key(|index| (candidates[**index].tier, Reverse(weights[**index]), candidates[**index].rank(false, 1)));
+    best.map(|index| vec![*index]).ok_or_else(|| {
+        let full: Vec<_> = others.iter().map(|index| &candidates[*index]).collect();
+        (UNSCHEDULABLE, format!("no cluster has room for all of its components{}", shortages(request, &full, |_| 1)))
+    })
 }
 
 /// What each of a few clusters lacks for `short` more replicas.

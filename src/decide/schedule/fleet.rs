@@ -85,6 +85,9 @@ impl ClusterInfo {
             }
             _ => {}
         }
+        if nodes.is_some() && demand.is_of_components() && self.room_in_total(&demand.unit, load) >= count {
+            return "nodes on which all of its components' pods fit at once".into();
+        }
         let lack = |(resource, each): (&String, &i128)| {
             let lacking = count - self.room_for(&demand.only(resource), load);
             let amount = Quantity::from_millis(resource, each.saturating_mul(lacking.max(0).into()));
@@ -120,7 +123,7 @@ pub struct Load {
 
 impl Load {
     fn nodes_for(&self, demand: &Demand) -> Option<(&Report, &Unborn)> {
-        Some((self.nodes.as_deref().filter(|_| demand.is_one_pod)?, &self.unborn))
+        Some((self.nodes.as_deref().filter(|_| demand.has_pods())?, &self.unborn))
     }
 }
 

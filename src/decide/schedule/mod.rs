@@ -126,9 +126,12 @@ pub fn schedule(binding: &mut Binding, fleet: Snapshot, may_move: bool, alarm: &
     Scheduling::Failed { reason, message: failures.into_iter().map(|(_, why)| why).collect::<Vec<_>>().join("; ") }
 }
 
-/// Whether what other bindings have placed bears on this placement.
-pub fn weighs_clusters(placement: &Placement) -> bool {
-    divides_by_room(placement) || !placement.spread_constraints.is_empty()
+/// Whether what other bindings have placed bears on this one's placement.
+pub fn weighs_clusters(spec: &BindingSpec) -> bool {
+    spec.placement.as_ref().is_some_and(|placement| {
+        let picks_one = !spec.components.is_empty() && placement.division().is_some();
+        picks_one || divides_by_room(placement) || !placement.spread_constraints.is_empty()
+    })
 }
 
 pub fn divides_by_room(placement: &Placement) -> bool {

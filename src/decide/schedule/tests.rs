@@ -402,3 +402,22 @@ fn what_cannot_be_placed_keeps_its_clusters_and_says_why() {
         assert_eq!(after, before);
     }
 }
+
+#[test]
+fn a_policy_that_divides_gives_components_to_one_cluster_and_leaves_them_there() {
+    let fleet = Fleet::of([room(2), room(5), room(9)]);
+    let place = |pods: i32, placement: Value, rest: Value| {
+        let spec = json!({"replicas": null, "components": [{"name": "w", "replicas": pods}], "placement": placement});
+        fleet.place(merged(spec, rest))
+    };
+    let running = json!({"clusters": [{"name": "a"}, {"name": "b"}]});
+    let rebalanced = merged(running.clone(), json!({"rescheduleTriggeredAt": time::format(1)}));
+    assert_eq!(place(6, aggregated(), json!({})), "c");
+    assert_eq!(place(3, weighted(&[("a", 9), ("b", 2), ("c", 1)]), json!({})), "b");
+    assert_eq!(place(6, json!({}), json!({})), "a, b, c");
+    assert_eq!(place(6, dynamic(), running), "a, b");
+    assert_eq!(place(6, weighted(&[("a", 1), ("b", 2)]), rebalanced), "b");
+    assert!(
+        place(10, dynamic(), json!({})).starts_with("Unschedulable: no cluster has room for all of its components")
+    );
+}

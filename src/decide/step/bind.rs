@@ -15,7 +15,7 @@ use crate::{
     api::{
         binding::{Binding, BindingSpec},
         interpreter::Dependency,
-        marks::DEPENDENCIES,
+        marks::{DEPENDENCIES, INTERPRET},
         object::{Meta, Name},
         placement::Placement,
         resource::BINDINGS,
@@ -26,7 +26,10 @@ use crate::{
         autoscale::members,
         bind, claim, dependency,
         failover::tasks,
+        interpret,
         moves::{self, Move, living},
+        render::overrides::Overrides,
+        running::{self, Situation},
         schedule,
     },
 };
@@ -65,9 +68,16 @@ pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
         (workload.requirements, workload.components) = (runs.requirements, runs.components);
     }
     let Some(current) = current(facts)? else { return fail(facts, progress, "ApplyPolicyFailed", NO_NAME) };
-    let (policy, is_workload) = (&owner.policy.object, workload.replicas.is_some());
+    let policy = &owner.policy.object;
     let mut wanted =
-        bind::claimed(&current, &template.body, workload, policy, owner.is_due, priority_of(facts, policy));
+        bind::claimed(&current, &template.body, workload.clone(), policy, owner.is_due, priority_of(facts, policy));
+    let outcome =
+        match running::settle(&situation(facts, template, &policy.metadata, &workload), &workload, &mut wanted) {
+            Ok(outcome) => outcome,
+            Err(cause) => return fail(facts, progress, "GetReplicasFailed", &cause),
+        };
+    let is_workload = outcome.is_counted;
+    (progress.keeps_dependencies, progress.unmet) = (outcome.keeps_dependencies, Some(outcome.unmet));
     if let Err(cause) = bind::require_count(&current, &wanted, is_workload) {
         return fail(facts, progress, "GetReplicasFailed", &cause);
     }
@@ -98,15 +108,27 @@ pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
     progress.is_workload = is_workload;
     if facts.binding.is_none() {
         schedule::recover(&mut wanted, &facts.works, &facts.members);
-        // A queueing system's webhook suspends a binding as it is created, so it must see it unscheduled.
-        if facts.is_binding_mutated {
-            Move::among(&facts.works).note_on(&mut wanted.metadata);
-            let writes = store(facts, progress, template, wanted);
-            return progress.write_or_warn(writes, refusals(progress), Stage::Place);
-        }
+    }
+    running::count_clusters(&mut wanted, &facts.works);
+    // A queueing system's webhook suspends a binding as it is created, so it must see it unscheduled.
+    if facts.binding.is_none() && facts.is_binding_mutated {
+        Move::among(&facts.works).note_on(&mut wanted.metadata);
+        let writes = store(facts, progress, template, wanted);
+        return progress.write_or_warn(writes, refusals(progress), Stage::Place);
     }
     progress.unplaced = Some(wanted);
     progress.go_to(Stage::Place)
+}
+
+fn situation<'a>(facts: &'a Facts, template: &Template, policy: &Meta, workload: &bind::Workload) -> Situation<'a> {
+    Situation {
+        current: facts.binding.as_ref(),
+        works: &facts.works,
+        is_asked: [&template.meta, policy].iter().any(|meta| meta.annotation(INTERPRET) == Some("true")),
+        edits_containers: workload.described.is_some()
+            && Overrides::select(&template.body, facts.overrides.clone()).edit_containers(),
+        has_pods: interpret::pod_spec_pointer(&template.body).is_some(),
+    }
 }
 
 /// What the binding listed before it was lost, by what the dependencies' own bindings and Works say.
@@ -140,6 +162,7 @@ fn list_dependencies(
         .works
         .iter()
         .any(|work| is_unlisted(work) || (!is_recorded(work) && work.may_run_older_than(template.meta.generation)));
+    let found = if progress.keeps_dependencies { Ok(Some(earlier.clone())) } else { found };
     let kept = if runs_older { earlier.clone() } else { Vec::new() };
     let listed = found
         .and_then(|found| dependency::require_answer(binding, found))

@@ -29,7 +29,7 @@ fn with_share(facts: &Facts, work: &Arc<WorkSummary>, share: i32) -> Result<Opti
     let is_ours = |manifest: &&Value| !has_note || interpret::replica_count(manifest) == Ok(None);
     Ok(answer.as_ref().ok().filter(is_ours).map(|manifest| {
         let mut body = json!({"spec": {"workload": {"manifests": [manifest]}}});
-        if has_note {
+        if has_note || work.is_uncounted() {
             json::set_annotation(&mut body, SHARE, &share.to_string());
         }
         body

@@ -140,6 +140,10 @@ pub struct Progress {
     pub ignores_status: bool,
     /// The template's replicas go into its copies.
     pub is_workload: bool,
+    /// What the policy asks for and does not get, as a reason and a message. The outer None means that nobody looked.
+    pub unmet: Option<Option<(&'static str, String)>>,
+    /// Its binding lists the dependencies that it did, whatever the template names.
+    keeps_dependencies: bool,
     pub scheduling: Scheduling,
     /// It has a rollout strategy.
     is_staged: bool,
@@ -174,6 +178,13 @@ pub struct Progress {
 
 /// A stage returns early for what it needs, and is run again from its start.
 type Staged = Result<Step, Need>;
+
+/// Gives a count to the Works that were sent before anything could count their replicas. It goes before each step.
+pub fn count_works(facts: &mut Facts, progress: &Progress) {
+    if let Some(count) = progress.unplaced.as_ref().or(facts.binding.as_ref()).and_then(|it| it.spec.replicas) {
+        super::running::count_works(&mut facts.works, count);
+    }
+}
 
 /// `loads` is apart from the facts because each of a burst's decisions has to see the ones before it.
 pub fn step(facts: &Facts, loads: &Loads, progress: &mut Progress) -> Step {

@@ -58,7 +58,8 @@ fn only_adds(current: &Binding, wanted: &Binding) -> bool {
     let (before, after) = (&current.spec.clusters, &wanted.spec.clusters);
     // The room that other bindings have been promised is not known yet.
     let goes_by_room = wanted.metadata.annotation(PROFILE).is_some()
-        || wanted.spec.placement.as_ref().is_none_or(schedule::weighs_clusters);
+        || wanted.spec.placement.is_none()
+        || schedule::weighs_clusters(&wanted.spec);
     let nobody_loses = || {
         let shares: HashMap<_, _> = after.iter().map(|it| (&it.name, it.replicas)).collect();
         before.iter().all(|old| shares.get(&old.name).is_some_and(|share| *share >= old.replicas))

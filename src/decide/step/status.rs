@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{
-        binding::{BindingStatus, CopyStatus, FROZEN, MOVE_HELD, SCHEDULED},
+        binding::{BindingStatus, CopyStatus, FROZEN, MOVE_HELD, POLICY_UNMET, SCHEDULED},
         common::{Condition, Health},
         json::merge_diff,
         time,
@@ -19,7 +19,7 @@ use crate::{
     decide::{
         aggregate::{Aggregate, aggregate},
         autoscale::members,
-        drift, interpret,
+        drift, interpret, running,
         schedule::Scheduling,
     },
 };
@@ -44,6 +44,7 @@ pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
     let mut summary = aggregate(binding, &progress.scheduling, &facts.works, &progress.blocked, is_in_touch, &now);
     note_held_move(&mut summary.status.conditions, &progress.waits, &now);
     note_frozen(&mut summary.status.conditions, &progress.waits, &now);
+    note_unmet(&mut summary.status.conditions, progress, &now);
     let differs = binding.status != summary.status;
     let Some(patch) = differs.then(|| merge_diff(&json!(binding.status), &json!(summary.status))).flatten() else {
         progress.timers.status = None;
@@ -67,6 +68,13 @@ pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
         for (reason, message) in new_failures(&binding.status, &summary.status) {
             let about = if reason == "SyncFailed" { About::Template } else { About::Both };
             progress.events.push(about.warning(reason, message));
+        }
+        let unmet = |status: &BindingStatus| Condition::find(&status.conditions, POLICY_UNMET).cloned();
+        if let Some(news) = unmet(&summary.status).filter(|it| unmet(&binding.status).as_ref() != Some(it)) {
+            progress.events.push(match news.reason == running::GOES_WHOLE {
+                true => About::Template.normal(POLICY_UNMET, news.message),
+                false => About::Template.warning(POLICY_UNMET, news.message),
+            });
         }
         let applied = summary.status.aggregated_status.iter().filter(|copy| copy.applied.is_some());
         let event = |copy: &CopyStatus| About::Template.routine("SyncSucceed", format!("{} has it", copy.cluster_name));
@@ -106,6 +114,14 @@ fn note_frozen(conditions: &mut Vec<Condition>, waits: &[Wait], now: &str) {
     match waits.iter().find(|wait| matches!(wait, Wait::InvalidPolicy(_) | Wait::Missing(..) | Wait::Failure(_))) {
         Some(fault) => Condition::new(FROZEN, true, "Fault", &fault.to_string()).record(conditions, now),
         None => conditions.retain(|condition| condition.type_ != FROZEN),
+    }
+}
+
+fn note_unmet(conditions: &mut Vec<Condition>, progress: &Progress, now: &str) {
+    match &progress.unmet {
+        Some(Some((reason, message))) => Condition::new(POLICY_UNMET, true, reason, message).record(conditions, now),
+        Some(None) => conditions.retain(|condition| condition.type_ != POLICY_UNMET),
+        None => {}
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Case, Explanation, NOT_FOLLOWING, Problem, Reference};
 use crate::{
     api::{
-        binding::{Binding, MOVE_HELD, SCHEDULED},
+        binding::{Binding, MOVE_HELD, POLICY_UNMET, SCHEDULED},
         cluster::Cluster,
         common::Condition,
         marks::HELD,
@@ -17,7 +17,9 @@ use crate::{
     decide::{
         bind,
         brake::{self, Hold},
-        claim, quota,
+        claim,
+        interpret::custom::Note,
+        quota,
         render::overrides::Overrides,
         rollout::stages::some_of,
         schedule::{self, UNSCHEDULABLE},
@@ -100,12 +102,16 @@ pub(super) fn by_choice(case: &Case, found: &Explanation) -> Vec<String> {
     alike.into_iter().map(|(message, names)| format!("in {}: {message}", some_of(&names))).chain(waiting).collect()
 }
 
-pub(super) fn idle_overrides(case: &Case) -> Vec<String> {
+/// What has no effect, though someone asked for it.
+pub(super) fn notes(case: &Case) -> Vec<String> {
     let destinations = case.binding.iter().flat_map(|binding| binding.spec.destinations());
     let clusters: Vec<&Cluster> = destinations.filter_map(|name| Some(&***case.facts.member(name)?)).collect();
-    let idle = Overrides::select(case.template, case.facts.overrides.clone()).idle(case.template, &clusters);
+    let note = case.binding.map(|binding| Note::on(&binding.metadata)).unwrap_or_default();
+    let unmet = case.binding.and_then(|binding| Condition::find(&binding.status.conditions, POLICY_UNMET));
+    let idle = Overrides::select(case.template, case.facts.overrides.clone()).idle(case.template, &note, &clusters);
     idle.into_iter()
         .map(|(name, why)| format!("{} {} selects it, and {why}", OVERRIDES.of(&name).kind, name.name))
+        .chain(unmet.map(|unmet| unmet.message.clone()))
         .collect()
 }
 

@@ -204,8 +204,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let binding =
         names.filter_map(|name| decode::<Binding>(view.objects.get(&name)?).ok()).find(|it| it.template() == key);
     // Room and Balance count every binding, which is a long list to read where neither decides anything.
-    let placement = binding.as_ref().and_then(|binding| binding.spec.placement.as_ref());
-    if placement.is_some_and(weighs_clusters) {
+    if binding.as_ref().is_some_and(|binding| weighs_clusters(&binding.spec)) {
         for resource in BINDINGS.both().into_iter().chain([&CAPACITIES]) {
             view.load(hub, Selection::all(resource)).await?;
         }
@@ -301,8 +300,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         rollouts,
         ..Explanation::default()
     };
-    (explanation.suspended, explanation.notes) =
-        (diagnose::by_choice(&case, &explanation), diagnose::idle_overrides(&case));
+    (explanation.suspended, explanation.notes) = (diagnose::by_choice(&case, &explanation), diagnose::notes(&case));
     (explanation.problems, explanation.summary) = diagnose::diagnose(&case, &explanation);
     explanation.problems.extend(scaling::problems(&case));
     Ok(explanation)

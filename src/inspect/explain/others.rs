@@ -18,6 +18,7 @@ use crate::{
     },
     decide::{
         claim,
+        interpret::custom::Note,
         near_miss::{self, Subject},
         render::overrides::Overrides,
         selector::closeness,
@@ -194,7 +195,10 @@ impl Case<'_> {
             if !selected.is_empty() {
                 let clusters: Vec<_> =
                     self.clusters.iter().filter(|it| destinations.contains(&*it.metadata.name)).collect();
-                let idle = selected.idle(template, &clusters).pop().map(|(_, why)| format!("the override {why}"));
+                let idle = selected
+                    .idle(template, &Note::on(&binding.metadata), &clusters)
+                    .pop()
+                    .map(|(_, why)| format!("the override {why}"));
                 self.found.objects.push(Item::new(key, idle));
             }
         }

@@ -48,7 +48,10 @@ use crate::{
         time::Seconds,
     },
     decide::{brake::Brake, capacity, interpret::pod_spec_pointer, skip::SkipFlags},
-    interpreter::Interpreter,
+    interpreter::{
+        Interpreter,
+        definitions::{Definitions, Known},
+    },
     pass,
     runtime::{
         client::{Client, Selection},
@@ -113,6 +116,8 @@ struct Planner<'a> {
     /// The templates that have yet to get a uid.
     unborn: BTreeSet<ObjectKey>,
     plan: Plan,
+    /// What the decision engine has told a tenant of the CRDs.
+    definitions: Known,
 }
 
 impl<'a> Planner<'a> {
@@ -150,7 +155,15 @@ impl<'a> Planner<'a> {
             now = hub.now();
         }
         let reader = Reader { hub, ..Reader::default() };
-        Ok(Self { reader, view, settings, now, unborn: BTreeSet::new(), plan: Plan::default() })
+        Ok(Self {
+            reader,
+            view,
+            settings,
+            now,
+            unborn: BTreeSet::new(),
+            plan: Plan::default(),
+            definitions: Known::new(),
+        })
     }
 
     /// Puts the manifest into the view as the hub would store it, or takes it out.
@@ -212,6 +225,10 @@ impl<'a> Planner<'a> {
         let all = |resource| self.view.all::<Value>(resource).collect();
         let interpreter =
             Interpreter::of(all(&CUSTOMIZATIONS), all(&INTERPRETER_WEBHOOKS), hub.map(|(hub, _)| hub.clone()));
+        interpreter.definitions.assume(self.definitions.clone());
+        interpreter
+            .definitions
+            .assume(Definitions::summarize(self.view.of_kind(CRDS.group(), &CRDS.kind).map(|it| it.1)));
         let serves = |api_version: &str, kind: &str| {
             in_files.contains(&(api_version, kind))
                 || hub.is_some_and(|(_, catalog)| catalog.find(api_version, kind).is_some())

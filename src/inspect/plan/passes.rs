@@ -175,6 +175,7 @@ impl Passes<'_> {
             }
             _ => None,
         });
+        outcome.waits.extend(progress.unmet.flatten().map(|(_, message)| (message, false)));
         outcome.is_sent = progress.role != Role::Frozen;
         (outcome.owner, outcome.is_workload) = (progress.claim, progress.is_workload);
         Ok(has_written)

@@ -42,7 +42,8 @@ impl<'a> Planner<'a> {
         for (key, binding) in &bindings {
             reader.read(&mut view, &binding.spec.resource.api_version, &key.kind, namespace).await?;
         }
-        let interpreter = Interpreter::of(view.all::<Value>(&CUSTOMIZATIONS).collect(), Vec::new(), None);
+        let interpreter = Interpreter::of(view.all::<Value>(&CUSTOMIZATIONS).collect(), Vec::new(), Some(hub.clone()));
+        interpreter.definitions.assume(fleet.definitions.clone());
         let serves = Box::new(|api_version: &str, kind: &str| catalog.find(api_version, kind).is_some());
         let sandbox = Sandbox::of(&view, fleet.settings.skips.parsed().unwrap_or_default(), interpreter, serves, now);
         let mut passes = Passes { sandbox: &sandbox, now, unborn: &BTreeSet::new(), outcomes: BTreeMap::new() };
@@ -57,6 +58,14 @@ impl<'a> Planner<'a> {
             let stored = works.iter().filter_map(|work| sandbox.server.object(&WORKS.key(work.meta.key())));
             stored.for_each(|work| view.insert(Value::clone(&work)));
         }
-        Ok(Self { reader, view, settings: fleet.settings, now, unborn: BTreeSet::new(), plan })
+        Ok(Self {
+            reader,
+            view,
+            settings: fleet.settings,
+            now,
+            unborn: BTreeSet::new(),
+            plan,
+            definitions: fleet.definitions,
+        })
     }
 }

@@ -66,8 +66,8 @@ pub fn in_use(view: &View, now: Seconds) -> Vec<Finding> {
         .collect();
     for (group, api_version, kind) in kinds {
         if SCRIPTED.contains(&group.as_str()) {
-            let message = "Karmada may have scripts built in for this kind, and Fairlead has none; \
-                customizations must cover all that they do, retention above all";
+            let message = "Karmada may have scripts built in for this kind, and Fairlead reads it in its own way; \
+                check that with `fairlead interpret`, its health and retention above all";
             add(kind, &Name::global(format!("in {api_version}")), message);
         }
     }

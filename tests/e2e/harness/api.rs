@@ -73,6 +73,7 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("ServiceAccount", "v1", "serviceaccounts", true),
     ("StatefulSet", "apps/v1", "statefulsets", true),
     ("StorageClass", "storage.k8s.io/v1", "storageclasses", false),
+    ("TFJob", "kubeflow.org/v1", "tfjobs", true),
     ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io/v1", "validatingadmissionpolicies", false),
     ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings", false),
     ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", false),

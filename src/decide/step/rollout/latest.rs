@@ -36,7 +36,7 @@ pub struct Reading {
 }
 
 pub fn read(facts: &Facts, progress: &Progress) -> Result<Reading, Need> {
-    let (template, found) = (without_count(facts, progress)?, dependencies(facts)?);
+    let (template, found) = (without_count(facts, progress)?, dependencies(facts, progress)?);
     let mut reads = vec![Read::AllOverrides];
     reads.extend(found.iter().copied().flatten().filter_map(|found| found.read.clone()));
     let revision = template.and_then(|template| {
@@ -71,7 +71,7 @@ fn without_count<'a>(facts: &'a Facts, progress: &Progress) -> Result<Result<&'a
     })
 }
 
-fn dependencies(facts: &Facts) -> Result<Result<&[Found], String>, Need> {
+fn dependencies<'a>(facts: &'a Facts, progress: &Progress) -> Result<Result<&'a [Found], String>, Need> {
     if !facts.key.name.is_namespaced() {
         return Ok(Ok(&[]));
     }
@@ -79,6 +79,7 @@ fn dependencies(facts: &Facts) -> Result<Result<&[Found], String>, Need> {
     let is_at_home =
         |it: &&Dependency| dependency::selector(it).namespace().is_none_or(|theirs| theirs == facts.key.name.namespace);
     let named: Vec<_> = match facts.answers.dependencies.as_ref().ok_or(Need::Dependencies)? {
+        _ if progress.keeps_dependencies => facts.binding.iter().flat_map(dependency::recorded).collect(),
         Ok(named) => named.iter().flatten().filter(is_at_home).cloned().collect(),
         Err(cause) => return Ok(Err(cause.clone())),
     };

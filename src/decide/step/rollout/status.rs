@@ -20,7 +20,7 @@ pub fn reports(facts: &Facts, progress: &Progress, copies: &[CopyStatus]) -> Vec
     let latest = latest.as_deref().or(status.latest());
     let behind: HashSet<_> = facts.works.iter().filter(|it| it.revision() != latest).map(|it| it.cluster()).collect();
     for copy in copies.iter_mut().filter(|copy| behind.contains(&*copy.cluster_name)) {
-        for count in ["updatedReplicas", "updatedNumberScheduled"] {
+        for count in ["updatedReplicas", "updatedNumberScheduled", interpret::custom::health::GENERATION] {
             copy.status.iter_mut().for_each(|status| drop(json::remove(&mut status.0, &[count])));
         }
     }
