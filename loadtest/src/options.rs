@@ -82,6 +82,9 @@ pub struct Options {
     /// Members that each of them goes to; must divide --fan-out-members [default: all]
     #[arg(long, value_name = "N", value_parser = count, help_heading = SIZES)]
     pub fan_out_copies: Option<usize>,
+    /// After fan-out, also measure the views of Fairlead's fleet page
+    #[arg(long, help_heading = SIZES)]
+    pub page: bool,
     /// Make simulated members report each Deployment ready, a second after they get it
     #[arg(long, help_heading = SIZES)]
     pub rollouts: bool,

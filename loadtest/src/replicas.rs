@@ -123,6 +123,12 @@ impl Replicas {
         self.running.lock().keys().map(|name| format!("\n{}", self.fleet.processes.log_tail(name))).collect()
     }
 
+    /// A view of the fleet page, from the first replica.
+    pub async fn view(&self, path: &str) -> Result<bytes::Bytes> {
+        let api = self.running.lock().values().next().cloned().context("no replica is running")?;
+        api.read(&format!("/view/{path}"), "text/html").await
+    }
+
     /// Each replica's name and metrics.
     pub async fn metrics(&self) -> Result<Vec<(String, String)>> {
         let (running, mut all) = (self.running.lock().clone(), Vec::new());

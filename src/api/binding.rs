@@ -20,6 +20,8 @@ pub const MOVE_HELD: &str = "MoveHeld";
 pub const FROZEN: &str = "Frozen";
 /// There, and True, only while the policy asks for something that the workload does not get.
 pub const POLICY_UNMET: &str = "PolicyUnmet";
+/// Fairlead's own. It names the clusters whose copies have drift that stays.
+pub const DRIFTED: &str = super::work::DRIFTED;
 
 objects! {
     pub struct BindingSpec {

@@ -8,9 +8,10 @@ use super::{Context, key::WorkKey, member::Member, stray, writer::Applied};
 use crate::{
     api::{
         change::Change,
-        common::{AnyObject, Condition},
+        common::{AnyObject, Condition, Health},
         json::merge_diff,
         marks::WORK_FINALIZER,
+        names::cluster_of,
         object::{Name, ObjectKey, decode},
         resource::WORKS,
         work::{DISPATCHING, ManifestStatus, Work, WorkStatus},
@@ -48,6 +49,9 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
     stray::note_return_of(&member, &job.key.work).await;
     let mut work: Work = stored.body.decode()?;
     let (hub, meta) = (&member.context.hub, &work.metadata);
+    trace::describe("fairlead.cluster", cluster_of(&meta.namespace).unwrap_or_default());
+    let namespace = work.spec.manifests().next().and_then(|manifest| manifest["metadata"]["namespace"].as_str());
+    trace::describe("fairlead.namespace", namespace.unwrap_or_default());
     if meta.is_deleting() {
         if meta.has_finalizer(WORK_FINALIZER) {
             if let Some(agent) = &member.context.settings.agent {
@@ -206,6 +210,13 @@ impl Member {
         let status = report::status(work, manifest_statuses, message.as_deref(), drift, &timestamp());
         let Some(patch) = merge_diff(&json!(work.status), &json!(status)) else { return Ok(()) };
         self.works.patch(&self.context.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
+        let is_healthy = |status: &WorkStatus| {
+            status.outcome_of(work.metadata.generation).is_some_and(Condition::holds)
+                && status.manifest_statuses.iter().all(|copy| copy.health == Some(Health::Healthy))
+        };
+        if is_healthy(&status) && !is_healthy(&work.status) {
+            trace::note("healthy", &[]);
+        }
         let dispatching =
             |status: &WorkStatus| Condition::find(&status.conditions, DISPATCHING).map(|c| c.message.clone());
         if let Some(message) = dispatching(&status).filter(|now| Some(now) != dispatching(&work.status).as_ref()) {

@@ -8,6 +8,7 @@ mod install;
 mod interpret;
 mod join;
 mod kubeconfig;
+mod local;
 mod look;
 mod operator;
 mod output;
@@ -20,6 +21,7 @@ mod skips;
 mod status;
 mod switch;
 mod target;
+mod trace;
 mod unjoin;
 mod up;
 
@@ -40,6 +42,9 @@ enum Command {
     /// Start a throw-away fleet on this machine, with Fairlead and an example running on it
     #[command(after_help = examples(&["up", "up --members 5 --replicas 3"]))]
     Up(up::Args),
+    /// Stop, freeze or start a server or a replica of the fleet that `up` runs
+    #[command(after_help = examples(&["local stop member3", "local freeze fairlead1", "local start member3"]))]
+    Local(local::Args),
     /// Put the CRDs and system namespaces on a hub; safe to repeat
     #[command(after_help = examples(&["install --kubeconfig hub.kubeconfig"]))]
     Install(install::Args),
@@ -58,6 +63,9 @@ enum Command {
     /// Say why an object is where it is, or what a policy or a cluster has
     #[command(after_help = examples(&["explain deployment/web -n shop", "explain cluster/member1", "explain pp/web -n shop -o json"]))]
     Explain(explain::Args),
+    /// Show the trace of an object's last change
+    #[command(after_help = examples(&["trace deployment/web -n shop"]))]
+    Trace(trace::Args),
     /// Show what applying some manifests would do to the fleet, and write nothing
     #[command(after_help = examples(&["plan -f policy.yaml", "plan --delete -f web.yaml", "plan --offline -R -f clusters.yaml -f apps/"]))]
     Plan(plan::Args),
@@ -179,6 +187,8 @@ fn execute(command: Command) -> Result<ExitCode> {
     let outcome = system.block_on(async {
         match command {
             Command::Up(args) => up::run(args).await,
+            Command::Local(args) => local::run(args).await,
+            Command::Trace(args) => trace::run(args).await,
             Command::Install(args) => install::run(args).await,
             Command::Run(args) => run::run(*args).await,
             Command::Join(args) => join::run(args).await,

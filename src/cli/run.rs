@@ -28,7 +28,7 @@ use crate::{
     applier,
     decide::{brake::Brake, skip::Skips},
     engine,
-    inspect::replicas::Settings,
+    inspect::replicas::{Settings, Traces},
     interpreter::Interpreter,
     runtime::{
         actors::Actors,
@@ -74,9 +74,12 @@ pub struct Args {
     /// Make the fleet page ask for a token on loopback too
     #[arg(long)]
     page_requires_token: bool,
-    /// Where the fleet page links a trace to, with {} for its id
+    /// Where the fleet page and `fairlead trace` link a trace to, with {} for its id
     #[arg(long, value_name = "URL", value_parser = trace_url)]
     trace_url: Option<String>,
+    /// The buffer of `fairlead up`, which sets this itself
+    #[arg(long, hide = true)]
+    trace_buffer: Option<SocketAddr>,
     /// The roles that this replica plays
     #[arg(long, value_delimiter = ',', default_value = "decision-engine,applier,api")]
     roles: Vec<Role>,
@@ -194,7 +197,7 @@ fn brake(text: &str) -> Result<Brake, String> {
     }
 }
 
-fn trace_url(text: &str) -> Result<String, String> {
+pub fn trace_url(text: &str) -> Result<String, String> {
     let is_web = text.starts_with("http://") || text.starts_with("https://");
     (is_web && text.contains("{}")).then(|| text.into()).ok_or("use an http or https URL with {} for the id".into())
 }
@@ -219,6 +222,10 @@ impl Args {
 
     fn brake(&self) -> Brake {
         Brake { covers_deleted_templates: self.deletion_brake_covers_templates, ..self.deletion_brake }
+    }
+
+    fn traces(&self) -> Traces {
+        Traces { url: self.trace_url.clone(), buffer: self.trace_buffer }
     }
 
     fn engine_settings(&self, skips: Skips) -> engine::Settings {
@@ -284,7 +291,7 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(address) = args.listen {
         let listener = server::listen(address).await?;
         let door = Door::new(config.clone(), address, args.page_requires_token);
-        let page = args.roles.contains(&Role::Api).then(|| page::routes(&actors, &hub, door, args.trace_url.clone()));
+        let page = args.roles.contains(&Role::Api).then(|| page::routes(&actors, &hub, door, args.traces()));
         server::start(&actors, listener, membership.clone(), page);
     }
 
@@ -299,7 +306,11 @@ pub async fn run(args: Args) -> Result<()> {
             membership.contend(&actors, config, &hub, args.lease_duration, Name::new(CLUSTER_NAMESPACE, name))
         }
         None => {
-            let settings = serde_json::to_string(&Settings { skips: skip_flags, deletion_brake: args.brake() })?;
+            let settings = serde_json::to_string(&Settings {
+                skips: skip_flags,
+                deletion_brake: args.brake(),
+                traces: args.traces(),
+            })?;
             membership.start(&actors, config, &hub, args.lease_duration, settings)
         }
     }

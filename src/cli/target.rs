@@ -24,8 +24,7 @@ impl<'a> Target<'a> {
 
     /// `server` is whose catalog it is, in words.
     pub fn find<'c>(&self, catalog: &'c Catalog, server: &str, namespace: String) -> Result<(&'c Resource, Name)> {
-        let unknown = || format!("{server} has no kind {}; see `kubectl api-resources`", self.kind);
-        let resource = catalog.spelt(self.kind).with_context(unknown)?;
+        let resource = catalog.spelt(self.kind).with_context(|| catalog.why_unknown(server, self.kind))?;
         Ok((resource, Name::new(if resource.namespaced { namespace } else { String::new() }, self.name)))
     }
 }

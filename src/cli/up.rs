@@ -13,7 +13,7 @@ use crate::{
         object::{Name, decode, type_of},
         resource::{BINDINGS, CLUSTERS, DEPLOYMENTS},
     },
-    local::{Binaries, Fleet, Nodes, free_port},
+    local::{Binaries, Fleet, Nodes, TraceBuffer, faults, free_port},
     runtime::{
         client::{Client, Selection},
         poll,
@@ -22,6 +22,12 @@ use crate::{
 
 const EXAMPLE: &str = include_str!("../../examples/web.yaml");
 const PATIENCE: Duration = Duration::from_secs(120);
+/// So that a failure shows while someone watches. The user's own environment prevails.
+const HASTE: [(&str, &str); 3] = [
+    ("FAIRLEAD_CLUSTER_STATUS_UPDATE_FREQUENCY", "2s"),
+    ("FAIRLEAD_CLUSTER_FAILURE_THRESHOLD", "5s"),
+    ("FAIRLEAD_CLUSTER_SUCCESS_THRESHOLD", "3s"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,24 +55,52 @@ async fn host(args: Args) -> Result<()> {
     let binaries = Binaries::find().await?;
     say(format_args!("Starting etcd, a hub and {} members", args.members));
     let fleet = Fleet::start(&binaries, args.members.into(), Nodes::Several).await?;
+    let traces = TraceBuffer::start().await.context("cannot listen for traces")?;
+    let (processes, listener) = (&fleet.processes, faults::listen(&fleet.processes));
+    let replicas: Vec<_> = (1..=args.replicas).map(|number| format!("fairlead{number}")).collect();
     tokio::select! {
-        shown = demonstrate(&fleet, &binaries, args.replicas) => shown?,
-        failure = fleet.processes.first_exit(|_| true) => return Err(failure),
+        shown = demonstrate(&fleet, &binaries, &replicas, &traces) => shown?,
+        failure = processes.first_exit(|_| true) => return Err(failure),
     }
-    // Killing a replica is one of the things to try, so only the servers are watched from here on.
-    Err(fleet.processes.first_exit(|name| !name.starts_with("fairlead")).await)
+    // Killing these is one of the things to try.
+    let servers = [fleet.hub()].into_iter().chain(fleet.members());
+    let names: Vec<_> =
+        servers.flat_map(|it| [it.name.clone(), format!("{}-controllers", it.name)]).chain(replicas).collect();
+    let tell = |name: &str| say(format_args!("{name} has ended. `fairlead local start {name}` brings it back."));
+    let serve = async {
+        match listener {
+            Ok(listener) => faults::serve(listener, processes, &names, tell).await,
+            Err(error) => say(format_args!("`fairlead local` will not work: {error:#}")),
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        never = serve => never,
+        failure = processes.first_exit(|name| !names.iter().any(|known| known == name)) => Err(failure),
+    }
 }
 
-async fn demonstrate(fleet: &Fleet, binaries: &Binaries, replicas: u8) -> Result<()> {
+/// With a collector of the user's own, the spans go there and not to the buffer.
+fn variables(replica: &str, traces: &TraceBuffer) -> Vec<(&'static str, String)> {
+    let is_unset = |name: &str| std::env::var_os(name).is_none();
+    let has_no_collector =
+        ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"].into_iter().all(is_unset);
+    let haste = HASTE.into_iter().filter(|(name, _)| is_unset(name)).map(|(name, value)| (name, value.into()));
+    haste.chain(traces.variables(replica).into_iter().filter(|_| has_no_collector)).collect()
+}
+
+async fn demonstrate(fleet: &Fleet, binaries: &Binaries, replicas: &[String], traces: &TraceBuffer) -> Result<()> {
     say("Installing Fairlead and joining the members");
     let hub = Hub { kubeconfig: Some(fleet.hub().kubeconfig.clone()), context: None };
     install(&hub).await?;
     let (program, mut addresses) = (std::env::current_exe()?, Vec::new());
-    for replica in 1..=replicas {
+    for replica in replicas {
         let address = format!("127.0.0.1:{}", free_port()?);
         let flags = [format!("--kubeconfig={}", fleet.hub().kubeconfig.display()), format!("--listen={address}")];
         let command = [&["run".into(), "--context=hub".into()], &flags[..]].concat();
-        fleet.processes.start(&format!("fairlead{replica}"), &program, &command)?;
+        let variables = variables(replica, traces);
+        let variables: Vec<_> = variables.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        fleet.processes.start_with(replica, &program, &command, &variables)?;
         addresses.push(address);
     }
     for member in fleet.members() {
@@ -99,6 +133,8 @@ Try this in another terminal:
   {kubectl} -n shop get deployments,resourcebindings
   {kubectl} -n shop get pods --context member1
   {program} explain deployment/web -n shop
+  {program} trace deployment/web -n shop
+  {program} local stop member1
   {program} status
 
 The fleet page is at http://{address}/

@@ -1,5 +1,7 @@
 //! The binding that a template and its policy call for.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -34,7 +36,11 @@ pub struct Workload {
 #[derive(Clone, Default)]
 pub struct Described {
     pub note: Note,
+    /// Those of the note's places for pod specs at which the template has one.
+    pub pods_in_use: BTreeSet<String>,
     pub gives_count: bool,
+    /// No script or webhook puts a share into a copy.
+    pub sets_count: bool,
     pub why_uncounted: String,
     pub dependencies: Option<Vec<Dependency>>,
 }

@@ -26,6 +26,8 @@ use crate::api::{
     time::{self, Seconds},
 };
 
+const NOT_READY: &str = "the cluster is not Ready";
+
 /// The worst comes first. The names are public, in JSON and in a metric's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Cause {
@@ -131,7 +133,7 @@ pub fn of_copy(copy: Option<&CopyStatus>, is_suspended: bool, is_away: bool) -> 
     let (reason, health) = (trouble::reported(status), copy.and_then(|copy| copy.health).unwrap_or_default());
     let is_applied = copy.is_some_and(|copy| copy.applied == Some(true));
     let broken = match copy.and_then(|copy| copy.applied_message.as_ref()) {
-        _ if is_away => Some(Finding::new(Cause::ClusterNotReady, "the cluster is not Ready")),
+        _ if is_away => Some(Finding::new(Cause::ClusterNotReady, NOT_READY)),
         Some(refusal) => Some(Finding::new(Cause::NotApplied, refusal)),
         None if !is_applied && !is_suspended => Some(Finding::new(Cause::Pending, "it is not applied yet")),
         None if health == Health::Unhealthy || reason.is_some() => {
@@ -146,6 +148,11 @@ pub fn of_copy(copy: Option<&CopyStatus>, is_suspended: bool, is_away: bool) -> 
         None => None,
     };
     broken.into_iter().chain(is_suspended.then(|| Finding::new(Cause::Suspended, "changes are suspended")))
+}
+
+/// For a workload with a copy in a cluster that is not ready.
+pub fn of_away(cluster: &str) -> Finding {
+    Finding { cluster: Some(cluster.into()), ..Finding::new(Cause::ClusterNotReady, NOT_READY) }
 }
 
 /// A dependency is suspended too where no policy places it, and every workload that needs it is suspended.

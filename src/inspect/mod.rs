@@ -8,4 +8,5 @@ pub mod replicas;
 pub mod rollout;
 mod sandbox;
 pub mod status;
+pub mod trace;
 pub mod view;

@@ -1,6 +1,6 @@
 //! The replicas of Fairlead and their shards, from their Leases.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,18 @@ pub struct Settings {
     #[serde(flatten)]
     pub skips: SkipFlags,
     pub deletion_brake: Brake,
+    #[serde(flatten)]
+    pub traces: Traces,
+}
+
+/// Where the replicas' traces can be seen.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traces {
+    #[serde(rename = "traceUrl", skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(rename = "traceBuffer", skip_serializing_if = "Option::is_none")]
+    pub buffer: Option<SocketAddr>,
 }
 
 #[derive(Default, Serialize)]
@@ -88,6 +100,10 @@ impl Replicas {
             self.replicas.clear();
         }
         self
+    }
+
+    pub fn unserved(&self, role: &str) -> Shards {
+        self.replicas.iter().filter_map(|it| it.shards.get(role)).fold(Shards::ALL, |rest, shards| rest - *shards)
     }
 
     pub fn owner(&self, role: &str, shard: Shard) -> Option<&str> {

@@ -8,7 +8,11 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{explain::Reference, replicas::Replicas, view::View};
+use super::{
+    explain::Reference,
+    replicas::Replicas,
+    view::{View, unless_forbidden},
+};
 use crate::{
     api::{
         binding::{Binding, CopyStatus},
@@ -223,7 +227,7 @@ async fn reason_to_doubt(
     view: &mut View,
 ) -> Result<Option<String>> {
     let (key, workload, status) = (rollout.template(), &rollout.spec.workload, &rollout.status);
-    if let Ok(leases) = read_leases(hub).await
+    if let Some(leases) = unless_forbidden(read_leases(hub).await).context("cannot list the replicas' Leases")?
         && Replicas::of(leases).alive_at(hub.now()).owner(ENGINE, shard_of_template(&key)).is_none()
     {
         return Ok(Some("no replica of Fairlead is serving it".into()));

@@ -33,7 +33,7 @@ use crate::{
         client::{Client, Selection},
         error::Error,
         lease::read_leases,
-        shard::{Shard, Shards},
+        shard::Shard,
     },
 };
 
@@ -218,8 +218,7 @@ impl Status {
         }
         self.control = control;
         for role in ROLES {
-            let served = self.control.replicas.iter().filter_map(|replica| replica.shards.get(role));
-            let unserved = served.fold(Shards::ALL, |rest, shards| rest - *shards).len();
+            let unserved = self.control.unserved(role).len();
             if unserved > 0 {
                 self.flag("Role", role, format!("{unserved} of {} shards have no replica", Shard::COUNT));
             }

@@ -11,7 +11,10 @@ use crate::{
         object::{Name, ObjectKey, decode},
         resource::Resource,
     },
-    runtime::client::{Client, Selection},
+    runtime::{
+        client::{Client, Selection},
+        error,
+    },
 };
 
 #[derive(Clone, Default)]
@@ -19,6 +22,13 @@ pub struct View {
     pub objects: BTreeMap<ObjectKey, Value>,
     /// The plurals of the kinds that the user may not list.
     pub forbidden: BTreeSet<String>,
+}
+
+pub fn unless_forbidden<T>(reply: error::Result<T>) -> error::Result<Option<T>> {
+    match reply {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        reply => reply.map(Some),
+    }
 }
 
 impl View {
@@ -31,6 +41,13 @@ impl View {
             Err(error) => return Err(error).with_context(|| format!("cannot list {}", selection.resource.plural)),
         }
         Ok(())
+    }
+
+    /// None if the user lacks the right. Any other failure is an error.
+    pub fn if_allowed<T>(&mut self, resource: &Resource, reply: error::Result<T>) -> Result<Option<T>> {
+        let allowed = unless_forbidden(reply).with_context(|| format!("cannot read {}", resource.plural))?;
+        self.forbidden.extend(allowed.is_none().then(|| resource.plural.to_string()));
+        Ok(allowed)
     }
 
     pub fn insert(&mut self, object: Value) {

@@ -93,7 +93,9 @@ impl Interpreter {
         let is_described = self.sources.of(Operation::Dependencies, type_of(template)).is_empty();
         let described = Described {
             note: description.note(template),
+            pods_in_use: description.pods_in_use(template),
             gives_count: scripted.is_none(),
+            sets_count: self.sources.of(Operation::Revise, type_of(template)).is_empty(),
             why_uncounted: description.why_uncounted(),
             dependencies: description
                 .dependencies(template)

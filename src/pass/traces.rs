@@ -30,6 +30,7 @@ fn has_reached_every_work(facts: &Facts, traceparent: &Option<String>) -> bool {
 /// If the pass changes anything, it is for the pipeline that deployed the template, or for a parent, or a change of its own.
 pub fn begin_change(facts: &Facts) {
     let Some(template) = facts.template().filter(|_| trace::is_on()) else { return };
+    trace::describe("fairlead.namespace", &template.meta.namespace);
     let (last, now) = (last_change(facts).unwrap_or_default(), facts.now_millis);
     // The annotation stays on the template, and must not draw in every change from then on.
     let offered = template.meta.annotation(TRACEPARENT).filter(|offered| offered.len() < 100).map(String::from);

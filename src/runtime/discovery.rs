@@ -74,6 +74,14 @@ impl Catalog {
         self.versions.values().flatten().filter(fits).min_by_key(rank).map(|served| &served.resource)
     }
 
+    /// Why no kind is spelt so. `server` is whose catalog it is, in words.
+    pub fn why_unknown(&self, server: &str, spelling: &str) -> String {
+        match self.failed.join(", ") {
+            failed if failed.is_empty() => format!("{server} has no kind {spelling}; see `kubectl api-resources`"),
+            failed => format!("{server} has no kind {spelling}, unless it is in {failed}, whose discovery has failed"),
+        }
+    }
+
     /// The apiVersions that serve the kind, with the preferred one first.
     pub fn versions_of(&self, resource: &Resource) -> Vec<String> {
         let is_same =

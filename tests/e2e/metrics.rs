@@ -61,6 +61,18 @@ fn the_runbook_has_an_entry_for_each_alert() {
     assert!(!alerts.is_empty() && missing.is_empty(), "{missing:?}");
 }
 
+/// `.ci/run` has promtool run those cases.
+#[test]
+fn each_alert_has_a_case_in_which_it_fires_and_one_in_which_it_does_not() {
+    let [rules, cases] = [include_str!("../../charts/fairlead/rules/alerts.yaml"), include_str!("alerts.yaml")]
+        .map(|text| serde_saphyr::from_str::<Value>(text).unwrap());
+    let alerts = items(&rules["groups"]).flat_map(|group| items(&group["rules"]));
+    let wanted = alerts.flat_map(|rule| [true, false].map(|fires| (rule["alert"].as_str(), fires)));
+    let cases = items(&cases["tests"]).flat_map(|test| items(&test["alert_rule_test"]));
+    let covered = cases.map(|case| (case["alertname"].as_str(), case["exp_alerts"][0].is_object()));
+    assert_eq!(BTreeSet::from_iter(covered), BTreeSet::from_iter(wanted));
+}
+
 #[test]
 fn every_query_has_data_and_no_series_comes_with_an_object() {
     let (world, collector) = (World::joined(1), Collector::start());

@@ -170,6 +170,7 @@ fn a_deployment_is_followed_there_and_back(world: &World, space: &Space, collect
         "propagate > apply > member POST deployments",
         "propagate > apply > hub PATCH works",
         "propagate > follow copy > hub PATCH works",
+        "propagate > follow copy > healthy",
         "propagate > status back > hub PATCH resourcebindings",
         "propagate > status back > hub PATCH deployments",
     ];
@@ -188,7 +189,10 @@ fn a_deployment_is_followed_there_and_back(world: &World, space: &Space, collect
         let process = world.fleet.processes.id(role).unwrap().to_string();
         let sender = [pass.protocol, pass.attribute("process.pid"), pass.attribute("service.name")];
         assert_eq!(sender, [protocol, &process, "fairlead"]);
+        assert_eq!(pass.attribute("fairlead.namespace"), space.namespace);
     }
+    let asked = ["trace", "deploy/web", "-n", &space.namespace, "--trace-url=https://traces.example/{}"];
+    assert!(world.succeed(&asked).ends_with(&format!("https://traces.example/{trace}\n")));
     trace
 }
 

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::harness::{
     api::Api,
     eventually,
+    guide::Terminal,
     objects::*,
     world::{FAIRLEAD, room_for_a_fleet},
 };
@@ -49,9 +50,9 @@ fn context(kubeconfig: &Path, at: usize) -> Api {
 }
 
 #[test]
-fn up_shows_a_running_example_and_ctrl_c_leaves_nothing() {
+fn up_shows_a_running_example_takes_the_tour_and_ctrl_c_leaves_nothing() {
     let (_room, scratch) = (room_for_a_fleet(), tempfile::tempdir().unwrap());
-    let mut up = Running(up(scratch.path(), &[]).spawn().unwrap());
+    let mut up = Running(up(scratch.path(), &["--replicas=2"]).spawn().unwrap());
     let mut output = BufReader::new(up.0.stdout.take().unwrap()).lines().map(Result::unwrap);
     let said: Vec<_> = output.by_ref().take_while(|line| !line.starts_with("Ctrl-C")).collect();
     let rows = said
@@ -79,10 +80,60 @@ fn up_shows_a_running_example_and_ctrl_c_leaves_nothing() {
     member.expect("Job/batch", "/status/conditions/type=Complete/status", "True");
     assert_eq!(hub.list("Pod"), [Value::Null; 0]);
 
+    hub.patch("Deployment/web", spec(json!({"replicas": 6})));
+    hub.expect("Deployment/web", "/status/readyReplicas", 6);
+    let page = said.iter().find_map(|line| line.strip_prefix("The fleet page is at ")?.strip_suffix('/')).unwrap();
+    let (terminal, dir) = (Terminal::new(kubeconfig, &[]), kubeconfig.parent().unwrap());
+    take_the_tour(&terminal, &hub);
+    a_tenant_sees_only_its_own_spans(&terminal, &hub, page, dir);
+
     assert!(leftovers(scratch.path()).len() > 9);
     kill_process(Pid::from_child(&up.0), Signal::INT).unwrap();
     assert!(up.0.wait().unwrap().success());
     assert_eq!(leftovers(scratch.path()), Vec::<PathBuf>::new());
+}
+
+fn expect_spans(terminal: &Terminal, object: &str, expected: &[&str]) {
+    eventually("the trace's missing and present spans", Ok(()), || {
+        let trace: Value = terminal.run(&format!("fairlead trace {object} -n shop -o json")).parse().unwrap();
+        let named = |span: &Value| format!("{} {}", span["name"], span["cluster"]).replace('"', "");
+        let present: Vec<_> = trace["waterfall"]["spans"].as_array().unwrap().iter().map(named).collect();
+        let missing: Vec<_> = expected.iter().filter(|span| !present.contains(&span.to_string())).collect();
+        if missing.is_empty() { Ok(()) } else { Err((missing, present)) }
+    });
+}
+
+fn take_the_tour(terminal: &Terminal, hub: &Api) {
+    let mut tour = terminal.open("tour");
+    tour.step();
+    expect_spans(terminal, "deploy/web", &["queue wait null", "schedule null", "apply member3", "healthy member3"]);
+    assert!(tour.step().contains("not ready"));
+    tour.step();
+    hub.expect("Deployment/web", "/status/readyReplicas", 6);
+    expect_spans(terminal, "deploy/web", &["apply member1", "healthy member1", "healthy member2"]);
+    tour.step();
+    assert!(tour.step().contains("Aborted"));
+    expect_spans(terminal, "deploy/checkout", &["apply member1", "healthy member1"]);
+    assert!(tour.step().contains("nginx:1.27"));
+    tour.step();
+    let refusal = terminal.try_to("fairlead local stop etcd").stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("this fleet has no etcd; it has hub"));
+}
+
+/// Two namespaces join one pipeline's trace.
+fn a_tenant_sees_only_its_own_spans(terminal: &Terminal, shop: &Api, page: &str, dir: &Path) {
+    let joined = annotated("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01");
+    for (hub, member) in [(shop.clone(), 1), (shop.within("default"), 2)] {
+        hub.create(policy("piped", "ConfigMap/piped", &[member]));
+        hub.create(config_map("piped", "1").with(joined.clone()));
+    }
+    expect_spans(terminal, "cm/piped", &["healthy member1", "healthy member2"]);
+    let members_shown = |token: &str| {
+        let path = "/view/explain?kind=cm&namespace=shop&name=piped";
+        let view = Api::new("page", page, token, dir).must("GET", path, &Value::Null).to_string();
+        ["for member1", "for member2"].map(|place| view.split_once("waterfall").unwrap().1.contains(place))
+    };
+    assert_eq!([members_shown(""), members_shown(&shop.reader_token())], [[true, true], [true, false]]);
 }
 
 #[test]

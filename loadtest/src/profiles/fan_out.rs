@@ -48,7 +48,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
         let statuses = writes.matching("resourcebindings/status ") as f64;
         outcome.note("status writes per binding", statuses / count as f64, "");
         note_writes(outcome, count, writes);
-        Ok(())
+        if options.page { super::page::measure(stage, outcome).await } else { Ok(()) }
     });
     report.add(outcome.await?)
 }

@@ -11,6 +11,7 @@ mod flood;
 mod floor;
 mod handover;
 mod lifecycle;
+mod page;
 mod policies;
 mod rollouts;
 mod scale_out;

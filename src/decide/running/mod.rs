@@ -76,8 +76,22 @@ pub fn settle(now: &Situation, workload: &Workload, wanted: &mut Binding) -> Res
         waiting.push(format!("each of its clusters runs all {count} replicas, though its policy divides them"));
     }
     if let Some(described) = &workload.described {
+        if must_stay && outcome.is_counted {
+            let has_many = whole.len() + shares.len() > 1;
+            let was_counted = had_count || now.current.is_none();
+            if described.sets_count && !described.gives_count && was_counted && has_many && !whole.is_empty() {
+                return Err(ask(
+                    "its script cannot set a count, so a cluster runs all its replicas, and not its share",
+                ));
+            }
+            let paths = recorded(now, wanted).find_map(|note| note.replicas).zip(described.note.replicas.as_ref());
+            if described.sets_count && has_many && paths.is_some_and(|(old, new)| old != *new) {
+                return Err(ask("its CRD's scale subresource now names another field than the one that was divided"));
+            }
+        }
         let withheld = take_note(now, described, wanted);
-        outcome.keeps_dependencies = !withheld.is_empty() && described.dependencies.is_some();
+        outcome.keeps_dependencies =
+            Note::on(&wanted.metadata).pods.is_none() && !withheld.is_empty() && described.dependencies.is_some();
         waiting.extend(withheld.into_iter().map(String::from));
     }
     outcome.unmet = match () {
@@ -106,18 +120,24 @@ fn undivided(now: &Situation, workload: &Workload, wanted: &Binding) -> Option<(
     Some((NOT_DIVISIBLE, format!("{cannot}, so each cluster gets all of it: {why}")))
 }
 
+/// The binding's note, and then its Works'.
+fn recorded<'a>(now: &Situation<'a>, wanted: &'a Binding) -> impl Iterator<Item = Note> + use<'a> {
+    [&wanted.metadata].into_iter().chain(living(now.works).map(|(_, work)| &work.meta)).map(Note::on)
+}
+
 /// Records the description on the binding, without its pod specs while those would change what runs. Returns how.
 fn take_note(now: &Situation, described: &Described, wanted: &mut Binding) -> Vec<&'static str> {
-    let metas = [&wanted.metadata].into_iter().chain(living(now.works).map(|(_, work)| &work.meta));
-    let (recorded, mut note) = (metas.map(Note::on).find_map(|note| note.pods), described.note.clone());
-    let mut withheld = Vec::new();
+    let (recorded, mut note) = (recorded(now, wanted).find_map(|note| note.pods), described.note.clone());
+    let (must_stay, mut withheld) = (!now.is_asked && living(now.works).next().is_some(), Vec::new());
+    let is_new = |at: &String| described.pods_in_use.contains(at) && recorded.iter().all(|known| !known.contains(at));
+    if must_stay && now.edits_containers && described.pods_in_use.iter().any(is_new) {
+        withheld.push("overrides leave its containers alone");
+        note.pods.iter_mut().for_each(|pods| pods.retain(|at| !is_new(at)));
+    }
     if let Some(recorded) = recorded {
         // A CRD that loses a pod template must not take the overrides off it.
         note.pods.get_or_insert_default().extend(recorded);
-    } else if !now.is_asked && living(now.works).next().is_some() {
-        if now.edits_containers && note.pods.iter().any(|pods| !pods.is_empty()) {
-            withheld.push("overrides leave its containers alone");
-        }
+    } else if must_stay {
         let names = |all: &[Dependency]| BTreeSet::from_iter(all.iter().map(|it| (it.kind.clone(), it.name.clone())));
         let follows = wanted.spec.propagate_deps == Some(true) || wanted.metadata.annotation(STRATEGY).is_some();
         if follows
@@ -129,6 +149,17 @@ fn take_note(now: &Situation, described: &Described, wanted: &mut Binding) -> Ve
     }
     note.put_on(&mut wanted.metadata);
     withheld
+}
+
+/// Whether its requests have only now been read, though it runs with them. No quota can refuse those.
+pub fn is_newly_measured(now: &Situation, wanted: &Binding, generation: i64) -> bool {
+    let has_requests =
+        |binding: &Binding| binding.spec.replica_requirements.is_some() || !binding.spec.components.is_empty();
+    let mut works = living(now.works).peekable();
+    now.current.is_some_and(|current| !has_requests(current))
+        && has_requests(wanted)
+        && works.peek().is_some()
+        && works.all(|(_, work)| work.template_generation == generation)
 }
 
 /// A cluster that was sent a workload before anything could count it runs the whole count.

@@ -45,6 +45,14 @@ fn what_runs_whole_or_divided_stays_so_until_its_owner_asks() {
     let described = Some(Described { gives_count: true, ..Described::default() });
     let counted = Workload { replicas: Some(6), described: described.clone(), ..Workload::default() };
     let scripted = Workload { described: None, ..counted.clone() };
+    let half_scripted =
+        Workload { described: Some(Described { sets_count: true, ..Described::default() }), ..counted.clone() };
+    let note = Note { replicas: Some("/spec/new".into()), ..Note::default() };
+    let moved = Workload {
+        described: Some(Described { note, gives_count: true, sets_count: true, ..Described::default() }),
+        ..counted.clone()
+    };
+    let by_old_field = works(json!({SHARE: "3", INTERPRETATION: r#"{"replicas":"/spec/old"}"#}));
     let parts = Workload { components: typed(json!([{"name": "w", "replicas": 6}])), ..Workload::default() };
     let (both, neither) =
         (Workload { replicas: Some(6), ..parts.clone() }, Workload { described, ..Workload::default() });
@@ -58,6 +66,11 @@ fn what_runs_whole_or_divided_stays_so_until_its_owner_asks() {
         ("the policy now divides", Some(&duplicated), &whole, &counted, false, "Some(6) "),
         ("a script was written for it", Some(&undivided), &whole, &scripted, false, "Some(6) "),
         ("Karmada divided it", Some(&divided), &whole, &counted, false, "Some(6) "),
+        ("a script counts it, and none set its share", Some(&divided), &whole, &half_scripted, false, "frozen"),
+        ("until that is asked for", Some(&divided), &whole, &half_scripted, true, "Some(6) "),
+        ("or was done", Some(&divided), &shares, &half_scripted, false, "Some(6) "),
+        ("its CRD names another count", Some(&divided), &by_old_field, &moved, false, "frozen"),
+        ("which is asked for", Some(&divided), &by_old_field, &moved, true, "Some(6) "),
         ("it is divided from zero", Some(&undivided), &shares, &counted, false, "Some(6) "),
         ("components come first", None, &none, &both, false, "None GoesWhole"),
         ("unless it runs divided", Some(&divided), &shares, &both, false, "Some(6) "),
@@ -80,10 +93,13 @@ fn what_runs_whole_or_divided_stays_so_until_its_owner_asks() {
 
 #[test]
 fn a_pod_template_is_used_only_where_that_changes_nothing_that_runs() {
-    let note = Note { pods: Some(["/spec/new".into()].into()), ..Note::default() };
+    let pods_in_use = BTreeSet::from(["/spec/new".to_owned()]);
+    let note = Note { pods: Some(pods_in_use.clone()), ..Note::default() };
     let dependencies = typed(json!([{"apiVersion": "v1", "kind": "Secret", "name": "s"}]));
-    let workload =
-        Workload { described: Some(Described { note, dependencies, ..Described::default() }), ..Workload::default() };
+    let workload = Workload {
+        described: Some(Described { note, pods_in_use, dependencies, ..Described::default() }),
+        ..Workload::default()
+    };
     let (old, noted) = (works(json!({})), works(json!({INTERPRETATION: r#"{"pods":["/spec/old"]}"#})));
     for (works, edits_containers, follows, is_asked, expected) in [
         (&Vec::new(), true, true, false, json!(["/spec/new"])),
@@ -91,14 +107,19 @@ fn a_pod_template_is_used_only_where_that_changes_nothing_that_runs() {
         (&old, true, false, false, json!(null)),
         (&old, false, true, false, json!(null)),
         (&old, true, true, true, json!(["/spec/new"])),
-        (&noted, true, true, false, json!(["/spec/new", "/spec/old"])),
+        (&noted, true, true, false, json!(["/spec/old"])),
+        (&noted, true, true, true, json!(["/spec/new", "/spec/old"])),
+        (&noted, false, true, false, json!(["/spec/new", "/spec/old"])),
     ] {
         let start = typed(merged(json!(placed(None, false)), json!({"spec": {"propagateDeps": follows}})));
         let (outcome, wanted) =
             settled(&Situation { edits_containers, is_asked, ..situation(None, works) }, &workload, start);
         let outcome = outcome.unwrap();
         assert_eq!(json!(Note::on(&wanted.metadata).pods), expected);
-        assert_eq!([outcome.keeps_dependencies, outcome.unmet.is_some()], [expected.is_null(); 2]);
+        assert_eq!(
+            [outcome.keeps_dependencies, outcome.unmet.is_some()],
+            [expected.is_null(), expected[0] != "/spec/new"]
+        );
     }
 }
 
@@ -110,5 +131,20 @@ fn a_copy_that_was_sent_whole_counts_as_the_whole() {
         count_clusters(&mut wanted, &works);
         count_works(&mut works, 6);
         assert_eq!([wanted.spec.clusters[0].replicas, works[0].replicas], [expected; 2]);
+    }
+}
+
+#[test]
+fn only_requests_that_run_already_are_past_a_quotas_refusal() {
+    let (plain, running) = (placed(None, true), works(json!({})));
+    let measured = typed(merged(json!(plain), json!({"spec": {"components": [{"name": "w", "replicas": 6}]}})));
+    let sent = running[0].template_generation;
+    for (current, works, generation, expected) in [
+        (&plain, &running[..], sent, true),
+        (&plain, &running, sent + 1, false),
+        (&plain, &[], sent, false),
+        (&measured, &running, sent, false),
+    ] {
+        assert_eq!(is_newly_measured(&situation(Some(current), works), &measured, generation), expected);
     }
 }

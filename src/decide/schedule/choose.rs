@@ -40,8 +40,8 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
     let mut candidates = candidate::filter(request, alarm).map_err(|why| (NO_CLUSTER_FIT, why))?;
     let follows_scores = strategy == Strategy::Aggregated && request.fleet.profile.is_some();
     let is_whole = spec.replicas.is_none() && !spec.components.is_empty();
-    let picks_one = is_whole && !spreads && request.placement.division().is_some();
-    if spreads || follows_scores || picks_one {
+    let picks_few = is_whole && request.placement.division().is_some();
+    if spreads || follows_scores || picks_few {
         let mut rescore = Alarm::default();
         candidate::score(request, &mut candidates, mode.is_fresh, &mut rescore);
         alarm.set(rescore.0.filter(|_| !mode.is_firm));
@@ -81,8 +81,15 @@ pub fn choose(request: &Request, mode: Mode, alarm: &mut Alarm) -> Result<Choice
                 ),
             }
         })?;
+        if picks_few {
+            // Each cluster runs all of it, so it gets no more of them than it has or the constraints ask for.
+            let stays = |index: &usize| !mode.is_fresh && candidates[*index].assigned.is_some();
+            chosen.sort_by_cached_key(|index| (!stays(index), candidates[*index].rank(mode.is_firm, needs)));
+            let needed = spread.core(&chosen);
+            chosen.retain(|index| stays(index) || needed.contains(index));
+        }
         chosen.sort_unstable();
-    } else if picks_one {
+    } else if picks_few {
         chosen = pick_one(request, &candidates, mode)?;
     }
     let target = |index: usize, replicas| TargetCluster { name: candidates[index].member.name().into(), replicas };
@@ -132,7 +139,9 @@ fn pick_one(request: &Request, candidates: &[Candidate], mode: Mode) -> Result<V
     let rules = if let Strategy::Static(rules) = Strategy::of(request.placement) { rules } else { &[] };
     let weights = assign::static_weights(rules, &Vec::from_iter(candidates));
     let is_unweighted = weights.iter().all(|weight| *weight <= 0);
-    let allowed = (0..candidates.len()).filter(|index| is_unweighted || weights[*index] > 0);
+    // It may have been placed before it was known to have components, when weights did not count.
+    let stays = |index: &usize| mode.is_same_placement && !mode.is_fresh && candidates[*index].assigned.is_some();
+    let allowed = (0..candidates.len()).filter(|index| is_unweighted || weights[*index] > 0 || stays(index));
     let (held, others): (Vec<_>, Vec<_>) = allowed.partition(|index| candidates[*index].assigned.is_some());
     if !held.is_empty() && !mode.is_fresh {
         return Ok(held);

@@ -415,7 +415,21 @@ fn a_policy_that_divides_gives_components_to_one_cluster_and_leaves_them_there()
     assert_eq!(place(6, aggregated(), json!({})), "c");
     assert_eq!(place(3, weighted(&[("a", 9), ("b", 2), ("c", 1)]), json!({})), "b");
     assert_eq!(place(6, json!({}), json!({})), "a, b, c");
-    assert_eq!(place(6, dynamic(), running), "a, b");
+    assert_eq!(place(6, dynamic(), running.clone()), "a, b");
+    let spread = |least| {
+        merged(
+            aggregated(),
+            json!({"spreadConstraints": [{"spreadByField": "cluster", "minGroups": least, "maxGroups": 3}]}),
+        )
+    };
+    assert_eq!([1, 2].map(|least| place(1, spread(least), json!({}))), ["c", "b, c"]);
+    assert_eq!(place(1, spread(1), running.clone()), "a, b");
+    let spec =
+        json!({"replicas": null, "components": [{"name": "w", "replicas": 1}], "placement": weighted(&[("a", 1)])});
+    let mut upgraded = binding(json!({"spec": merged(spec, running)}));
+    let applied = json!(upgraded.spec.placement).to_string();
+    upgraded.metadata.annotations.insert(APPLIED_PLACEMENT.into(), applied);
+    assert_eq!(fleet.outcome(&mut upgraded), "a, b");
     assert_eq!(place(6, weighted(&[("a", 1), ("b", 2)]), rebalanced), "b");
     assert!(
         place(10, dynamic(), json!({})).starts_with("Unschedulable: no cluster has room for all of its components")

@@ -26,7 +26,7 @@ use crate::{
         autoscale::members,
         bind, claim, dependency,
         failover::tasks,
-        interpret,
+        interpret::{self, custom::Note},
         moves::{self, Move, living},
         render::overrides::Overrides,
         running::{self, Situation},
@@ -71,11 +71,13 @@ pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
     let policy = &owner.policy.object;
     let mut wanted =
         bind::claimed(&current, &template.body, workload.clone(), policy, owner.is_due, priority_of(facts, policy));
-    let outcome =
-        match running::settle(&situation(facts, template, &policy.metadata, &workload), &workload, &mut wanted) {
-            Ok(outcome) => outcome,
-            Err(cause) => return fail(facts, progress, "GetReplicasFailed", &cause),
-        };
+    let now = situation(facts, template, &policy.metadata, &workload);
+    let outcome = match running::settle(&now, &workload, &mut wanted) {
+        Ok(outcome) => outcome,
+        Err(cause) => return fail(facts, progress, "GetReplicasFailed", &cause),
+    };
+    progress.is_newly_measured =
+        workload.described.is_some() && running::is_newly_measured(&now, &wanted, template.meta.generation);
     let is_workload = outcome.is_counted;
     (progress.keeps_dependencies, progress.unmet) = (outcome.keeps_dependencies, Some(outcome.unmet));
     if let Err(cause) = bind::require_count(&current, &wanted, is_workload) {
@@ -97,7 +99,9 @@ pub fn bind(facts: &Facts, progress: &mut Progress) -> Staged {
     if let Err(cause) = bind::take_move_order(&mut wanted.metadata, &template.meta) {
         return fail(facts, progress, "ApplyPolicyFailed", &cause);
     }
-    if let Err(cause) = list_dependencies(facts, progress, template, &mut wanted)? {
+    let is_described = workload.described.is_some_and(|it| it.dependencies.is_some());
+    let noted = if is_described { Note::on(&wanted.metadata).dependencies_of(&template.body) } else { Vec::new() };
+    if let Err(cause) = list_dependencies(facts, progress, template, noted, &mut wanted)? {
         return fail(facts, progress, "GetDependenciesFailed", &cause);
     }
     attach(facts, progress, &mut wanted);
@@ -141,6 +145,7 @@ fn list_dependencies(
     facts: &Facts,
     progress: &mut Progress,
     template: &Template,
+    noted: Vec<Dependency>,
     binding: &mut Binding,
 ) -> Result<Result<(), String>, Need> {
     if binding.spec.propagate_deps != Some(true) || !facts.key.name.is_namespaced() {
@@ -164,9 +169,9 @@ fn list_dependencies(
         .any(|work| is_unlisted(work) || (!is_recorded(work) && work.may_run_older_than(template.meta.generation)));
     let found = if progress.keeps_dependencies { Ok(Some(earlier.clone())) } else { found };
     let kept = if runs_older { earlier.clone() } else { Vec::new() };
-    let listed = found
-        .and_then(|found| dependency::require_answer(binding, found))
-        .and_then(|found| dependency::record(binding, found, [kept, named_by_revisions(facts)].concat()));
+    let listed = found.and_then(|found| dependency::require_answer(binding, found)).and_then(|found| {
+        dependency::record(binding, [found, noted].concat(), [kept, named_by_revisions(facts)].concat())
+    });
     let foreign = match listed {
         Ok(foreign) => foreign,
         Err(cause) => return Ok(Err(cause)),

@@ -144,6 +144,8 @@ pub struct Progress {
     pub unmet: Option<Option<(&'static str, String)>>,
     /// Its binding lists the dependencies that it did, whatever the template names.
     keeps_dependencies: bool,
+    /// What it runs with already counts as granted by its quotas.
+    is_newly_measured: bool,
     pub scheduling: Scheduling,
     /// It has a rollout strategy.
     is_staged: bool,

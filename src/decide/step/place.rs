@@ -117,7 +117,7 @@ fn schedule(
     if interpret::has_finished(&facts.key, &template.body["status"]) || gives_way(facts, loads, progress)? {
         return Ok(Some((unplaced.clone(), Vec::new())));
     }
-    let granted = facts.binding.as_ref().unwrap_or(unplaced);
+    let granted = facts.binding.as_ref().filter(|_| !progress.is_newly_measured).unwrap_or(unplaced);
     let first = attempt(facts, loads, template, granted, unplaced)?;
     let message = match first.reservations {
         Ok(writes) => {

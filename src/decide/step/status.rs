@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{
-        binding::{BindingStatus, CopyStatus, FROZEN, MOVE_HELD, POLICY_UNMET, SCHEDULED},
+        binding::{BindingStatus, CopyStatus, DRIFTED, FROZEN, MOVE_HELD, POLICY_UNMET, SCHEDULED},
         common::{Condition, Health},
         json::merge_diff,
         time,
@@ -45,6 +45,7 @@ pub fn of_binding(facts: &Facts, progress: &mut Progress) -> Staged {
     note_held_move(&mut summary.status.conditions, &progress.waits, &now);
     note_frozen(&mut summary.status.conditions, &progress.waits, &now);
     note_unmet(&mut summary.status.conditions, progress, &now);
+    note_drift(&mut summary.status.conditions, facts, &now);
     let differs = binding.status != summary.status;
     let Some(patch) = differs.then(|| merge_diff(&json!(binding.status), &json!(summary.status))).flatten() else {
         progress.timers.status = None;
@@ -123,6 +124,17 @@ fn note_unmet(conditions: &mut Vec<Condition>, progress: &Progress, now: &str) {
         Some(None) => conditions.retain(|condition| condition.type_ != POLICY_UNMET),
         None => {}
     }
+}
+
+fn note_drift(conditions: &mut Vec<Condition>, facts: &Facts, now: &str) {
+    let drifted = facts.works.iter().filter(|work| work.drifted.as_ref().is_some_and(|it| it.holds()));
+    let mut clusters: Vec<_> = drifted.map(|work| work.cluster()).collect();
+    if clusters.is_empty() {
+        return conditions.retain(|condition| condition.type_ != DRIFTED);
+    }
+    clusters.sort_unstable();
+    let message = format!("it was changed in {}", clusters.join(", "));
+    Condition::new(DRIFTED, true, "ChangedInMember", &message).record(conditions, now);
 }
 
 pub fn of_template(facts: &Facts, progress: &mut Progress) -> Staged {

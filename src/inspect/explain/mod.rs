@@ -16,7 +16,7 @@ use super::{
     replicas::Replicas,
     rollout::Report,
     sandbox::{FLEET_WIDE, Sandbox},
-    view::View,
+    view::{View, unless_forbidden},
 };
 use crate::{
     api::{
@@ -221,8 +221,13 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         view.load(hub, Selection::all(&ROLLOUTS).within(namespace_of(&key))).await?;
         view.load(hub, Selection::all(&STRATEGIES)).await?;
     }
-    let replicas = read_leases(hub).await.ok().map(|leases| Replicas::of(leases).alive_at(hub.now()));
-    view.forbidden.extend(replicas.is_none().then(|| LEASES.plural.to_string()));
+    let replicas = view.if_allowed(&LEASES, read_leases(hub).await)?.map(|it| Replicas::of(it).alive_at(hub.now()));
+    let namespace = match name.is_namespaced() {
+        true => unless_forbidden(hub.get(&NAMESPACES, &Name::global(&name.namespace)).await),
+        false => Ok(None),
+    };
+    let namespace = namespace.context("cannot read its namespace")?.flatten();
+    let brake = unless_forbidden(brake::read_lease(hub).await).context("cannot read the deletion brake")?;
 
     let skips = replicas
         .as_ref()
@@ -267,8 +272,8 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         is_holder_unseen: holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name))),
         skips: &skips,
         has_engine,
-        namespace: hub.get(&NAMESPACES, &Name::global(&name.namespace)).await.ok().flatten().as_ref().map(Meta::of),
-        brake: Ledger::on(&brake::read_lease(hub).await.unwrap_or_default()),
+        namespace: namespace.as_ref().map(Meta::of),
+        brake: Ledger::on(&brake.unwrap_or_default()),
     };
 
     let is_invalid = case.progress.waits.iter().any(|wait| matches!(wait, Wait::InvalidPolicy(_)));

@@ -101,7 +101,7 @@ pub async fn plan(manifests: &[Manifest], hub: Option<(&Client, &Catalog)>, comm
 /// What Fairlead would change if it started on this hub as it is. Also returns what it read.
 pub async fn audit(hub: &Client, catalog: &Catalog, skips: SkipFlags) -> Result<(Plan, View)> {
     let mut planner = Planner {
-        settings: Settings { skips, deletion_brake: Brake::OFF },
+        settings: Settings { skips, deletion_brake: Brake::OFF, ..Settings::default() },
         ..Planner::read(Some((hub, catalog)), None).await?
     };
     planner.reader.is_total = true;

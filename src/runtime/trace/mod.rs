@@ -87,7 +87,8 @@ impl Step {
 
 struct Trace {
     name: &'static str,
-    key: String,
+    /// What the pass is about.
+    attributes: Vec<KeyValue>,
     began: SystemTime,
     parent: Option<String>,
     joined: Option<String>,
@@ -103,9 +104,7 @@ impl Trace {
                 self.parent.iter().map(|parent| (TRACEPARENT.to_owned(), parent.clone())).collect();
             let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
             let span = tracer.span_builder(self.name).with_start_time(self.began);
-            let span = span
-                .with_attributes([KeyValue::new("fairlead.object", self.key.clone())])
-                .start_with_context(tracer, &parent);
+            let span = span.with_attributes(std::mem::take(&mut self.attributes)).start_with_context(tracer, &parent);
             tracing::Span::current().record("trace_id", span.span_context().trace_id().to_string());
             self.open = Some(parent.with_span(span));
             std::mem::take(&mut self.kept_back).into_iter().for_each(|step| self.add(step));
@@ -153,8 +152,12 @@ pub async fn pass<T>(
         }
         (result, id())
     };
-    PASS.scope(RefCell::new(Trace { name, key, began, parent: None, joined: None, kept_back, open: None }), finish)
-        .await
+    let attributes = Vec::from_iter(is_on().then(|| KeyValue::new("fairlead.object", key)));
+    PASS.scope(
+        RefCell::new(Trace { name, attributes, began, parent: None, joined: None, kept_back, open: None }),
+        finish,
+    )
+    .await
 }
 
 pub fn id() -> Option<String> {
@@ -169,6 +172,16 @@ pub fn belongs_to(name: &'static str, parent: Option<String>, joined: Option<Str
             (trace.name, trace.parent, trace.joined) = (name, parent, joined);
         }
     });
+}
+
+/// Says more of what the pass is about, such as the namespace by which a tenant may see it.
+pub fn describe(attribute: &'static str, value: &str) {
+    if is_on() {
+        with(|trace| {
+            trace.attributes.retain(|known| known.key.as_str() != attribute);
+            trace.attributes.push(KeyValue::new(attribute, value.to_owned()));
+        });
+    }
 }
 
 /// What to put on a write that is being made anyway. `now` is the hub's time in milliseconds.

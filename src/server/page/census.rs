@@ -1,161 +1,178 @@
-//! An outline of every binding and cluster, whichever shard it is in.
+//! The whole fleet in outline, whichever shard each object is in, and the part of it that one viewer may see.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::http::StatusCode;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::{Refusal, viewer::Viewer};
+use super::{
+    Refusal,
+    outline::{self, Scaler, State, Workload},
+    viewer::Viewer,
+};
 use crate::{
     api::{
-        binding::{Binding, TargetCluster},
         cluster::Cluster,
-        object::{ObjectKey, decode},
-        resource::{BINDINGS, CLUSTERS, Resource, Scoped},
+        object::{Name, ObjectKey, decode},
+        resource::{AUTOSCALERS, BINDINGS, CLUSTERS, CRON_AUTOSCALERS, ROLLOUTS, Resource, STRATEGIES, Scoped},
+        rollout::Rollout,
+        time::Seconds,
     },
-    decide::{
-        claim,
-        schedule::describe,
-        verdict::{self, Cause, Finding},
-    },
-    inspect::replicas::Replicas,
+    decide::verdict::{self, Finding},
     runtime::{
         actors::Actors,
         client::{Client, Selection},
-        error::Error,
-        lease::read_leases,
+        error::{Error, Result},
         store::{Store, no_terms},
         watch::start_watcher,
     },
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(2);
 const REVIEWS_AT_ONCE: usize = 16;
-
-/// The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
-    Stuck,
-    Unhealthy,
-    Pending,
-    Suspended,
-    Applied,
-}
-
-impl Standing {
-    fn of(worst: Option<&Finding>) -> Self {
-        match worst.map(|finding| finding.cause) {
-            None => Self::Applied,
-            Some(cause) if cause.is_by_choice() => Self::Suspended,
-            Some(Cause::Pending | Cause::MoveHeld) => Self::Pending,
-            Some(Cause::Unhealthy) => Self::Unhealthy,
-            Some(_) => Self::Stuck,
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Workload {
-    pub key: ObjectKey,
-    pub policy: String,
-    pub places: String,
-    clusters: Vec<String>,
-    pub standing: Standing,
-    pub why: String,
-    /// All that a search looks in, in lower case.
-    pub words: String,
-}
-
-impl Workload {
-    fn of(binding: &Value) -> Result<Self, String> {
-        let binding: Binding = decode(binding)?;
-        let (key, destinations) = (binding.template(), binding.spec.destinations());
-        let worst = verdict::of_binding(&binding, |_| false).into_iter().next();
-        let (standing, why) = (Standing::of(worst.as_ref()), worst.map(|it| it.to_string()).unwrap_or_default());
-        let required = binding.spec.required_in().into_iter().filter(|name| !binding.spec.targets(name));
-        let targets = required.map(|name| TargetCluster { name: name.into(), replicas: None });
-        let places = describe(&binding.spec.clusters.iter().cloned().chain(targets).collect::<Vec<_>>());
-        let policy = claim::holder_of(&binding.metadata).map(|name| name.name).unwrap_or_default();
-        let words =
-            format!("{} {} {policy} {standing:?} {}", key.kind, key.name, Vec::from_iter(destinations).join(" "));
-        let clusters = binding.spec.destinations().into_iter().map(Into::into).collect();
-        Ok(Self { key, policy, places, clusters, standing, why, words: words.to_lowercase() })
-    }
-}
-
-fn outline(cluster: &Value) -> Result<Cluster, String> {
-    let mut cluster: Cluster = decode(cluster)?;
-    cluster.status.api_enablements = Vec::new();
-    Ok(cluster)
-}
 
 pub struct Census {
     workloads: Scoped<Arc<Store<Workload>>>,
     clusters: Arc<Store<Cluster>>,
+    rollouts: Arc<Store<Rollout>>,
+    strategies: Arc<Store<Vec<String>>>,
+    scalers: [Arc<Store<Scaler>>; 2],
 }
 
-/// A part that the viewer may not read is None.
+pub struct Row {
+    pub workload: Arc<Workload>,
+    pub worst: Option<Finding>,
+    pub state: State,
+}
+
+pub struct Staged {
+    pub rollout: Arc<Rollout>,
+    pub finding: Finding,
+    /// Empty if the viewer may not read strategies.
+    pub stages: Arc<Vec<String>>,
+}
+
 pub struct Seen {
-    pub workloads: Vec<Arc<Workload>>,
+    pub rows: Vec<Row>,
+    /// None if the viewer may not read them.
     pub clusters: Option<Vec<Arc<Cluster>>>,
-    pub replicas: Option<Replicas>,
+    /// Those that are not complete.
+    pub rollouts: Vec<Staged>,
+    pub scalers: Vec<Arc<Scaler>>,
+    /// The kinds that the page has not been able to list.
+    pub unlisted: Vec<String>,
+    pub now: Seconds,
+}
+
+fn follow<T: Send + Sync + 'static>(
+    (actors, hub): (&Actors, &Client),
+    resource: &Resource,
+    keep: fn(&Value) -> Result<T, String>,
+) -> Arc<Store<T>> {
+    let store = Store::new(resource, keep, no_terms, |_| {});
+    start_watcher(actors, hub, Selection::all(resource), store.clone());
+    store
+}
+
+async fn visible<T: Send + Sync + 'static>(
+    store: &Store<T>,
+    viewer: &Viewer,
+    name: fn(&T) -> &str,
+) -> Result<Vec<Arc<T>>> {
+    let (mut all, resource) = (store.all(), &store.resource);
+    if !viewer.may_list(resource, "").await? {
+        let namespaces: BTreeSet<_> = all.iter().map(|it| name(it)).collect();
+        let namespaces: Vec<String> = namespaces.into_iter().map(Into::into).collect();
+        let review = |namespace: String| async move {
+            Ok::<_, Error>(viewer.may_list(resource, &namespace).await?.then_some(namespace))
+        };
+        let allowed: Vec<_> =
+            stream::iter(namespaces).map(review).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+        let allowed: HashSet<_> = allowed.into_iter().flatten().collect();
+        all.retain(|it| allowed.contains(name(it)));
+    }
+    Ok(all)
 }
 
 impl Census {
     pub fn watching(actors: &Actors, hub: &Client) -> Self {
-        fn follow<T: Send + Sync + 'static>(
-            actors: &Actors,
-            hub: &Client,
-            resource: &Resource,
-            keep: fn(&Value) -> Result<T, String>,
-        ) -> Arc<Store<T>> {
-            let store = Store::new(resource, keep, no_terms, |_| {});
-            start_watcher(actors, hub, Selection::all(resource), store.clone());
-            store
-        }
+        let on = (actors, hub);
         Self {
-            workloads: BINDINGS.map(|resource| follow(actors, hub, resource, Workload::of)),
-            clusters: follow(actors, hub, &CLUSTERS, outline),
+            workloads: BINDINGS.map(|resource| follow(on, resource, outline::workload)),
+            clusters: follow(on, &CLUSTERS, outline::cluster),
+            rollouts: follow(on, &ROLLOUTS, decode),
+            strategies: follow(on, &STRATEGIES, outline::strategy),
+            scalers: [follow(on, &AUTOSCALERS, outline::autoscaler), follow(on, &CRON_AUTOSCALERS, outline::cron)],
         }
     }
 
-    pub async fn seen_by(&self, viewer: &Viewer) -> Result<Seen, Refusal> {
+    pub async fn seen_by(&self, viewer: &Viewer, now: Seconds) -> Result<Seen, Refusal> {
         let synced = async {
             tokio::join!(self.clusters.synced(), self.workloads.cluster.synced(), self.workloads.namespaced.synced())
         };
-        let unready = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "Still reading the hub.".into());
+        let unready = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "Fairlead is still listing the hub's objects.");
         tokio::time::timeout(PATIENCE, synced).await.map_err(unready)?;
-        let mut workloads = self.workloads.namespaced.all();
-        if !viewer.may_list(&BINDINGS.namespaced, "").await? {
-            let namespaces: BTreeSet<_> =
-                workloads.iter().map(|workload| workload.key.name.namespace.clone()).collect();
-            let review = |namespace: String| async move {
-                Ok::<_, Error>(viewer.may_list(&BINDINGS.namespaced, &namespace).await?.then_some(namespace))
-            };
-            let allowed: BTreeSet<_> =
-                stream::iter(namespaces).map(review).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
-            workloads.retain(|workload| allowed.contains(&Some(workload.key.name.namespace.clone())));
+        let (mut workloads, mut scalers) = (Vec::new(), Vec::new());
+        for store in self.workloads.both() {
+            workloads.extend(visible(store, viewer, |it| &it.binding.namespace).await?);
         }
-        if viewer.may_list(&BINDINGS.cluster, "").await? {
-            workloads.extend(self.workloads.cluster.all());
+        let clusters = viewer.may_list(&CLUSTERS, "").await?.then(|| self.clusters.all());
+        if workloads.is_empty() && clusters.is_none() && !viewer.may_list(&BINDINGS.namespaced, "").await? {
+            let advice = "This token may not list Clusters, nor ResourceBindings in any namespace that has some. \
+                Ask for the view role in your namespace, or sign out and use another token.";
+            return Err(Refusal::new(StatusCode::FORBIDDEN, advice));
         }
-        // With no decision engine running, a binding keeps the last report of a cluster that has gone since.
-        let away: BTreeSet<_> =
-            self.clusters.all().iter().filter(|it| !it.is_ready()).map(|it| it.metadata.name.clone()).collect();
-        for workload in workloads.iter_mut().filter(|workload| workload.standing != Standing::Stuck) {
-            if let Some(cluster) = workload.clusters.iter().find(|name| away.contains(*name)).cloned() {
-                let worst =
-                    verdict::of_copy(None, false, true).next().map(|it| Finding { cluster: Some(cluster), ..it });
-                let workload = Arc::make_mut(workload);
-                (workload.standing, workload.why) =
-                    (Standing::of(worst.as_ref()), worst.map(|it| it.to_string()).unwrap_or_default());
-            }
+        for store in &self.scalers {
+            scalers.extend(visible(store, viewer, |it| &it.key.name.namespace).await?);
         }
-        let replicas = match read_leases(&viewer.hub).await {
-            Err(error) if error.code() == Some(403) => None,
-            leases => Some(Replicas::of(leases?).alive_at(viewer.hub.now())),
+        let shows_stages = viewer.may_list(&STRATEGIES, "").await?;
+        let staged = |rollout: Arc<Rollout>| {
+            let strategy = rollout.status.strategy.as_ref().filter(|_| shows_stages);
+            let stages = strategy.and_then(|name| self.strategies.get(&Name::global(name))).unwrap_or_default();
+            Some(Staged { finding: verdict::of_rollout(&rollout.status, now)?, rollout, stages })
         };
-        Ok(Seen { workloads, clusters: viewer.may_list(&CLUSTERS, "").await?.then(|| self.clusters.all()), replicas })
+        let rollouts = visible(&self.rollouts, viewer, |it| &it.metadata.namespace).await?;
+        let mut rollouts: Vec<_> = rollouts.into_iter().filter_map(staged).collect();
+        rollouts.sort_by_key(|staged| staged.finding.cause);
+        scalers.sort_by_key(|scaler| scaler.finding.is_none());
+
+        let scaled = self.scalers.iter().map(|store| (&store.resource, store.is_synced()));
+        let unlisted = scaled.chain([(&ROLLOUTS, self.rollouts.is_synced())]).filter(|(_, is_listed)| !is_listed);
+        let unlisted = unlisted.map(|(resource, _)| resource.plural.to_string()).collect();
+        Ok(Seen { rows: self.judge(&workloads, &rollouts, &scalers), clusters, rollouts, scalers, unlisted, now })
+    }
+
+    /// The worst first. A binding may not know yet of a cluster that has gone, and knows nothing of its rollout.
+    fn judge(&self, workloads: &[Arc<Workload>], rollouts: &[Staged], scalers: &[Arc<Scaler>]) -> Vec<Row> {
+        let clusters = self.clusters.all();
+        let away: HashSet<_> = clusters.iter().filter(|it| !it.is_ready()).map(|it| &it.metadata.name).collect();
+        let mut others: HashMap<ObjectKey, Vec<&Finding>> = HashMap::new();
+        rollouts.iter().for_each(|it| others.entry(it.rollout.template()).or_default().push(&it.finding));
+        for (scaler, finding) in scalers.iter().filter_map(|it| Some((it, it.finding.as_ref()?))) {
+            others.entry(scaler.target.clone()).or_default().push(finding);
+        }
+        let suspensions: HashMap<_, _> =
+            workloads.iter().filter_map(|it| Some((&it.binding, it.suspension.as_ref()?))).collect();
+        let row = |workload: &Arc<Workload>| {
+            let mut findings = workload.findings.clone();
+            if let Some((parents, own)) = &workload.followed {
+                let suspension_of =
+                    |parent: &str| suspensions.get(&Name::new(&workload.binding.namespace, parent)).copied();
+                verdict::excuse_followers(&mut findings, parents, own, suspension_of);
+            }
+            findings
+                .extend(workload.clusters.iter().find(|name| away.contains(name)).map(|name| verdict::of_away(name)));
+            findings.extend(others.get(&workload.key).into_iter().flatten().copied().cloned());
+            let worst = findings.into_iter().min_by_key(|finding| finding.cause);
+            Row { workload: workload.clone(), state: State::of(worst.as_ref()), worst }
+        };
+        let mut rows: Vec<_> = workloads.iter().map(row).collect();
+        rows.sort_by_key(|row| (row.state, row.workload.drift.is_none()));
+        rows
     }
 }

@@ -2,15 +2,16 @@
 
 use maud::{Markup, html};
 
-use super::badge;
+use super::{back, badge, link, table};
 use crate::inspect::explain::{ClusterReport, Explanation};
 
 const CLUSTERS_SHOWN: usize = 200;
+const HEADS: [&str; 7] = ["Cluster", "Replicas", "Copy", "Room", "Score", "Overrides", "Note"];
 
 pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
     html! {
         section #explanation {
-            p { a href="#" { "← The fleet" } }
+            (back())
             h2 { (it.object) }
             p { "It " (it.summary) "." }
             @for problem in &it.problems { p.notice { (problem.cause) br; b { "Fix: " } (problem.fix) } }
@@ -32,10 +33,7 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
                 @if !it.unreadable.is_empty() { dt { "Not readable by you" } dd { (it.unreadable.join(", ")) } }
             }
             @if !it.clusters.is_empty() {
-                table {
-                    thead { tr { @for title in ["Cluster", "Replicas", "Copy", "Room", "Score", "Overrides", "Note"] { th { (title) } } } }
-                    tbody { @for cluster in it.clusters.iter().take(CLUSTERS_SHOWN) { (row(cluster, it)) } }
-                }
+                (table(HEADS, it.clusters.iter().take(CLUSTERS_SHOWN).map(|cluster| row(cluster, it))))
             }
             @if it.clusters.len() > CLUSTERS_SHOWN {
                 p.quiet { "and " (it.clusters.len() - CLUSTERS_SHOWN) " more; " code { "fairlead explain --all-clusters" } " lists them all" }
@@ -44,22 +42,20 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
     }
 }
 
-fn row(it: &ClusterReport, whole: &Explanation) -> Markup {
+fn row(it: &ClusterReport, whole: &Explanation) -> [Markup; 7] {
     let tone = match it.state {
         _ if it.trouble.is_some() => "bad",
         Some("applied") => "good",
         Some("failed" | "unreachable") => "bad",
         _ => "wary",
     };
-    html! {
-        tr {
-            td { (it.name) }
-            td { @if let Some(count) = it.replicas { (count) } }
-            td { @if it.state.is_some() { (badge(tone, &it.condition())) } }
-            td { @if let Some(count) = it.room { (count) } }
-            td { (it.scoring()) }
-            td { (it.overrides.join(", ")) }
-            td title=[it.filter.and_then(|filter| whole.legend.get(filter))] { (it.remark()) }
-        }
-    }
+    [
+        html! { a href=(link(&[("cluster", &it.name)])) { (it.name) } },
+        html! { @if let Some(count) = it.replicas { (count) } },
+        html! { @if it.state.is_some() { (badge(tone, &it.condition())) } },
+        html! { @if let Some(count) = it.room { (count) } },
+        html! { (it.scoring()) },
+        html! { (it.overrides.join(", ")) },
+        html! { span title=[it.filter.and_then(|filter| whole.legend.get(filter))] { (it.remark()) } },
+    ]
 }

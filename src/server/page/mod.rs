@@ -1,9 +1,15 @@
 //! The fleet page: a shell, and the views that it keeps fetching. All text is escaped here, by maud.
 
 mod census;
+mod clusters;
+mod control;
 mod explanation;
+mod filter;
+mod outline;
 mod overview;
+mod refusal;
 mod viewer;
+mod waterfall;
 
 use std::sync::{Arc, OnceLock};
 
@@ -18,14 +24,21 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use self::census::Census;
 pub use self::viewer::Door;
+use self::{
+    census::Census,
+    control::{Control, LastServed},
+    filter::Filter,
+    refusal::Refusal,
+};
 use crate::{
-    api::object::Name,
-    inspect::explain::explain,
+    api::{names::SYSTEM_NAMESPACE, object::Name, resource::LEASES},
+    inspect::{explain::explain, replicas::Traces},
     runtime::{actors::Actors, client::Client, discovery::Catalog, error::Error},
 };
 
+/// The most that a list without pages shows.
+const LINES: usize = 20;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -33,32 +46,18 @@ pub struct Page {
     actors: Actors,
     hub: Client,
     door: Door,
-    trace_url: Option<String>,
+    traces: Traces,
     /// Started by the first visitor, so that a page that nobody opens costs nothing.
     census: OnceLock<Census>,
+    last_served: LastServed,
 }
 
-struct Refusal(StatusCode, String);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let passed_on =
-            error.code().filter(|code| [401, 403].contains(code)).and_then(|code| StatusCode::from_u16(code).ok());
-        Self(passed_on.unwrap_or(StatusCode::BAD_GATEWAY), error.to_string())
-    }
+/// The header tells a view from the page of a proxy.
+fn view(markup: Markup) -> Response {
+    ([("fairlead-view", "1")], Html(markup.into_string())).into_response()
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, fragment(html! { p.notice { (self.1) } })).into_response()
-    }
-}
-
-fn fragment(markup: Markup) -> Html<String> {
-    Html(markup.into_string())
-}
-
-pub fn routes(actors: &Actors, hub: &Client, door: Door, trace_url: Option<String>) -> Router {
+pub fn routes(actors: &Actors, hub: &Client, door: Door, traces: Traces) -> Router {
     let asset = |type_: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, type_)], text));
     Router::new()
         .route("/", asset("text/html; charset=utf-8", include_str!("assets/page.html")))
@@ -71,8 +70,9 @@ pub fn routes(actors: &Actors, hub: &Client, door: Door, trace_url: Option<Strin
             actors: actors.clone(),
             hub: hub.clone(),
             door,
-            trace_url,
+            traces,
             census: OnceLock::new(),
+            last_served: LastServed::default(),
         }))
 }
 
@@ -90,11 +90,14 @@ async fn guarded(mut response: Response) -> Response {
 async fn fleet(
     State(page): State<Arc<Page>>,
     headers: HeaderMap,
-    Query(search): Query<overview::Search>,
-) -> Result<Html<String>, Refusal> {
+    Query(filter): Query<Filter>,
+) -> Result<Response, Refusal> {
     let viewer = page.door.admit(&headers, &page.hub).await?;
     let census = page.census.get_or_init(|| Census::watching(&page.actors, &page.hub));
-    Ok(fragment(overview::render(&census.seen_by(&viewer).await?, &search)))
+    let control = Control::read(&page.hub, &page.last_served).await?;
+    let seen = census.seen_by(&viewer, control.now).await?;
+    let shows_control = viewer.may_list(&LEASES, SYSTEM_NAMESPACE).await?;
+    Ok(view(control.frame(overview::render(&seen, shows_control.then_some(&control), &filter))))
 }
 
 #[derive(Deserialize)]
@@ -109,18 +112,49 @@ async fn one_object(
     State(page): State<Arc<Page>>,
     headers: HeaderMap,
     Query(subject): Query<Subject>,
-) -> Result<Html<String>, Refusal> {
-    let (viewer, unknown) = (page.door.admit(&headers, &page.hub).await?, |why| Refusal(StatusCode::NOT_FOUND, why));
-    let catalog = Catalog::default().refreshed(&viewer.hub).await?;
+) -> Result<Response, Refusal> {
+    let (viewer, unknown) =
+        (page.door.admit(&headers, &page.hub).await?, |why| Refusal::new(StatusCode::NOT_FOUND, why));
+    let control = Control::read(&page.hub, &page.last_served).await?;
+    let catalog = Catalog::default().refreshed(&viewer.hub).await.map_err(|error| viewer.refusal(error))?;
     let resource =
-        catalog.spelt(&subject.kind).ok_or_else(|| unknown(format!("the hub has no kind {}", subject.kind)))?;
+        catalog.spelt(&subject.kind).ok_or_else(|| unknown(catalog.why_unknown("The hub", &subject.kind)))?;
     let namespace = match subject.namespace.as_str() {
         _ if !resource.namespaced => "",
         "" => "default",
         named => named,
     };
-    let found = explain(&viewer.hub, &catalog, resource, &Name::new(namespace, subject.name)).await;
-    Ok(fragment(explanation::render(&found.map_err(|error| unknown(format!("{error:#}")))?, page.trace_url.as_deref())))
+    let refusal = |error: anyhow::Error| match error.downcast_ref::<Error>() {
+        Some(of_hub) => viewer.refusal(of_hub.clone()),
+        None => unknown(format!("{error:#}")),
+    };
+    let found = explain(&viewer.hub, &catalog, resource, &Name::new(namespace, subject.name)).await.map_err(refusal)?;
+    let trace = match page.traces.buffer.zip(found.trace_id.as_deref()) {
+        Some((buffer, id)) => waterfall::of(buffer, id, &viewer).await?,
+        None => Markup::default(),
+    };
+    Ok(view(control.frame(html! { (explanation::render(&found, page.traces.url.as_deref())) (trace) })))
+}
+
+fn back() -> Markup {
+    html! { p { a #back href="#" { "← The fleet" } } }
+}
+
+/// The page changes nothing itself, so it shows what to paste into a shell.
+fn command(words: &[&str], namespace: &str) -> Markup {
+    let within = ["-n", namespace].into_iter().filter(|_| !namespace.is_empty());
+    let line = shlex::try_join(["fairlead"].iter().chain(words).copied().chain(within));
+    html! { code { (line.unwrap_or_default()) } }
+}
+
+/// Each cell repeats its heading, for a narrow screen.
+fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [Markup; N]>) -> Markup {
+    html! {
+        table {
+            thead { tr { @for head in heads { th { (head) } } } }
+            tbody { @for row in rows { tr { @for (head, cell) in heads.iter().zip(row) { td data-head=(head) { (cell) } } } } }
+        }
+    }
 }
 
 fn badge(tone: &str, text: &str) -> Markup {
@@ -131,4 +165,15 @@ fn badge(tone: &str, text: &str) -> Markup {
 fn link(parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
     format!("#{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_in_a_command_stays_one_word_and_stays_text() {
+        let shown = command(&["explain", "role/a; $(b) <c>"], "shop").into_string();
+        assert_eq!(shown, "<code>fairlead explain 'role/a; $(b) &lt;c&gt;' -n shop</code>");
+    }
 }

@@ -15,7 +15,10 @@ use sha2::{Digest, Sha256};
 use super::Refusal;
 use crate::{
     api::resource::{ACCESS_REVIEWS, CLUSTERS, Resource},
-    runtime::{client::Client, error::Result},
+    runtime::{
+        client::Client,
+        error::{Error, Result},
+    },
 };
 
 /// How long a token, and what it may read, are taken on trust.
@@ -46,9 +49,7 @@ impl Door {
         if token.is_empty() {
             return match self.is_open_to(text(header::HOST)) {
                 true => Ok(Arc::new(Viewer { hub: own.clone(), since: Instant::now(), rights: None })),
-                false => {
-                    Err(Refusal(StatusCode::UNAUTHORIZED, "This page needs a Kubernetes token for the hub.".into()))
-                }
+                false => Err(Refusal::new(StatusCode::UNAUTHORIZED, "This page needs a Kubernetes token for the hub.")),
             };
         }
         let key = Sha256::digest(token).into();
@@ -77,6 +78,11 @@ impl Door {
 }
 
 impl Viewer {
+    /// For a request that was sent with this viewer's client.
+    pub(super) fn refusal(&self, error: Error) -> Refusal {
+        if self.rights.is_some() { error.into() } else { Refusal::of_hub(error) }
+    }
+
     /// The empty namespace stands for all of them.
     pub async fn may_list(&self, resource: &Resource, namespace: &str) -> Result<bool> {
         let Some(rights) = &self.rights else { return Ok(true) };

@@ -21,6 +21,7 @@ use crate::{
     decide::{
         aggregate::{WorkSummary, finished_copy},
         bypass, claim,
+        interpret::custom::Note,
         render::work_id,
         schedule::NO_CLUSTER_FIT,
     },
@@ -97,6 +98,7 @@ fn of_binding(binding: &Binding, Around { policy, lacks_override, served }: Arou
     let spreads_further = spec.placement.iter().flat_map(|placement| &placement.spread_constraints).any(|it| {
         it.spread_by_label.is_some() || !["cluster", "region"].iter().any(|field| json!(it.spread_by_field) == *field)
     });
+    let note = Note::on(metadata);
     let risks = [
         (lingers, Type::Copy, "it still has a copy in a cluster that it has left, which Karmada would DELETE at once"),
         (would_rerun, Type::Copy, "it has finished and lost its Work, so Karmada would run it again"),
@@ -117,6 +119,11 @@ fn of_binding(binding: &Binding, Around { policy, lacks_override, served }: Arou
             metadata.annotation(AUTOSCALING).is_some(),
             Type::Copy,
             "its copies have autoscalers, whose counts Karmada overwrites unless its retain-replicas label is set",
+        ),
+        (
+            note.pods.is_some() || note.replicas.is_some(),
+            Type::Copy,
+            "Karmada reads no CRD, so without a script for its kind it would lose its division, container overrides and dependencies",
         ),
         (metadata.annotation(PROFILE).is_some(), Type::Feature, "Karmada takes no notice of its scheduling profile"),
         (metadata.annotation(STRATEGY).is_some(), Type::Feature, "Karmada takes no notice of its rollout strategy"),
@@ -152,6 +159,11 @@ mod tests {
             (job, "", "it has finished"),
             (spread("region"), "", ""),
             (spread("zone"), "", "Karmada does not enforce"),
+            (
+                json!({"metadata": {"annotations": {"fairlead.dev/interpretation": r#"{"pods":[]}"#}}}),
+                "",
+                "Karmada reads no CRD",
+            ),
             (json!({"metadata": {"annotations": {PROFILE: "p"}}}), "", "Karmada takes no notice"),
             (json!({"metadata": {"name": "web-deployment-0123456789abcdef"}}), "", "Karmada cannot use"),
         ] {

@@ -43,6 +43,27 @@ impl Browser {
         assert_eq!(self.send("/url", json!({"url": url})).0, 200);
     }
 
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Value {
+        let (status, value) = self.send("/execute/sync", json!({"script": script, "args": []}));
+        assert_eq!(status, 200, "{value}");
+        value
+    }
+
+    pub fn count(&self, selector: &str) -> usize {
+        self.read(selector, "tagName").as_array().unwrap().len()
+    }
+
+    /// Waits until an element that can be seen has every one of `parts` in its text.
+    #[track_caller]
+    pub fn expect_words(&self, selector: &str, parts: &[&str]) {
+        eventually(selector, Ok(()), || {
+            let texts = self.read(&format!(":is({selector}):not([hidden], [hidden] *)"), "textContent");
+            let has_all = |text: &Value| parts.iter().all(|part| text.as_str().unwrap().contains(part));
+            if texts.as_array().unwrap().iter().any(has_all) { Ok(()) } else { Err((parts, texts)) }
+        });
+    }
+
     /// A property of every element that the selector picks.
     pub fn read(&self, selector: &str, property: &str) -> Value {
         let script = "return [...document.querySelectorAll(arguments[0])].map(it => it[arguments[1]])";

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::path;
+use super::pointers;
 use crate::{
     api::{
         binding::{Component, PodRequirements},
@@ -77,7 +77,7 @@ struct Place<'a> {
 impl<'a> Place<'a> {
     fn first(&self, pointers: &[String]) -> Option<(String, &'a Value)> {
         let found = pointers.iter().map(|pointer| within(&self.at, pointer));
-        found.map(|it| (path::dotted(&it), path::get(self.object, &it))).find(|(_, value)| !value.is_null())
+        found.map(|it| (pointers::dotted(&it), pointers::get(self.object, &it))).find(|(_, value)| !value.is_null())
     }
 
     fn read<T>(&self, pointers: &[String], what: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, String> {
@@ -130,7 +130,7 @@ impl Main {
             let special = overhead
                 .factor_if
                 .as_ref()
-                .filter(|(field, values, _)| values.iter().any(|value| path::get(place.object, field) == value));
+                .filter(|(field, values, _)| values.iter().any(|value| pointers::get(place.object, field) == value));
             let factor =
                 place.read(&overhead.factor, "a factor", |it| it.parse().ok().filter(|it| (0.0..1e3).contains(it)))?;
             let factor: f64 = factor.unwrap_or(special.map_or(overhead.default_factor, |(.., factor)| *factor));
@@ -140,7 +140,7 @@ impl Main {
         }
         let mut amounts = vec![("cpu", quantity(&self.cpu)?.or(Some(1000))), ("memory", memory)];
         if let Some((name, amount)) = &self.extra
-            && let Some(name) = path::get(place.object, &within(&place.at, name)).as_str()
+            && let Some(name) = pointers::get(place.object, &within(&place.at, name)).as_str()
         {
             amounts.push((name, quantity(std::slice::from_ref(amount))?));
         }
@@ -157,7 +157,7 @@ impl Part {
     }
 
     pub fn components(&self, object: &Value) -> Result<Vec<Component>, String> {
-        let mut places = path::find(object, &self.at);
+        let mut places = pointers::find(object, &self.at);
         // An operator makes a part that has a size of its own, even if the object leaves it out.
         places.extend((places.is_empty() && self.main.is_some()).then(|| (self.at.clone(), &Value::Null)));
         places.into_iter().map(|(at, _)| self.component(&Place { object, at })).collect()
@@ -176,9 +176,9 @@ impl Part {
         for factor in &self.count {
             count = count.saturating_mul(factor.value(place)?);
         }
-        let replicas = count.try_into().map_err(|_| format!("{} has too many pods", path::dotted(&place.at)))?;
+        let replicas = count.try_into().map_err(|_| format!("{} has too many pods", pointers::dotted(&place.at)))?;
         let needs =
-            pod_requirements(&self.pod_spec(place)?).map_err(|it| format!("{}: {it}", path::dotted(&place.at)))?;
+            pod_requirements(&self.pod_spec(place)?).map_err(|it| format!("{}: {it}", pointers::dotted(&place.at)))?;
         Ok(Component {
             name,
             replicas,

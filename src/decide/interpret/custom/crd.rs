@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::path::escape;
+use super::pointers::escape;
 use crate::api::json::items;
 
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     Note,
     known::{self, Known},
-    path,
+    pointers,
 };
 use crate::{
     api::{
@@ -82,18 +82,18 @@ fn by_conventions(copy: &Value, note: &Note) -> Option<String> {
         return Some("it has no Ready condition yet".into());
     }
     // A zero is often left out, but a controller that says Ready may keep no such count at all.
-    let mut counts = note.counts.iter().filter(|it| state("Ready").is_null() || !path::get(status, it).is_null());
+    let mut counts = note.counts.iter().filter(|it| state("Ready").is_null() || !pointers::get(status, it).is_null());
     counts.find_map(|has| shortfall(copy, has, note.replicas.as_deref()?))
 }
 
 /// `has` is in the status. With a `*`, the counts are compared item by item, and not all may be zero.
 fn shortfall(copy: &Value, has: &str, wants: &str) -> Option<String> {
-    let short = path::find(copy, wants).into_iter().find_map(|(at, wanted)| {
+    let short = pointers::find(copy, wants).into_iter().find_map(|(at, wanted)| {
         let item = at.split('/').zip(wants.split('/')).find(|(_, step)| *step == "*").map_or("", |(item, _)| item);
         let has = has.replace('*', item);
-        let count = number(path::get(&copy["status"], &has));
-        (count < number(wanted)).then(|| format!("status.{} is {count} of {wanted}", path::dotted(&has)))
+        let count = number(pointers::get(&copy["status"], &has));
+        (count < number(wanted)).then(|| format!("status.{} is {count} of {wanted}", pointers::dotted(&has)))
     });
-    let is_idle = has.contains('*') && path::find(&copy["status"], has).iter().all(|(_, count)| number(count) == 0);
-    short.or_else(|| is_idle.then(|| format!("status.{} is 0", path::dotted(has))))
+    let is_idle = has.contains('*') && pointers::find(&copy["status"], has).iter().all(|(_, count)| number(count) == 0);
+    short.or_else(|| is_idle.then(|| format!("status.{} is 0", pointers::dotted(has))))
 }

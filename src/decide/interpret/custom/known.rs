@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{components::Part, path};
+use super::{components::Part, pointers};
 use crate::api::json::condition;
 
 #[derive(Debug, Default, Deserialize)]
@@ -46,8 +46,8 @@ impl Signs {
 
     fn values<'a>(&'a self, spec: &'a Value, status: &'a Value) -> impl Iterator<Item = (&'a String, &'a Value)> {
         self.0.keys().map(move |key| match (key.strip_prefix("/spec"), key.strip_prefix("/status")) {
-            (Some(pointer), _) => (key, path::get(spec, pointer)),
-            (_, Some(pointer)) => (key, path::get(status, pointer)),
+            (Some(pointer), _) => (key, pointers::get(spec, pointer)),
+            (_, Some(pointer)) => (key, pointers::get(status, pointer)),
             _ => (key, &condition(status, key)["status"]),
         })
     }
@@ -69,5 +69,5 @@ pub fn describe(key: &str, value: &Value, status: &Value) -> String {
     let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
     let why =
         ["message", "reason"].iter().find_map(|it| condition(status, key)[it].as_str().filter(|it| !it.is_empty()));
-    format!("{} is {value}{}", path::dotted(key), why.map(|why| format!(": {why}")).unwrap_or_default())
+    format!("{} is {value}{}", pointers::dotted(key), why.map(|why| format!(": {why}")).unwrap_or_default())
 }

@@ -4,7 +4,7 @@ mod components;
 pub mod crd;
 pub mod health;
 pub mod known;
-mod path;
+mod pointers;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -35,7 +35,7 @@ pub fn may_be_custom(group: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Note {
-    /// Where its pod specs are. Without this, overrides leave its containers alone and it brings no dependencies.
+    /// Where it may have pod specs. Without this, overrides leave its containers alone and it brings no dependencies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<BTreeSet<String>>,
     /// Where its count is, and the counts in its status that must reach that.
@@ -67,10 +67,16 @@ impl Note {
     pub fn pods_in(&self, object: &Value) -> BTreeSet<String> {
         self.pods.iter().flatten().flat_map(|pattern| pods_at(object, pattern)).map(|(at, _)| at).collect()
     }
+
+    /// What those pod specs name, also where the CRD no longer shows one.
+    pub fn dependencies_of(&self, object: &Value) -> Vec<Dependency> {
+        let pods = self.pods.iter().flatten().flat_map(|pattern| pods_at(object, pattern));
+        dependencies::of_named(object, pods.flat_map(|(_, pod)| dependencies::named_by_pod(pod)).collect())
+    }
 }
 
 fn pods_at<'a>(object: &'a Value, pattern: &str) -> impl Iterator<Item = (String, &'a Value)> + use<'a> {
-    path::find(object, pattern).into_iter().filter(|(_, pod)| pod["containers"].is_array())
+    pointers::find(object, pattern).into_iter().filter(|(_, pod)| pod["containers"].is_array())
 }
 
 pub struct Description {
@@ -100,15 +106,15 @@ impl Description {
     pub fn count(&self, object: &Value) -> Result<Option<i32>, String> {
         let Some(pointer) = self.count_pointer() else { return Ok(None) };
         let count =
-            decode::<Option<i32>>(path::get(object, pointer)).ok().filter(|count| count.is_none_or(|it| it >= 0));
-        let count = count.ok_or_else(|| format!("{} is not a count", path::dotted(pointer)))?;
+            decode::<Option<i32>>(pointers::get(object, pointer)).ok().filter(|count| count.is_none_or(|it| it >= 0));
+        let count = count.ok_or_else(|| format!("{} is not a count", pointers::dotted(pointer)))?;
         Ok(count.or(self.known.and_then(|known| known.replicas.as_ref()).map(|_| 1)))
     }
 
     /// Why an object of its kind has no count.
     pub fn why_uncounted(&self) -> String {
         match self.count_pointer() {
-            Some(pointer) => format!("it does not set {}", path::dotted(pointer)),
+            Some(pointer) => format!("it does not set {}", pointers::dotted(pointer)),
             None => "its CRD has no scale subresource".into(),
         }
     }
@@ -116,7 +122,7 @@ impl Description {
     pub fn revise(&self, object: &mut Value, replicas: i32) {
         // To write out a default would change a copy that runs.
         if let Some(pointer) = self.count_pointer().filter(|_| self.count(object) != Ok(Some(replicas))) {
-            path::set(object, pointer, replicas);
+            pointers::set(object, pointer, replicas);
         }
     }
 
@@ -130,7 +136,7 @@ impl Description {
         let parts = self.known.iter().flat_map(|known| &known.components).map(|part| part.components(object));
         let components = parts.collect::<Result<Vec<_>, _>>()?.concat();
         let pod = self.counted_pod(object).filter(|_| components.is_empty());
-        let needs = pod.map(|(at, pod)| pod_requirements(pod).map_err(|it| format!("{}: {it}", path::dotted(&at))));
+        let needs = pod.map(|(at, pod)| pod_requirements(pod).map_err(|it| format!("{}: {it}", pointers::dotted(&at))));
         let needs = needs.transpose()?.filter(|needs| *needs != PodRequirements::default());
         let namespace = Some(Name::of(object).namespace).filter(|namespace| !namespace.is_empty());
         let requirements = needs.map(|pod| ReplicaRequirements { pod, namespace });
@@ -157,10 +163,10 @@ impl Description {
         if !has_pods && self.known.is_none() {
             return None;
         }
-        let pods = patterns.iter().chain(&known.pod_fields).flat_map(|pattern| path::find(object, pattern));
+        let pods = patterns.iter().chain(&known.pod_fields).flat_map(|pattern| pointers::find(object, pattern));
         let mut named: BTreeSet<_> = pods.flat_map(|(_, pod)| dependencies::named_by_pod(pod)).collect();
         for (kind, patterns) in &known.references {
-            for (_, found) in patterns.iter().flat_map(|pattern| path::find(object, pattern)) {
+            for (_, found) in patterns.iter().flat_map(|pattern| pointers::find(object, pattern)) {
                 let (kind, name) =
                     if kind == "any" { (found["kind"].as_str(), &found["name"]) } else { (Some(&**kind), found) };
                 named.extend(kind.zip(name.as_str()));
@@ -169,22 +175,24 @@ impl Description {
         Some(dependencies::of_named(object, named))
     }
 
+    pub fn pods_in_use(&self, object: &Value) -> BTreeSet<String> {
+        self.pod_patterns().into_iter().filter(|pattern| pods_at(object, pattern).next().is_some()).collect()
+    }
+
     pub fn note(&self, object: &Value) -> Note {
-        let mut pods = self.pod_patterns();
-        pods.retain(|pattern| pods_at(object, pattern).next().is_some());
-        let mut note = Note { pods: (!pods.is_empty() || self.known.is_some()).then_some(pods), ..Note::default() };
+        let has_pods = self.known.is_some() || !self.pods_in_use(object).is_empty();
+        let mut note = Note { pods: has_pods.then(|| self.pod_patterns()), ..Note::default() };
         let Some(version) = &self.version else { return note };
-        let Some(schema) = &version.status else { return Note { has_inline_status: true, ..note } };
+        note.has_inline_status = version.status.is_none();
         if self.known.is_none() {
             if let Some((spec, status)) = &version.scale {
-                let serving = ["readyReplicas", "availableReplicas"]
-                    .into_iter()
-                    .filter(|it| schema["properties"][it].is_object());
+                let has = |field: &&str| version.status.iter().any(|schema| schema["properties"][field].is_object());
+                let serving = ["readyReplicas", "availableReplicas"].into_iter().filter(has);
                 note.replicas = Some(spec.clone());
                 note.counts = serving.map(|field| format!("/{field}")).chain([status.clone()]).collect();
             }
             note.awaits_ready = version.prints_ready;
-            note.awaits_status = note.awaits_ready || note.replicas.is_some() || note.pods.is_some();
+            note.awaits_status = note.awaits_ready || note.replicas.is_some() || (has_pods && !note.has_inline_status);
         }
         note
     }

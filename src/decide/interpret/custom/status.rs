@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Description, crd, health, path};
+use super::{Description, crd, health, pointers};
 use crate::{
     api::{
         binding::CopyStatus,
@@ -50,8 +50,9 @@ impl Description {
             status.as_object_mut()?.retain(|field, _| is_needed(field));
         }
         for count in self.counts(&sum) {
-            let total = sum.reports.iter().fold(0i64, |total, it| total.saturating_add(number(path::get(it, &count))));
-            path::set(&mut status, &count, total.clamp(0, i32::MAX.into()));
+            let total =
+                sum.reports.iter().fold(0i64, |total, it| total.saturating_add(number(pointers::get(it, &count))));
+            pointers::set(&mut status, &count, total.clamp(0, i32::MAX.into()));
         }
         let observed = observed(&sum);
         if conditions::merge(&mut sum) {
@@ -70,9 +71,9 @@ impl Description {
         let patterns: Vec<_> = scale.chain(self.known.iter().flat_map(|known| &known.sums)).collect();
         let mut counts = BTreeSet::new();
         for status in sum.reports.iter().copied().chain([&sum.status]) {
-            let mut found = path::find(status, "/*");
+            let mut found = pointers::find(status, "/*");
             found.retain(|(at, _)| at.to_lowercase().ends_with("replicas") && !at.starts_with("/fairlead.dev"));
-            found.extend(patterns.iter().flat_map(|pattern| path::find(status, pattern)));
+            found.extend(patterns.iter().flat_map(|pattern| pointers::find(status, pattern)));
             counts.extend(found.into_iter().filter(|(_, value)| value.is_i64()).map(|(at, _)| at));
         }
         counts
@@ -97,11 +98,12 @@ fn observed(sum: &Sum) -> i64 {
 
 /// A copy's own generations mean nothing on the hub.
 fn show_observed(status: &mut Value, sum: &Sum, observed: i64) {
-    let like = |given: &Value| if given.is_string() { json!(observed.to_string()) } else { json!(observed) };
+    let like = |given: &Value, number: i64| if given.is_string() { json!(number.to_string()) } else { json!(number) };
     if let Some(given) = sum.reports.iter().copied().chain([&sum.status]).find_map(|status| status.get(OBSERVED)) {
-        json::set(status, &[OBSERVED], like(given));
+        json::set(status, &[OBSERVED], like(given, observed));
     }
+    // A status's own may default to -1, which the schema of a condition refuses.
     for given in json::items_mut(status, "/conditions").iter_mut().filter_map(|it| it.get_mut(OBSERVED)) {
-        *given = like(given);
+        *given = like(given, observed.max(0));
     }
 }

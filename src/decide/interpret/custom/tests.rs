@@ -96,6 +96,7 @@ fn health_follows_the_conventions() {
         plain.clone(),
         json!({"additionalPrinterColumns": [{"jsonPath": ".status.conditions[?(@.type=='Ready')].status"}]}),
     );
+    let only_scale = json!({"subresources": {"status": null}});
     let (scaled, counts_ready) = (json!({}), with_schema("status: {properties: {readyReplicas: {}}}"));
     for (version, status, expected) in [
         (&plain, "null", "Healthy"),
@@ -120,6 +121,8 @@ fn health_follows_the_conventions() {
         (&scaled, "{}", "Unknown: its controller has reported nothing"),
         (&scaled, "pods: {up: 2}", "Unhealthy: status.pods.up is 2 of 3"),
         (&scaled, "pods: {up: 3}", "Healthy"),
+        (&only_scale, "null", "Unknown: its controller has reported nothing"),
+        (&only_scale, "pods: {up: 0}", "Unhealthy: status.pods.up is 0 of 3"),
         (&counts_ready, "pods: {up: 3}", "Unhealthy: status.readyReplicas is 0 of 3"),
         (&counts_ready, "conditions: [{type: Ready, status: 'True'}]", "Healthy"),
         (
@@ -275,4 +278,20 @@ fn a_field_that_cannot_be_read_is_named() {
         let template = object(type_, yaml(spec));
         assert_eq!(Description::of(&template, None).unwrap().workload(&template).err().as_deref(), Some(expected));
     }
+}
+
+#[test]
+fn a_pod_spec_that_its_crd_no_longer_shows_keeps_its_dependencies() {
+    let note = Note { pods: Some(["/spec/worker".into()].into()), ..Note::default() };
+    let found = note.dependencies_of(&object("test.example Pool", json!({"worker": yaml(POD)})));
+    assert_eq!(Vec::from_iter(found.iter().map(|it| (&*it.kind, it.name.as_deref()))), [("ServiceAccount", Some("a"))]);
+}
+
+#[test]
+fn no_condition_gets_a_negative_generation() {
+    let template = merged(object("test.example Pool", json!({})), json!({"status": {"observedGeneration": -1}}));
+    let status = yaml("{observedGeneration: 1, conditions: [{type: Ready, status: 'False', observedGeneration: 1}]}");
+    let copies = [typed(json!({"clusterName": "a", "applied": true, "health": "Unhealthy", "status": status}))];
+    let summed = described(&template, json!({})).aggregate_status(&template, &copies, "now").unwrap();
+    assert_eq!([&summed["observedGeneration"], &summed["conditions"][0]["observedGeneration"]], [-1, 0]);
 }
