@@ -36,6 +36,7 @@ pub use self::{
     connect::{identity_of, member_config, stored_config},
     debounce::Thresholds,
     released::list_released,
+    remover::list_contents,
 };
 use crate::{
     api::{

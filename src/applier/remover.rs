@@ -23,8 +23,9 @@ use crate::{
     pass::brake,
     runtime::{
         client::Part,
+        discovery::Catalog,
         error::{Error, Result},
-        server::Propagation,
+        server::{Propagation, Server},
         trace,
     },
 };
@@ -128,7 +129,7 @@ impl CopyWriter<'_> {
                     Some(live.is_none_or(|it| it.is_deleting() || it.uid != self.origin.cluster));
             }
             Need::Contents(contents) => {
-                answers.contents = Some(match self.list(contents).await {
+                answers.contents = Some(match list_contents(self.member, self.catalog, contents).await {
                     Err(error) if error.is_lasting() => None,
                     listed => Some(listed?),
                 });
@@ -148,24 +149,25 @@ impl CopyWriter<'_> {
         }
         Ok(())
     }
+}
 
-    async fn list(&self, contents: Contents) -> Result<Vec<Value>> {
-        let (kinds, namespace) = match contents {
-            Contents::Kinds(kinds, namespace) => (kinds, namespace),
-            Contents::Namespace(_) if !self.catalog.failed.is_empty() => {
-                return Err(Error::Invalid("an API is away".into()));
-            }
-            // Endpoints are deprecated, and hold no data. Any other kind may, deprecated or not.
-            Contents::Namespace(name) => {
-                let is_endpoints = |kind: &Resource| kind.group().is_empty() && kind.plural == "endpoints";
-                let kinds = self.catalog.kinds(|kind| kind.namespaced && !is_endpoints(kind));
-                (kinds.into_iter().cloned().collect(), name)
-            }
-        };
-        let mut found = Vec::new();
-        for resource in &kinds {
-            found.extend(self.member.list_metadata(resource, &namespace).await?);
+/// The metadata of what would go with a copy.
+pub async fn list_contents(member: &dyn Server, catalog: &Catalog, contents: Contents) -> Result<Vec<Value>> {
+    let (kinds, namespace) = match contents {
+        Contents::Kinds(kinds, namespace) => (kinds, namespace),
+        Contents::Namespace(_) if !catalog.failed.is_empty() => {
+            return Err(Error::Invalid("an API is away".into()));
         }
-        Ok(found)
+        // Endpoints are deprecated, and hold no data. Any other kind may, deprecated or not.
+        Contents::Namespace(name) => {
+            let is_endpoints = |kind: &Resource| kind.group().is_empty() && kind.plural == "endpoints";
+            let kinds = catalog.kinds(|kind| kind.namespaced && !is_endpoints(kind));
+            (kinds.into_iter().cloned().collect(), name)
+        }
+    };
+    let mut found = Vec::new();
+    for resource in &kinds {
+        found.extend(member.list_metadata(resource, &namespace).await?);
     }
+    Ok(found)
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -17,11 +17,14 @@ use crate::{
     api::{
         cluster::Cluster,
         names::PULL,
-        object::{Meta, Name, decode},
+        object::{Meta, Name, ObjectKey, decode},
         resource::{CLUSTERS, CRDS, NAMESPACES, Resource},
     },
-    applier::{identity_of, list_released, stored_config},
-    decide::{apply::removal::is_protected, copy::Release},
+    applier::{identity_of, list_contents, list_released, stored_config},
+    decide::{
+        apply::{data, removal::is_protected},
+        copy::Release,
+    },
     inspect::explain::Reference,
     runtime::{client::Client, discovery::Catalog},
 };
@@ -136,6 +139,15 @@ pub async fn purge(args: PurgeArgs) -> Result<()> {
         let (_, copy) =
             copies.first().with_context(|| format!("{key} is not a released copy in {}", args.member.name))?;
         ensure!(!is_protected(copy), "{key} is protected from deletion; take that label off it first");
+        if let Err(contents) = data::reason_to_keep(&member.get(resource, &key.name).await?.unwrap_or_default(), None)
+            && [&NAMESPACES, &CRDS].contains(&resource)
+        {
+            let found = list_contents(&member, &catalog, contents).await;
+            let found = found.with_context(|| format!("cannot list what would go with {key}"))?;
+            if let Some(protected) = found.iter().find(|object| is_protected(object)).map(ObjectKey::of) {
+                bail!("{protected} would go with {key}, and is protected from deletion; take that label off it first");
+            }
+        }
     } else {
         copies.retain(|(_, copy)| args.namespace.as_ref().is_none_or(|it| *it == Name::of(copy).namespace));
     }

@@ -40,7 +40,10 @@ impl Interpreter {
         answers.push(self.trial("workload", &[Operation::Components, Operation::Replicas], template, workload).await);
         let dependencies = async || Ok(json!(self.dependencies(template).await?));
         answers.push(self.trial("dependencies", &[Operation::Dependencies], template, dependencies).await);
-        if let Some(count) = replicas {
+        // Files have policies and ConfigMaps beside the workload.
+        let has_count = answers[0].error.is_some() || !answers[0].answer["replicas"].is_null();
+        let has_script = !self.sources.of(Operation::Revise, type_of(template)).is_empty();
+        if let Some(count) = replicas.filter(|_| has_count || has_script) {
             let revised = async || Ok(changes(template, &self.revise(template, count).await?));
             answers.push(self.trial("revision", &[Operation::Revise], template, revised).await);
         }

@@ -2,10 +2,14 @@
 
 use crate::{
     api::{
+        binding::Binding,
         change::{Change, TRACEPARENT},
         rollout::RolloutStatus,
     },
-    decide::step::{Stage, facts::Facts},
+    decide::{
+        moves::Move,
+        step::{Stage, facts::Facts},
+    },
     runtime::trace,
 };
 
@@ -27,6 +31,13 @@ fn has_reached_every_work(facts: &Facts, traceparent: &Option<String>) -> bool {
     !facts.works.is_empty() && facts.works.iter().map(|work| &work.meta).all(has_joined)
 }
 
+/// The steps of a move or an eviction are one trace, unless the template is edited meanwhile.
+fn is_moving(facts: &Facts, generation: i64) -> bool {
+    let has_steps_left = |it: &Binding| !it.spec.graceful_eviction_tasks.is_empty() || Move::on(&it.metadata).is_some();
+    facts.binding.as_ref().is_some_and(has_steps_left)
+        && facts.works.iter().any(|work| work.template_generation == generation)
+}
+
 /// If the pass changes anything, it is for the pipeline that deployed the template, or for a parent, or a change of its own.
 pub fn begin_change(facts: &Facts) {
     let Some(template) = facts.template().filter(|_| trace::is_on()) else { return };
@@ -40,7 +51,9 @@ pub fn begin_change(facts: &Facts) {
     let pipeline = offered.clone().filter(|_| offered != last.joined || is_underway);
     let parents = facts.living_parents().filter_map(|parent| Some(&parent.binding.as_ref()?.meta));
     let parent = Change::latest(parents).filter(|change| change.is_recent(now) && change.at > last.at);
-    trace::belongs_to("propagate", rollout_of(facts).or(pipeline).or(parent.and_then(|change| change.parent)), offered);
+    let moved_by = Some(last).filter(|last| last.is_recent(now) && is_moving(facts, template.meta.generation));
+    let earlier = parent.or(moved_by).and_then(|change| change.parent);
+    trace::belongs_to("propagate", rollout_of(facts).or(pipeline).or(earlier), offered);
 }
 
 /// The span of a stage that has one. It ends when it is dropped.

@@ -44,6 +44,8 @@ pub trait Sink: Send + Sync + 'static {
     fn remove(&self, object: &Value);
     /// Every change up to this version has been delivered, or is on a page still to come.
     fn reached(&self, _resource_version: &str) {}
+    /// A list or a watch has failed, and will be tried again. None once a watch has begun.
+    fn note_failure(&self, _error: Option<&Error>) {}
     /// Says whether no list is under way, if it keeps track of that.
     fn sync_flag(&self) -> Option<watch::Receiver<bool>> {
         None
@@ -246,6 +248,7 @@ impl<S: Sink + ?Sized> Watcher<S> {
 
     async fn read_stream(&self, selection: &Selection, from: &str) -> Result<()> {
         let mut body = self.client.watch(selection, from, fastrand::u32(300..600)).await?;
+        self.sink.note_failure(None);
         let mut line = Vec::new();
         while let Ok(Some(frame)) = timeout(LONGEST_SILENCE, body.frame()).await {
             let frame = frame.map_err(|error| Error::Unreachable(describe(&error)))?;
@@ -289,6 +292,7 @@ impl<S: Sink + ?Sized> Watcher<S> {
     }
 
     async fn wait_after(&self, error: &Error, failures: &mut Streak) {
+        self.sink.note_failure(Some(error));
         if failures.lengthen() {
             tracing::warn!(resource = %self.selection.resource.plural, %error, "cannot watch; still trying");
         }

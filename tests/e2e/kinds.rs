@@ -6,7 +6,7 @@ use crate::harness::{
     eventually,
     guide::Terminal,
     objects::*,
-    world::{Space, shared},
+    world::{Space, World, shared},
 };
 
 const UNMET: &str = "/status/conditions/type=PolicyUnmet";
@@ -64,7 +64,11 @@ fn a_crd_that_changes_leaves_what_runs_as_it_is_until_its_owner_asks() {
     space.expect_event("Herd/old", "PolicyUnmet: its policy divides replicas, but it cannot be divided");
     let new = object("Herd", "new").with(json!({"apiVersion": "test.example/v1", "spec": {"size": 6}}));
     let file = world.write(&format!("{}-herd.json", space.namespace), &new.to_string());
-    let plan = || world.succeed(&["plan", "-n", &space.namespace, "-f", &file]);
+    let plan = || {
+        let output = world.command(&["plan", "-n", &space.namespace, "-f", &file]);
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
     for said in [plan(), world.succeed(&["explain", "herd/old", "-n", &space.namespace])] {
         assert!(said.contains("its CRD has no scale subresource"), "{said}");
     }
@@ -101,10 +105,12 @@ fn a_crd_that_changes_leaves_what_runs_as_it_is_until_its_owner_asks() {
 
 #[test]
 fn a_known_kind_goes_whole_to_one_cluster_counts_against_quota_and_runs_once() {
-    let (world, space) = (shared(), shared().space());
+    let world = World::with_pods(2);
+    world.start("a", &["--cluster-status-update-frequency=1s"]);
+    let space = world.space();
     let names = json!({"group": "kubeflow.org", "names": {"kind": "TFJob", "plural": "tfjobs"}});
     let crd = definition("TFJob").with(json!({"metadata": {"name": "tfjobs.kubeflow.org"}, "spec": names}));
-    for server in [&world.hub, space.member(2), space.member(3)] {
+    for server in [&world.hub, space.member(1), space.member(2)] {
         server.create(crd.clone());
         eventually("the new kind's list", 200, || server.call("GET", &server.path("TFJob"), &Value::Null).0);
     }
@@ -112,8 +118,9 @@ fn a_known_kind_goes_whole_to_one_cluster_counts_against_quota_and_runs_once() {
     space.create(object("OverridePolicy", "o").with(spec(json!({"overrideRules": [{"overriders": tag}]}))));
     space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": "1"}}))));
     let listed = "/status/apiEnablements/groupVersion=kubeflow.org~1v1/resources/kind=TFJob/kind";
-    ["Cluster/member2", "Cluster/member3"].iter().for_each(|cluster| world.hub.expect(cluster, listed, "TFJob"));
-    space.create(policy("p", "TFJob", &[]).with(weighted(&[(2, 1), (3, 2)])));
+    ["Cluster/member1", "Cluster/member2"].iter().for_each(|cluster| world.hub.expect(cluster, listed, "TFJob"));
+    world.hub.expect("Cluster/member2", "/status/nodeSummary/readyNum", 1);
+    space.create(policy("p", "TFJob", &[]).with(weighted(&[(1, 1), (2, 2)])));
     let role = |replicas: u32| {
         let container = json!({"name": "tensorflow", "image": "train:1", "resources": {"requests": {"cpu": 0.25}}});
         json!({"replicas": replicas, "template": {"spec": {"containers": [container]}}})
@@ -121,21 +128,21 @@ fn a_known_kind_goes_whole_to_one_cluster_counts_against_quota_and_runs_once() {
     let job = |name| object("TFJob", name).with(spec(json!({"tfReplicaSpecs": {"Chief": role(1), "Worker": role(2)}})));
     space.create(job("first"));
     let image = "/spec/tfReplicaSpecs/Worker/template/spec/containers/0/image";
-    space.expect_copies("TFJob/first", image, json!([null, null, "train:2"]));
+    space.expect_copies("TFJob/first", image, json!([null, "train:2"]));
     space.expect("FederatedResourceQuota/q", "/status/overallUsed/cpu", "750m");
     space.create(job("second"));
     space.expect("ResourceBinding/second-tfjob", "/status/conditions/type=Scheduled/reason", "QuotaExceeded");
 
     let succeeded = json!({"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}});
-    space.member(3).patch("TFJob/first/status", succeeded);
-    space.expect("TFJob/first", "/status/conditions/type=Succeeded/message", "in member3");
-    space.member(3).delete("TFJob/first");
+    space.member(2).patch("TFJob/first/status", succeeded);
+    space.expect("TFJob/first", "/status/conditions/type=Succeeded/message", "in member2");
+    space.member(2).delete("TFJob/first");
     space.patch("TFJob/first", labelled("edit", "1"));
     space.expect("ResourceBinding/first-tfjob", "/status/conditions/type=FullyApplied/status", "True");
-    space.create(policy("later", "ConfigMap", &[3]));
+    space.create(policy("later", "ConfigMap", &[2]));
     space.create(config_map("c", "1"));
-    space.expect_data("c", json!([null, null, "1"]));
-    space.expect_copies("TFJob/first", "/kind", json!([null, null, null]));
+    space.expect_data("c", json!([null, "1"]));
+    space.expect_copies("TFJob/first", "/kind", json!([null, null]));
 }
 
 #[test]

@@ -92,6 +92,11 @@ fn data_is_released_adopted_again_and_purged(world: &World, space: &Space) {
     assert_eq!(uids(), before);
     world.succeed(&["purge", "member1", "--all"]);
     assert_eq!(kept.map(|object| member.read(object, "/kind").is_string()), [false, true, true]);
+    let protect =
+        |value: Value| member.patch("Gadget/own", labelled("resourcetemplate.karmada.io/deletion-protected", value));
+    protect("Always".into());
+    world.fail(&["purge", "member1", "crd/gadgets.test.example"], "/own would go with");
+    protect(Value::Null);
     world.succeed(&["purge", "member1", "crd/gadgets.test.example"]);
     member.expect_gone(crd);
 

@@ -6,11 +6,16 @@ use serde_json::Value;
 
 use super::{Facts, Findings, Need, Step, Write, refused};
 use crate::{
-    api::{json, marks::STAMP, object::has_other_writers},
+    api::{
+        json,
+        marks::STAMP,
+        object::{ObjectKey, has_other_writers},
+    },
     decide::{
         autoscale::members,
         copy::{self, Owner},
         drift::{Change, Drift, Handling, Outcome},
+        interpret::custom::may_be_custom,
         merge::{Clearing, Merge, Merged, Standing, Versions, managers::Managers, record},
     },
 };
@@ -148,6 +153,10 @@ pub fn decide(facts: &Facts, copy: &Value, owner: &Owner, handling: &Handling) -
     }
     let attempt = json::fingerprint(&update);
     record::note(&mut update, &applied, &standing);
+    // Without a status subresource, an update that left the status out would erase it.
+    if may_be_custom(&ObjectKey::of(copy).group) {
+        json::copy(copy, &mut update, &["status"]);
+    }
     findings.drift.retain(|drift| drift.outcome == Outcome::Repaired);
     let is_repair = !findings.drift.is_empty() || restores_marks;
     Ok(Step::Update(Write {

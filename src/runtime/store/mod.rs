@@ -89,6 +89,8 @@ pub struct Store<T> {
     /// Held from a change until its listeners have heard of it, so that no other thread finds it half done.
     changing: parking_lot::Mutex<()>,
     synced: watch::Sender<bool>,
+    /// Since when its watcher has been failing, and how it last did.
+    failure: parking_lot::Mutex<Option<(Instant, Error)>>,
     /// By namespace, when the last list that `catch_up` finished was asked for.
     caught_up: Mutex<BTreeMap<String, Instant>>,
 }
@@ -140,8 +142,8 @@ impl<T: Send + Sync + 'static> Store<T> {
         let (watched, listed) = (Shards::ALL, Shards::NONE);
         let state = RwLock::new(State { entries, unreadable, reached: 0, list: 0, is_listing: false, watched, listed });
         let (resource, keep) = (resource.clone(), Box::new(keep));
-        let (listeners, changing, synced, caught_up) = Default::default();
-        Arc::new(Self { resource, keep, listeners, state, changing, synced, caught_up })
+        let (listeners, changing, synced, failure, caught_up) = Default::default();
+        Arc::new(Self { resource, keep, listeners, state, changing, synced, failure, caught_up })
     }
 
     /// Holds some items in a fifth of the memory, and makes them anew for each reader. `all` and `within` give them last.
@@ -165,6 +167,11 @@ impl<T: Send + Sync + 'static> Store<T> {
     /// Why the latest version of an object could not be read. `get` has the one before, if there was one.
     pub fn fault(&self, name: &Name) -> Option<String> {
         self.state.read().unreadable.get(name).cloned()
+    }
+
+    /// Why it is behind, if its watcher has been failing for this long.
+    pub fn failure_for(&self, least: std::time::Duration) -> Option<Error> {
+        self.failure.lock().clone().filter(|(since, _)| since.elapsed() >= least).map(|(_, error)| error)
     }
 
     pub fn is_synced(&self) -> bool {
@@ -466,6 +473,12 @@ impl<T: Send + Sync + 'static> Sink for Store<T> {
         self.evict_all(|entry, list| entry.watched_in < list && (entry.written_in < list || entry.revision <= listed));
         self.end_list_of_shards();
         self.synced.send_replace(true);
+    }
+
+    fn note_failure(&self, error: Option<&Error>) {
+        let mut failure = self.failure.lock();
+        let since = failure.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        *failure = error.map(|error| (since, error.clone()));
     }
 
     fn watch_only(&self, shards: Shards) {

@@ -64,7 +64,7 @@ pub struct Seen {
     /// Those that are not complete.
     pub rollouts: Vec<Staged>,
     pub scalers: Vec<Arc<Scaler>>,
-    /// The kinds that the page has not been able to list.
+    /// The kinds that the page cannot list or watch.
     pub unlisted: Vec<String>,
     pub now: Seconds,
 }
@@ -99,6 +99,10 @@ async fn visible<T: Send + Sync + 'static>(
     Ok(all)
 }
 
+fn is_live<T: Send + Sync + 'static>(store: &Store<T>) -> bool {
+    store.is_synced() && store.failure_for(PATIENCE).is_none()
+}
+
 impl Census {
     pub fn watching(actors: &Actors, hub: &Client) -> Self {
         let on = (actors, hub);
@@ -112,6 +116,10 @@ impl Census {
     }
 
     pub async fn seen_by(&self, viewer: &Viewer, now: Seconds) -> Result<Seen, Refusal> {
+        let failures = self.workloads.both().map(|store| store.failure_for(PATIENCE));
+        if let Some(error) = failures.into_iter().flatten().next().or(self.clusters.failure_for(PATIENCE)) {
+            return Err(Refusal::of_hub(error));
+        }
         let synced = async {
             tokio::join!(self.clusters.synced(), self.workloads.cluster.synced(), self.workloads.namespaced.synced())
         };
@@ -141,8 +149,8 @@ impl Census {
         rollouts.sort_by_key(|staged| staged.finding.cause);
         scalers.sort_by_key(|scaler| scaler.finding.is_none());
 
-        let scaled = self.scalers.iter().map(|store| (&store.resource, store.is_synced()));
-        let unlisted = scaled.chain([(&ROLLOUTS, self.rollouts.is_synced())]).filter(|(_, is_listed)| !is_listed);
+        let scaled = self.scalers.iter().map(|store| (&store.resource, is_live(store)));
+        let unlisted = scaled.chain([(&ROLLOUTS, is_live(&self.rollouts))]).filter(|(_, is_listed)| !is_listed);
         let unlisted = unlisted.map(|(resource, _)| resource.plural.to_string()).collect();
         Ok(Seen { rows: self.judge(&workloads, &rollouts, &scalers), clusters, rollouts, scalers, unlisted, now })
     }

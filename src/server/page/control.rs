@@ -21,34 +21,38 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A handover leaves shards without a replica for less than this.
 const HANDOVER: Seconds = 3;
+/// After this long without a view, a gap may be another one.
+const UNWATCHED: Seconds = 10;
 /// As many as page.css has.
 const COLOURS: usize = 8;
 
-/// By role, when all of its shards were last seen to have a replica.
+/// By role, the first and the last of the views in a row that found shards without a replica.
 #[derive(Default)]
-pub struct LastServed(Mutex<HashMap<&'static str, Seconds>>);
+pub struct Gaps(Mutex<HashMap<&'static str, [Seconds; 2]>>);
 
 pub struct Control {
     replicas: Replicas,
     brake: Ledger,
     /// The roles that lack replicas, with how many shards and since when.
-    gaps: Vec<(&'static str, usize, Option<Seconds>)>,
+    gaps: Vec<(&'static str, usize, Seconds)>,
     pub now: Seconds,
 }
 
 impl Control {
-    pub async fn read(hub: &Client, last_served: &LastServed) -> Result<Self, Refusal> {
+    pub async fn read(hub: &Client, seen: &Gaps) -> Result<Self, Refusal> {
         let both = async { tokio::try_join!(read_leases(hub), pass::brake::read_lease(hub)) };
         let silent = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "The hub does not answer.");
         let (leases, brake) = tokio::time::timeout(PATIENCE, both).await.map_err(silent)?.map_err(Refusal::of_hub)?;
         let (replicas, now) = (Replicas::of(leases), hub.now());
         let renewed = replicas.replicas.iter().filter_map(|replica| time::parse(&replica.renew_time)).max();
-        let (replicas, mut last_served, mut gaps) = (replicas.alive_at(now), last_served.0.lock(), Vec::new());
+        let (replicas, mut seen, mut gaps) = (replicas.alive_at(now), seen.0.lock(), Vec::new());
         for role in ROLES {
-            let since = renewed.filter(|_| replicas.replicas.is_empty()).or(last_served.get(role).copied());
-            match replicas.unserved(role).len() {
-                0 => drop(last_served.insert(role, now)),
-                count => gaps.extend(since.is_none_or(|since| now - since >= HANDOVER).then_some((role, count, since))),
+            let (count, known) = (replicas.unserved(role).len(), seen.remove(role));
+            if count > 0 {
+                let first = known.filter(|[_, last]| now - last < UNWATCHED).map_or(now, |[first, _]| first);
+                seen.insert(role, [first, now]);
+                let since = renewed.filter(|_| replicas.replicas.is_empty()).unwrap_or(first);
+                gaps.extend((replicas.replicas.is_empty() || now - since >= HANDOVER).then_some((role, count, since)));
             }
         }
         Ok(Self { replicas, brake: Ledger::on(&brake), gaps, now })
@@ -62,10 +66,7 @@ impl Control {
                     p.notice role="alert" {
                         "No " (role) " serves " (count) " of the " (Shards::ALL.len()) " shards, so "
                         (if *role == ENGINE { "their workloads' states" } else { "their clusters' reports" }) " are "
-                        @match since {
-                            Some(since) => { "at least " (humantime::format_duration(Duration::from_secs((self.now - since).unsigned_abs()))) " old. " }
-                            None => "of unknown age. ",
-                        }
+                        "at least " (humantime::format_duration(Duration::from_secs((self.now - since).unsigned_abs()))) " old. "
                         (command(&["status"], ""))
                     }
                 }

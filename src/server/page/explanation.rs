@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::{back, badge, link, table};
-use crate::inspect::explain::{ClusterReport, Explanation};
+use super::{LINES, back, badge, command, link, table};
+use crate::inspect::explain::{ClusterReport, Explanation, others::Overview};
 
 const CLUSTERS_SHOWN: usize = 200;
 const HEADS: [&str; 7] = ["Cluster", "Replicas", "Copy", "Room", "Score", "Overrides", "Note"];
@@ -22,6 +22,10 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
                     dt { "Lost" }
                     dd { (miss.policy) ": " (miss.reason) @if let Some(fix) = &miss.fix { div.quiet { "Fix: " (fix) } } }
                 }
+                @for line in &it.scaling { dt { "Scaling" } dd { (line) } }
+                @for rollout in &it.rollouts { dt { "Rollout" } dd { (rollout.headline()) } }
+                @for found in it.drift.iter().take(LINES) { dt { "Drift" } dd { "in " (found.cluster) ", " (found.drift) } }
+                @if it.drift.len() > LINES { dt { "Drift" } dd { "and " (it.drift.len() - LINES) " more: " (command(&["drift"], &it.object.namespace)) } }
                 @for needed in &it.dependencies { dt { "Needs" } dd { (needed) } }
                 @if !it.required_by.is_empty() { dt { "Needed by" } dd { (it.required_by.join(", ")) } }
                 @if let Some(replica) = &it.replica { dt { "Replica" } dd { (replica) } }
@@ -37,6 +41,26 @@ pub fn render(it: &Explanation, trace_url: Option<&str>) -> Markup {
             }
             @if it.clusters.len() > CLUSTERS_SHOWN {
                 p.quiet { "and " (it.clusters.len() - CLUSTERS_SHOWN) " more; " code { "fairlead explain --all-clusters" } " lists them all" }
+            }
+        }
+    }
+}
+
+/// For a cluster, a policy or an override.
+pub fn overview(it: &Overview) -> Markup {
+    let subject = format!("{}/{}", it.object.kind.to_lowercase(), it.object.name);
+    html! {
+        section #explanation {
+            (back())
+            h2 { (it.object) }
+            p { "It " (it.summary) "." }
+            @for note in &it.notes { p { (note) } }
+            dl {
+                @for (title, items) in [("Has", &it.objects), ("Lost", &it.lost)] {
+                    @for item in items.iter().take(LINES) { dt { (title) } dd { (item.object) @if let Some(note) = &item.note { ": " (note) } } }
+                    @if items.len() > LINES { dt { (title) } dd { "and " (items.len() - LINES) " more: " (command(&["explain", &subject, "-o", "json"], &it.object.namespace)) } }
+                }
+                @if !it.unreadable.is_empty() { dt { "Not readable by you" } dd { (it.unreadable.join(", ")) } }
             }
         }
     }

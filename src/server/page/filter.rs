@@ -58,9 +58,8 @@ impl Filter {
     }
 
     pub fn rows<'a>(&self, seen: &'a Seen) -> Vec<&'a Row> {
-        let is_in = |row: &Row, place: &String| {
-            row.workload.key.name.namespace == *place || row.workload.clusters.contains(place)
-        };
+        let is_in =
+            |row: &Row, place: &String| row.workload.key.name.namespace == *place || row.workload.runs_in(place);
         let is_place = |word: &String| {
             seen.clusters.iter().flatten().any(|it| it.metadata.name == *word)
                 || seen.rows.iter().any(|row| is_in(row, word))
@@ -81,7 +80,7 @@ impl Filter {
         };
         let shows = |row: &&Row| {
             self.allows(&row.workload.key)
-                && (self.cluster.is_empty() || row.workload.clusters.contains(&self.cluster))
+                && (self.cluster.is_empty() || row.workload.runs_in(&self.cluster))
                 && (self.state.is_empty() || is_in_state(row, &self.state))
                 && words.iter().all(|word| has(row, word))
         };

@@ -23,22 +23,27 @@ use axum::{
 };
 use maud::{Markup, html};
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 pub use self::viewer::Door;
 use self::{
     census::Census,
-    control::{Control, LastServed},
+    control::{Control, Gaps},
     filter::Filter,
     refusal::Refusal,
 };
 use crate::{
     api::{names::SYSTEM_NAMESPACE, object::Name, resource::LEASES},
-    inspect::{explain::explain, replicas::Traces},
+    inspect::{
+        explain::{explain, others},
+        replicas::Traces,
+    },
     runtime::{actors::Actors, client::Client, discovery::Catalog, error::Error},
 };
 
 /// The most that a list without pages shows.
 const LINES: usize = 20;
+const EXPLANATIONS_AT_ONCE: usize = 2;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -49,7 +54,9 @@ pub struct Page {
     traces: Traces,
     /// Started by the first visitor, so that a page that nobody opens costs nothing.
     census: OnceLock<Census>,
-    last_served: LastServed,
+    gaps: Gaps,
+    /// An explanation may list every binding on the hub.
+    explaining: Semaphore,
 }
 
 /// The header tells a view from the page of a proxy.
@@ -72,7 +79,8 @@ pub fn routes(actors: &Actors, hub: &Client, door: Door, traces: Traces) -> Rout
             door,
             traces,
             census: OnceLock::new(),
-            last_served: LastServed::default(),
+            gaps: Gaps::default(),
+            explaining: Semaphore::new(EXPLANATIONS_AT_ONCE),
         }))
 }
 
@@ -94,7 +102,7 @@ async fn fleet(
 ) -> Result<Response, Refusal> {
     let viewer = page.door.admit(&headers, &page.hub).await?;
     let census = page.census.get_or_init(|| Census::watching(&page.actors, &page.hub));
-    let control = Control::read(&page.hub, &page.last_served).await?;
+    let control = Control::read(&page.hub, &page.gaps).await?;
     let seen = census.seen_by(&viewer, control.now).await?;
     let shows_control = viewer.may_list(&LEASES, SYSTEM_NAMESPACE).await?;
     Ok(view(control.frame(overview::render(&seen, shows_control.then_some(&control), &filter))))
@@ -115,7 +123,7 @@ async fn one_object(
 ) -> Result<Response, Refusal> {
     let (viewer, unknown) =
         (page.door.admit(&headers, &page.hub).await?, |why| Refusal::new(StatusCode::NOT_FOUND, why));
-    let control = Control::read(&page.hub, &page.last_served).await?;
+    let control = Control::read(&page.hub, &page.gaps).await?;
     let catalog = Catalog::default().refreshed(&viewer.hub).await.map_err(|error| viewer.refusal(error))?;
     let resource =
         catalog.spelt(&subject.kind).ok_or_else(|| unknown(catalog.why_unknown("The hub", &subject.kind)))?;
@@ -128,7 +136,12 @@ async fn one_object(
         Some(of_hub) => viewer.refusal(of_hub.clone()),
         None => unknown(format!("{error:#}")),
     };
-    let found = explain(&viewer.hub, &catalog, resource, &Name::new(namespace, subject.name)).await.map_err(refusal)?;
+    let (name, _turn) = (Name::new(namespace, subject.name), page.explaining.acquire().await);
+    if others::is_explained_here(resource) {
+        let found = others::explain(&viewer.hub, &catalog, resource, &name).await.map_err(refusal)?;
+        return Ok(view(control.frame(explanation::overview(&found))));
+    }
+    let found = explain(&viewer.hub, &catalog, resource, &name).await.map_err(refusal)?;
     let trace = match page.traces.buffer.zip(found.trace_id.as_deref()) {
         Some((buffer, id)) => waterfall::of(buffer, id, &viewer).await?,
         None => Markup::default(),

@@ -1,5 +1,7 @@
 //! What the page keeps of each object that it lists.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::{
@@ -16,6 +18,7 @@ use crate::{
     },
     decide::{
         claim,
+        moves::Move,
         schedule::describe,
         verdict::{self, Cause, Finding},
     },
@@ -57,6 +60,8 @@ pub struct Workload {
     pub policy: String,
     pub places: String,
     pub clusters: Vec<String>,
+    /// Those that it is no longer placed in, and where a copy may still run.
+    pub leaving: Vec<String>,
     /// By the binding alone.
     pub findings: Vec<Finding>,
     pub drift: Option<String>,
@@ -67,6 +72,12 @@ pub struct Workload {
     pub words: String,
 }
 
+impl Workload {
+    pub fn runs_in(&self, cluster: &String) -> bool {
+        self.clusters.contains(cluster) || self.leaving.contains(cluster)
+    }
+}
+
 pub fn workload(binding: &Value) -> Result<Workload, String> {
     let binding: Binding = decode(binding)?;
     let (key, findings) = (binding.template(), verdict::of_binding(&binding, |_| false));
@@ -75,6 +86,10 @@ pub fn workload(binding: &Value) -> Result<Workload, String> {
     let places = describe(&binding.spec.clusters.iter().cloned().chain(targets).collect::<Vec<_>>());
     let policy = claim::holder_of(&binding.metadata).map(|name| name.name).unwrap_or_default();
     let clusters = binding.spec.destinations().into_iter().map(Into::into).collect();
+    let evicted = binding.spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.clone());
+    let leaving: BTreeSet<_> =
+        Move::on(&binding.metadata).unwrap_or_default().from.into_keys().chain(evicted).collect();
+    let leaving = leaving.into_iter().filter(|name| !binding.spec.targets(name)).collect();
     let Binding { metadata, spec, status } = binding;
     Ok(Workload {
         words: format!("{} {} {policy}", key.kind, key.name).to_lowercase(),
@@ -86,6 +101,7 @@ pub fn workload(binding: &Value) -> Result<Workload, String> {
         policy,
         places,
         clusters,
+        leaving,
         findings,
     })
 }

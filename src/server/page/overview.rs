@@ -30,7 +30,7 @@ pub fn render(seen: &Seen, control: Option<&Control>, filter: &Filter) -> Markup
     let rollouts: Vec<_> = seen.rollouts.iter().filter(|it| concerns(&it.rollout.template())).collect();
     let scalers: Vec<_> = seen.scalers.iter().filter(|it| concerns(&it.target)).map(|it| &**it).collect();
     html! {
-        p.notice hidden[seen.unlisted.is_empty()] { "The hub has not listed " (seen.unlisted.join(", ")) ", so those are left out." }
+        p.notice hidden[seen.unlisted.is_empty()] { "Fairlead cannot watch " (seen.unlisted.join(", ")) " on the hub, so those may be missing or old." }
         div { @if let Some(control) = control { (control.holds()) } }
         div.columns {
             section #clusters {
@@ -84,6 +84,7 @@ pub fn named(key: &ObjectKey) -> Markup {
 fn workload(Row { workload, worst, state }: &Row) -> [Markup; 5] {
     let places = html! {
         (workload.places)
+        @if !workload.leaving.is_empty() { div.quiet { "leaving " (brief(workload.leaving.join(", "))) } }
         @if let Some(worst) = worst { div.why { (brief(worst)) } }
         @if let Some(drift) = &workload.drift { div { (brief(drift)) " " (command(&["drift"], &workload.key.name.namespace)) } }
     };

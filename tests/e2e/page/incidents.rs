@@ -29,6 +29,14 @@ pub fn a_fault_of_the_hub_is_not_a_missing_right(Scene { world, browser, .. }: &
     browser.expect_words("#offline", &["The hub has a fault of its own", "nothing to show"]);
     proxy.heal();
     browser.expect("#explanation h2, #offline:not([hidden])", json!(["Deployment shop/web"]));
+
+    browser.open(&format!("{}/#", page.url));
+    browser.expect_words("#workloads", &["in all"]);
+    proxy.inject(|seen| if seen.uri.contains("/resourcebindings") { Fault::Refuse(403) } else { Fault::None });
+    proxy.sever_watches();
+    browser.expect_words("#offline", &["The hub refuses Fairlead's own account", "not live"]);
+    proxy.heal();
+    eventually("the notices", 0, || browser.count("#offline:not([hidden]), .stale"));
     world.fleet.processes.kill("proxied");
 }
 
@@ -39,6 +47,11 @@ pub fn what_waits_is_shown_with_its_command(scene @ Scene { world, browser, shop
     shop.member(1).patch_as("kubectl-edit", "ConfigMap/map54", data("by hand"));
     browser
         .expect_words("#workloads tbody tr:first-child", &["Drifted", "map54", "in member1", "fairlead drift -n shop"]);
+    browser.click("#workloads td a");
+    browser.expect_words("#explanation dd", &["in member1, data.key was changed by kubectl-edit"]);
+    scene.visit("kind=pp&namespace=shop&name=nowhere");
+    browser.expect_words("#explanation dd", &["Deployment shop/web"]);
+    scene.visit("");
     shop.member(1).patch("ConfigMap/map54", data("1"));
     shop.expect("ResourceBinding/map54-configmap", "/status/conditions/type=Drifted", Value::Null);
 
@@ -62,6 +75,8 @@ pub fn what_waits_is_shown_with_its_command(scene @ Scene { world, browser, shop
     browser.expect_words("#holds", &["fairlead approve-removals"]);
     let id = world.status()["holds"][0]["id"].clone();
     browser.expect_words("#holds code", &[id.as_str().unwrap()]);
+    scene.visit("cluster=member1&kind=ConfigMap");
+    browser.expect_words("#workloads tr", &["leaving member1"]);
 }
 
 pub fn a_frozen_server_is_noticed(scene @ Scene { world, browser, .. }: &Scene) {
@@ -70,6 +85,9 @@ pub fn a_frozen_server_is_noticed(scene @ Scene { world, browser, .. }: &Scene) 
     world.signal("open", Signal::STOP);
     browser.expect_words("#offline", &["does not answer", "not live", " s old"]);
     assert_eq!(browser.count(".stale #workloads"), 1);
+    browser.fill("#search", "web");
+    browser.expect_words("#offline", &["nothing to show"]);
+    assert_eq!(browser.count("#workloads"), 0);
     world.signal("open", Signal::CONT);
     eventually("the notices", 0, || browser.count("#offline:not([hidden]), .stale"));
 }

@@ -137,7 +137,9 @@ async function refresh() {
 /** @returns {void} */
 function navigate() {
   if (shownAt) places.set(address, place());
-  [address, shownAt, askedAt, failure] = [location.hash, 0, Date.now(), ""];
+  // A notice stays until an answer comes.
+  failure ||= offline.hidden ? "" : "Fairlead does not answer.";
+  [address, shownAt, askedAt] = [location.hash, 0, Date.now()];
   if (!isExplaining()) lastFleet = address;
   const given = new URLSearchParams(lastFleet.slice(1));
   for (const field of filters.elements) {
@@ -165,6 +167,7 @@ function signIn(given) {
   sessionStorage.setItem("token", given);
   view.replaceChildren();
   login.reset();
+  login.hidden = true;
   navigate();
 }
 
