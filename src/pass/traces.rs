@@ -2,12 +2,11 @@
 
 use crate::{
     api::{
-        binding::Binding,
         change::{Change, TRACEPARENT},
         rollout::RolloutStatus,
     },
     decide::{
-        moves::Move,
+        moves,
         step::{Stage, facts::Facts},
     },
     runtime::trace,
@@ -33,8 +32,7 @@ fn has_reached_every_work(facts: &Facts, traceparent: &Option<String>) -> bool {
 
 /// The steps of a move or an eviction are one trace, unless the template is edited meanwhile.
 fn is_moving(facts: &Facts, generation: i64) -> bool {
-    let has_steps_left = |it: &Binding| !it.spec.graceful_eviction_tasks.is_empty() || Move::on(&it.metadata).is_some();
-    facts.binding.as_ref().is_some_and(has_steps_left)
+    facts.binding.as_ref().is_some_and(moves::is_under_way)
         && facts.works.iter().any(|work| work.template_generation == generation)
 }
 

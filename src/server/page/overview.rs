@@ -85,7 +85,7 @@ fn workload(Row { workload, worst, state }: &Row) -> [Markup; 5] {
     let places = html! {
         (workload.places)
         @if !workload.leaving.is_empty() { div.quiet { "leaving " (brief(workload.leaving.join(", "))) } }
-        @if let Some(worst) = worst { div.why { (brief(worst)) } }
+        @if let Some(worst) = worst { div class=(if worst.cause.is_by_choice() { "wary" } else { "why" }) { (brief(worst)) } }
         @if let Some(drift) = &workload.drift { div { (brief(drift)) " " (command(&["drift"], &workload.key.name.namespace)) } }
     };
     let state =
