@@ -57,50 +57,50 @@ fn the_guides_kind_is_divided_and_reports_its_worst_copy() {
 #[test]
 fn a_crd_that_changes_leaves_what_runs_as_it_is_until_its_owner_asks() {
     let (world, space) = (shared(), shared().space());
-    world.define("Herd");
-    space.create(policy("p", "Herd", &[1, 2]).with(weighted(&[(1, 1), (2, 2)])));
-    space.create(object("Herd", "old").with(spec(json!({"size": 6}))));
-    space.expect_copies("Herd/old", "/spec/size", json!([6, 6, null]));
-    space.expect_event("Herd/old", "PolicyUnmet: its policy divides replicas, but it cannot be divided");
-    let new = object("Herd", "new").with(json!({"apiVersion": "test.example/v1", "spec": {"size": 6}}));
-    let file = world.write(&format!("{}-herd.json", space.namespace), &new.to_string());
+    world.define("Swarm");
+    space.create(policy("p", "Swarm", &[1, 2]).with(weighted(&[(1, 1), (2, 2)])));
+    space.create(object("Swarm", "old").with(spec(json!({"size": 6}))));
+    space.expect_copies("Swarm/old", "/spec/size", json!([6, 6, null]));
+    space.expect_event("Swarm/old", "PolicyUnmet: its policy divides replicas, but it cannot be divided");
+    let new = object("Swarm", "new").with(json!({"apiVersion": "test.example/v1", "spec": {"size": 6}}));
+    let file = world.write(&format!("{}-swarm.json", space.namespace), &new.to_string());
     let plan = || {
         let output = world.command(&["plan", "-n", &space.namespace, "-f", &file]);
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
     };
-    for said in [plan(), world.succeed(&["explain", "herd/old", "-n", &space.namespace])] {
+    for said in [plan(), world.succeed(&["explain", "swarm/old", "-n", &space.namespace])] {
         assert!(said.contains("its CRD has no scale subresource"), "{said}");
     }
 
-    let versions = || [1, 2].map(|member| space.member(member).read("Herd/old", "/metadata/resourceVersion"));
+    let versions = || [1, 2].map(|member| space.member(member).read("Swarm/old", "/metadata/resourceVersion"));
     let before = versions();
-    give_scale("Herd", true);
-    space.expect("ResourceBinding/old-herd", &format!("{UNMET}/reason"), "AwaitsOwner");
+    give_scale("Swarm", true);
+    space.expect("ResourceBinding/old-swarm", &format!("{UNMET}/reason"), "AwaitsOwner");
     assert!(!plan().contains("divide"));
     space.create(new);
-    space.expect_copies("Herd/new", "/spec/size", json!([2, 4, null]));
+    space.expect_copies("Swarm/new", "/spec/size", json!([2, 4, null]));
     assert_eq!(versions(), before);
 
     // A copy that was never counted is kept like any other, until the one that takes its place serves.
-    [1, 2].into_iter().for_each(|member| report(&space, member, "Herd/old", 6));
-    space.expect("Herd/old", "/status/size", 12);
+    [1, 2].into_iter().for_each(|member| report(&space, member, "Swarm/old", 6));
+    space.expect("Swarm/old", "/status/size", 12);
     let elsewhere =
-        policy("moved", "Herd/old", &[3]).with(weighted(&[(3, 1)])).with(annotated("fairlead.dev/interpret", "true"));
+        policy("moved", "Swarm/old", &[3]).with(weighted(&[(3, 1)])).with(annotated("fairlead.dev/interpret", "true"));
     space.create(elsewhere.with(spec(json!({"priority": 1, "preemption": "Always"}))));
-    space.expect("ResourceBinding/old-herd", "/status/conditions/type=MoveHeld/status", "True");
-    space.member(3).expect("Herd/old", "/spec/size", 6);
+    space.expect("ResourceBinding/old-swarm", "/status/conditions/type=MoveHeld/status", "True");
+    space.member(3).expect("Swarm/old", "/spec/size", 6);
     let kept: i64 =
-        [1, 2].iter().filter_map(|member| space.member(*member).read("Herd/old", "/spec/size").as_i64()).sum();
+        [1, 2].iter().filter_map(|member| space.member(*member).read("Swarm/old", "/spec/size").as_i64()).sum();
     assert!(kept >= 6, "{kept}");
-    report(&space, 3, "Herd/old", 6);
-    space.expect_copies("Herd/old", "/spec/size", json!([null, null, 6]));
-    space.expect("ResourceBinding/old-herd", UNMET, Value::Null);
-    space.expect("Herd/old", "/status", json!({"size": 6, "observedGeneration": 1}));
+    report(&space, 3, "Swarm/old", 6);
+    space.expect_copies("Swarm/old", "/spec/size", json!([null, null, 6]));
+    space.expect("ResourceBinding/old-swarm", UNMET, Value::Null);
+    space.expect("Swarm/old", "/status", json!({"size": 6, "observedGeneration": 1}));
 
-    give_scale("Herd", false);
-    space.expect_event("Herd/new", "GetReplicasFailed: no interpreter counts");
-    space.expect_copies("Herd/new", "/spec/size", json!([2, 4, null]));
+    give_scale("Swarm", false);
+    space.expect_event("Swarm/new", "GetReplicasFailed: no interpreter counts");
+    space.expect_copies("Swarm/new", "/spec/size", json!([2, 4, null]));
 }
 
 #[test]

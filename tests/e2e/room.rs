@@ -128,6 +128,10 @@ fn replicas_go_where_a_node_and_a_quota_take_them_and_leave_where_none_does() {
         );
         space.member(1).patch(&format!("Pod/{name}/status"), json!({"status": {"conditions": [refused]}}));
     }
+    // Pods come by another watch than the Deployment, and those that are known by then would move first.
+    space.member(1).patch("Deployment/web/status", json!({"status": {"availableReplicas": 2}}));
+    let stuck = "/status/aggregatedStatus/clusterName=member1/status/fairlead.dev~1unschedulable/pods";
+    space.expect("ResourceBinding/web-deployment", stuck, 3);
     space.member(1).patch("Deployment/web/status", json!({"status": {"readyReplicas": 1, "availableReplicas": 1}}));
     space.expect_replicas("web", json!([3, 3]));
     space.roll_out(2, "web", 3);

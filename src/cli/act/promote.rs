@@ -19,7 +19,7 @@ use crate::{
     decide::interpret::custom::Description,
     decide::{
         claim, interpret,
-        render::overrides::Overrides,
+        render::{Scalars, overrides::Overrides},
         validate,
         verdict::{self, Cause},
     },
@@ -158,7 +158,7 @@ impl Session {
         let (cluster, mut sent) = (self.cluster(cluster).await?.1, template.clone());
         let version = Definitions::new(Some(self.hub.clone()), None).version(type_of(template)).await?;
         let note = Description::of(template, version).map(|it| it.note(template)).unwrap_or_default();
-        let applied = overrides.apply(&mut sent, &note, &cluster).map_err(anyhow::Error::msg)?;
+        let applied = overrides.apply(&mut sent, &note, Scalars::Kept, &cluster).map_err(anyhow::Error::msg)?;
         if let Some((name, _)) = applied.first().filter(|_| sent != *template) {
             bail!("{} {name} would change it", OVERRIDES.of(name).kind);
         }

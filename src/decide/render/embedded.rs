@@ -21,6 +21,14 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a test compiles each pattern")
 }
 
+/// What becomes of the scalars that an edit does not name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scalars {
+    Kept,
+    /// As the first release did under `/spec`, where putting them right may restart pods.
+    Rewritten,
+}
+
 #[derive(Default)]
 pub struct Document {
     pub value: Value,
@@ -31,6 +39,12 @@ pub struct Document {
 }
 
 impl Document {
+    /// With no placeholders.
+    pub fn unguarded(text: &str, is_yaml: bool) -> Result<Self, &'static str> {
+        let value = if is_yaml { serde_saphyr::from_str(text).ok() } else { text.parse().ok() };
+        Ok(Self { value: value.ok_or("cannot be parsed")?, is_yaml, ..Self::default() })
+    }
+
     pub fn of_json(text: &str) -> Result<Self, &'static str> {
         serde_json::from_str::<serde::de::IgnoredAny>(text).map_err(|_| "is not JSON")?;
         let changes = |token: &str| {

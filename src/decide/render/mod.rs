@@ -9,6 +9,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
+pub use self::embedded::Scalars;
 use self::overrides::Overrides;
 use super::{
     aggregate::{WorkSummary, finished_copy},
@@ -92,6 +93,33 @@ impl<'a> Renderer<'a> {
         cluster: &Cluster,
         current: &Meta,
     ) -> Result<Work, Unrenderable> {
+        self.render_with(Scalars::Kept, revised, share, cluster, current)
+    }
+
+    /// The same, but what the first release sent stays until something else changes the manifest.
+    pub fn render_again(
+        &self,
+        revised: &Value,
+        share: Option<i32>,
+        cluster: &Cluster,
+        sent: &WorkSummary,
+    ) -> Result<Work, Unrenderable> {
+        let wanted = self.render(revised, share, cluster, &sent.meta)?;
+        if !self.overrides.edit_a_document_in_the_spec() || sent.has_spec(&wanted.spec) {
+            return Ok(wanted);
+        }
+        let as_before = self.render_with(Scalars::Rewritten, revised, share, cluster, &sent.meta);
+        Ok(as_before.ok().filter(|it| sent.has_spec(&it.spec)).unwrap_or(wanted))
+    }
+
+    fn render_with(
+        &self,
+        scalars: Scalars,
+        revised: &Value,
+        share: Option<i32>,
+        cluster: &Cluster,
+        current: &Meta,
+    ) -> Result<Work, Unrenderable> {
         let (cluster_name, mut manifest) = (&cluster.metadata.name, interpret::prune(revised));
         if let Some(completions) = self.completions.get(cluster_name.as_str()) {
             json::set(&mut manifest, &["spec", "completions"], *completions);
@@ -105,7 +133,8 @@ impl<'a> Renderer<'a> {
             let policys = self.binding.and_then(|binding| binding.metadata.annotation(key));
             policys.into_iter().for_each(|value| json::set_annotation(&mut manifest, key, value));
         }
-        let applied = self.overrides.apply(&mut manifest, &self.note, cluster).map_err(Unrenderable::by_override)?;
+        let applied =
+            self.overrides.apply(&mut manifest, &self.note, scalars, cluster).map_err(Unrenderable::by_override)?;
         limits::require_fit(&manifest, limits::MANIFEST)
             .and_then(|()| Handling::of(|key| json::annotation(&manifest, key)))
             .map_err(|message| Unrenderable { reason: "SyncWorkFailed", message })?;
@@ -193,6 +222,24 @@ mod tests {
 
     fn manifest(work: &Work) -> &Value {
         work.spec.manifests().next().unwrap()
+    }
+
+    #[test]
+    fn an_upgrade_leaves_a_document_in_a_pod_template_as_the_first_release_wrote_it() {
+        let edit = json!({"subPath": "/b", "operator": "add", "value": 2});
+        let rule = json!({"fieldOverrider": [{"fieldPath": "/spec/template/metadata/annotations/a", "json": [edit]}]});
+        let policy = json!({"metadata": {"name": "o"}, "spec": {"overriders": rule}});
+        let overrides = Overrides::in_order([crate::decide::fixtures::typed(policy)]);
+        let template =
+            |text: &str| deployment(json!({"spec": {"template": {"metadata": {"annotations": {"a": text}}}}}));
+        let (meta, member) = (Meta::of(&template("")), cluster("a", json!({})));
+        let renderer = Renderer::new(&meta, None, &overrides);
+        let sent =
+            WorkSummary::of(renderer.render(&template(r#"{"a":1.1}"#), None, &member, &Meta::default()).unwrap());
+        for (text, expected) in [(r#"{"a":1.10}"#, r#"{"a":1.1,"b":2}"#), (r#"{"a":2.10}"#, r#"{"a":2.10,"b":2}"#)] {
+            let work = renderer.render_again(&template(text), None, &member, &sent).unwrap();
+            assert_eq!(manifest(&work)["spec"]["template"]["metadata"]["annotations"]["a"], expected);
+        }
     }
 
     #[test]

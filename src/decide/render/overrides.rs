@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::patch;
+use super::{embedded::Scalars, patch};
 use crate::{
     api::{
         cluster::Cluster,
@@ -58,7 +58,13 @@ impl Overrides {
         faults.map_or_else(|| Ok(self.0.iter().map(|policy| &policy.object).collect()), Err)
     }
 
-    pub fn apply(&self, manifest: &mut Value, note: &Note, cluster: &Cluster) -> Result<Applied<'_>, String> {
+    pub fn apply(
+        &self,
+        manifest: &mut Value,
+        note: &Note,
+        scalars: Scalars,
+        cluster: &Cluster,
+    ) -> Result<Applied<'_>, String> {
         let identity = |manifest: &Value| (type_of(manifest).0.to_owned(), ObjectKey::of(manifest));
         // Embedded documents are slow to parse, so too many of them are refused before the first is.
         let mut estimate = patch::Budget::default();
@@ -74,7 +80,7 @@ impl Overrides {
                 return Err(failure(fault));
             }
             for overriders in rules_for(&policy.object, cluster) {
-                patch::apply(manifest, note, overriders, &mut budget).map_err(|cause| failure(&cause))?;
+                patch::apply(manifest, note, scalars, overriders, &mut budget).map_err(|cause| failure(&cause))?;
                 applied.push((name.clone(), overriders));
             }
             if identity(manifest) != before {
@@ -97,6 +103,10 @@ impl Overrides {
         })
     }
 
+    pub fn edit_a_document_in_the_spec(&self) -> bool {
+        self.rules().flat_map(|rule| &rule.field_overrider).any(|it| it.field_path.starts_with("/spec/"))
+    }
+
     /// Whether applying them may take long: they parse a document, or there are very many.
     pub fn are_costly(&self) -> bool {
         const FEW: usize = 100;
@@ -114,7 +124,9 @@ impl Overrides {
             let (mut manifest, mut budget) = (template.clone(), patch::Budget::default());
             for (policy, (is_aimed, changes)) in self.0.iter().zip(&mut effects) {
                 let (before, rules) = (manifest.clone(), rules_for(&policy.object, cluster));
-                let fails = rules.iter().any(|rule| patch::apply(&mut manifest, note, rule, &mut budget).is_err());
+                let fails = rules
+                    .iter()
+                    .any(|rule| patch::apply(&mut manifest, note, Scalars::Kept, rule, &mut budget).is_err());
                 *is_aimed |= !rules.is_empty();
                 *changes |= fails || policy.fault.is_some() || manifest != before;
             }
@@ -198,7 +210,12 @@ mod tests {
 
     fn overridden(policies: Vec<Arc<Checked<OverridePolicy>>>) -> Result<Value, String> {
         let mut manifest = deployment(json!({}));
-        Overrides::select(&manifest, policies).apply(&mut manifest, &Note::default(), &cluster("a", json!({})))?;
+        Overrides::select(&manifest, policies).apply(
+            &mut manifest,
+            &Note::default(),
+            Scalars::Kept,
+            &cluster("a", json!({})),
+        )?;
         Ok(manifest)
     }
 
@@ -239,7 +256,8 @@ mod tests {
         let mut manifest = json!({"data": {"a": "not JSON ".repeat(43_000)}});
         let overrides = Overrides::select(&manifest, vec![Arc::new(policy)]);
         assert!(overrides.are_costly());
-        let said = overrides.apply(&mut manifest, &Note::default(), &cluster("a", json!({}))).unwrap_err();
+        let said =
+            overrides.apply(&mut manifest, &Note::default(), Scalars::Kept, &cluster("a", json!({}))).unwrap_err();
         assert_eq!(said, "ClusterOverridePolicy o: the overrides read more than 8000000 bytes of it");
     }
 }

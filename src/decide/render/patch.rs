@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{embedded::Document, image};
+use super::{
+    embedded::{Document, Scalars},
+    image,
+};
 use crate::{
     api::{
         common::AnyValue,
@@ -48,7 +51,13 @@ impl Budget {
     }
 }
 
-pub fn apply(manifest: &mut Value, note: &Note, overriders: &Overriders, budget: &mut Budget) -> Result<(), String> {
+pub fn apply(
+    manifest: &mut Value,
+    note: &Note,
+    scalars: Scalars,
+    overriders: &Overriders,
+    budget: &mut Budget,
+) -> Result<(), String> {
     let pods = pod_spec_pointer(manifest).map_or_else(|| Vec::from_iter(note.pods_in(manifest)), |it| vec![it.into()]);
     overriders.image_overrider.iter().try_for_each(|overrider| edit_images(manifest, &pods, overrider, budget))?;
     for (field, list) in [("command", &overriders.command_overrider), ("args", &overriders.args_overrider)] {
@@ -58,7 +67,7 @@ pub fn apply(manifest: &mut Value, note: &Note, overriders: &Overriders, budget:
     }
     overriders.labels_overrider.iter().for_each(|overrider| edit_map(manifest, "labels", overrider));
     overriders.annotations_overrider.iter().for_each(|overrider| edit_map(manifest, "annotations", overrider));
-    by_document(overriders).iter().try_for_each(|overriders| edit_embedded(manifest, overriders, budget))?;
+    by_document(overriders).iter().try_for_each(|overriders| edit_embedded(manifest, overriders, scalars, budget))?;
     overriders.plaintext.iter().try_for_each(|edit| operate(manifest, edit.operator, &edit.path, &edit.value))
 }
 
@@ -147,14 +156,23 @@ fn edit_map(manifest: &mut Value, field: &str, overrider: &MapOverrider) {
 }
 
 /// `overriders` is one run of `by_document`.
-fn edit_embedded(manifest: &mut Value, overriders: &[&FieldOverrider], budget: &mut Budget) -> Result<(), String> {
+fn edit_embedded(
+    manifest: &mut Value,
+    overriders: &[&FieldOverrider],
+    scalars: Scalars,
+    budget: &mut Budget,
+) -> Result<(), String> {
     let FieldOverrider { field_path, yaml, .. } = overriders[0];
     if overriders.iter().any(|overrider| overrider.json.is_empty() == overrider.yaml.is_empty()) {
         return Err(format!("the fieldOverrider for {field_path} needs either json or yaml"));
     }
     let text = string_at(manifest, field_path)?;
     budget.read(text.len())?;
-    let parsed = if yaml.is_empty() { Document::of_json(text) } else { Document::of_yaml(text) };
+    let parsed = match scalars {
+        Scalars::Rewritten if field_path.starts_with("/spec/") => Document::unguarded(text, !yaml.is_empty()),
+        _ if yaml.is_empty() => Document::of_json(text),
+        _ => Document::of_yaml(text),
+    };
     let mut document = parsed.map_err(|fault| format!("the string at {field_path} {fault}"))?;
     for edit in overriders.iter().flat_map(|overrider| overrider.json.iter().chain(&overrider.yaml)) {
         let path = document.pointer(&edit.sub_path);
@@ -179,7 +197,7 @@ mod tests {
     fn after(overriders: Value, pointer: &str) -> Result<Value, String> {
         let annotations = json!({"json": r#"{"port":1}"#, "yaml": "db:\n  port: 1\n", "secret": "{hunter2"});
         let mut manifest = deployment(json!({"metadata": {"labels": {"a/b": "1"}, "annotations": annotations}}));
-        apply(&mut manifest, &Note::default(), &typed(overriders), &mut Budget::default())?;
+        apply(&mut manifest, &Note::default(), Scalars::Kept, &typed(overriders), &mut Budget::default())?;
         Ok(manifest.pointer(pointer).cloned().unwrap_or_default())
     }
 
@@ -218,7 +236,7 @@ mod tests {
             let mut manifest = json!({"apiVersion": api_version, "kind": kind});
             json::set(&mut manifest, path, pod.clone());
             let tag = json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "2"}]});
-            apply(&mut manifest, &Note::default(), &typed(tag), &mut Budget::default()).unwrap();
+            apply(&mut manifest, &Note::default(), Scalars::Kept, &typed(tag), &mut Budget::default()).unwrap();
             let images = ["containers", "initContainers"].map(|list| &json::get(&manifest, path)[list][0]["image"]);
             assert_eq!(images, ["a:2", "a:1"], "{kind}");
         }
@@ -251,7 +269,7 @@ mod tests {
         ] {
             let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
             assert_eq!(
-                apply(&mut manifest, &Note::default(), &typed(overriders), &mut Budget::default()),
+                apply(&mut manifest, &Note::default(), Scalars::Kept, &typed(overriders), &mut Budget::default()),
                 Err(expected.into())
             );
             assert!(manifest.to_string().len() < limits::MANIFEST);
@@ -266,7 +284,7 @@ mod tests {
             (json!({"pad": "x".repeat(389_000)}).to_string(), typed(json!({"fieldOverrider": edits})));
         let mut manifest = json!({"data": {"a": text, "b": text}});
         assert_eq!(cost(&manifest, &overriders), 2 * text.len());
-        apply(&mut manifest, &Note::default(), &overriders, &mut Budget::default()).unwrap();
+        apply(&mut manifest, &Note::default(), Scalars::Kept, &overriders, &mut Budget::default()).unwrap();
         let last = |key: &str| manifest["data"][key].as_str().unwrap().parse::<Value>().unwrap()["n"].take();
         assert_eq!([last("a"), last("b")], [2999, 2998]);
     }
@@ -278,7 +296,8 @@ mod tests {
         let words = json!({"containerName": "app", "operator": "remove", "value": vec!["b"; 1000]});
         for overriders in [json!({"imageOverrider": vec![image; 100]}), json!({"argsOverrider": [words]})] {
             let mut manifest = deployment(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
-            let said = apply(&mut manifest, &Note::default(), &typed(overriders), &mut Budget::default());
+            let said =
+                apply(&mut manifest, &Note::default(), Scalars::Kept, &typed(overriders), &mut Budget::default());
             assert_eq!(said, Err("the overrides read more than 8000000 bytes of it".into()));
         }
     }

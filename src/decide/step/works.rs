@@ -193,7 +193,10 @@ fn render_one(
             let revised = revised()?.unwrap_or(&template.body);
             overrides::require_sound(meta, &facts.key.name.namespace, &facts.overrides)
                 .map_err(Unrenderable::by_override)?;
-            let mut work = renderer.render(revised, target.share, member, meta)?;
+            let mut work = match current {
+                Some(sent) => renderer.render_again(revised, target.share, member, sent)?,
+                None => renderer.render(revised, target.share, member, meta)?,
+            };
             // To take it off when the strategy goes would restart the pods of every cluster at once.
             let digest = current.and_then(WorkSummary::configuration);
             if let Some(digest) = digest.filter(|_| template.meta.annotation(RESTART_ON_CHANGE) == Some("true")) {
