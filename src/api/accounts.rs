@@ -7,9 +7,9 @@ use super::{
     names::{APPLIER, BRAKES_LEASE, CLUSTER_NAMESPACE, ENGINE, IDENTITY_NAMESPACE, KARMADAS_LEASE, SYSTEM_NAMESPACE},
     resource::{
         ADMISSION_BINDINGS, ADMISSION_POLICIES, APPROVALS, AUTOSCALERS, BINDINGS, CAPACITIES, CLUSTER_ROLE_BINDINGS,
-        CLUSTER_ROLES, CLUSTERS, CRON_AUTOSCALERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS, LEASES,
-        METRIC_REPORTS, NAMESPACES, QUERIES, REBALANCERS, ROLE_BINDINGS, ROLES, ROLLOUTS, Resource, SECRETS,
-        SERVICE_ACCOUNTS, SERVICES, STRATEGIES, WORKS,
+        CLUSTER_ROLES, CLUSTER_SCORES, CLUSTERS, CRON_AUTOSCALERS, CUSTOMIZATIONS, EVENTS, INTERPRETER_WEBHOOKS,
+        LEASES, METRIC_REPORTS, NAMESPACES, POLICIES, QUERIES, REBALANCERS, ROLE_BINDINGS, ROLES, ROLLOUTS, Resource,
+        SECRETS, SERVICE_ACCOUNTS, SERVICES, STRATEGIES, WORKS,
     },
 };
 
@@ -93,11 +93,12 @@ fn keep_leases() -> (&'static str, Vec<Value>) {
     (SYSTEM_NAMESPACE, vec![allow(&LEASES, &["get", "list", "watch", "create", "update", "delete"])])
 }
 
-/// Explanations are read with the visitor's own token.
+/// A visitor is shown only what their own token may list.
 fn of_api() -> Grants {
     let shown =
-        [&BINDINGS.namespaced, &BINDINGS.cluster, &CLUSTERS, &ROLLOUTS, &STRATEGIES, &AUTOSCALERS, &CRON_AUTOSCALERS];
-    let outline = shown.map(|resource| allow(resource, READ));
+        [&CLUSTERS, &ROLLOUTS, &STRATEGIES, &AUTOSCALERS, &CRON_AUTOSCALERS, &CLUSTER_SCORES, &CAPACITIES, &EVENTS];
+    let kinds = BINDINGS.both().into_iter().chain(POLICIES.both()).chain(shown);
+    let outline: Vec<_> = kinds.map(|resource| allow(resource, READ)).collect();
     vec![(EVERYWHERE, [&outline[..], &[identify_hub()]].concat()), (SYSTEM_NAMESPACE, vec![allow(&LEASES, READ)])]
 }
 

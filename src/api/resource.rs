@@ -40,7 +40,7 @@ impl Resource {
 }
 
 /// The namespaced and the cluster-scoped form of one thing. An object's name says which it is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Scoped<T> {
     pub namespaced: T,
     pub cluster: T,

@@ -13,6 +13,7 @@ use crate::inspect::{
     explain::{
         ClusterReport, Explanation, explain,
         others::{self, Item, Overview},
+        read,
     },
     rollout::Report,
 };
@@ -49,7 +50,8 @@ pub async fn run(args: Args) -> Result<()> {
     if others::is_explained_here(resource) {
         return args.output.print(&others::explain(&hub, &catalog, resource, &name).await?, overview);
     }
-    let explanation = explain(&hub, &catalog, resource, &name).await?;
+    let template = read::template(&hub, resource, &name).await?;
+    let explanation = explain(&hub, &catalog, resource, &template, &read::Watched::default()).await?;
     args.output.print(&explanation, |it| to_text(it, most_rows))
 }
 

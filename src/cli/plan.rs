@@ -139,7 +139,7 @@ fn describe(it: &ObjectPlan) -> String {
     lines.extend(it.stages.iter().map(describe_stage));
     let mut alike = BTreeMap::<_, Vec<&str>>::new();
     for CopyPlan { cluster, action, replicas, diff, braked } in &it.copies {
-        alike.entry((*action, replicas.from, replicas.to, diff, *braked)).or_default().push(cluster);
+        alike.entry((*action, replicas.from, replicas.to, diff.to_string(), *braked)).or_default().push(cluster);
     }
     for ((action, from, to, diff, braked), clusters) in alike {
         let verb = match action {

@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     inspect::{
-        explain::{Reference, explain},
+        explain::{Reference, read},
         fleet,
         replicas::Replicas,
         trace::{self, Line, Waterfall, in_words},
-        view::View,
+        view::{View, unless_forbidden},
     },
     runtime::lease::read_leases,
 };
@@ -54,16 +54,17 @@ pub async fn run(args: Args) -> Result<()> {
     let (target, (hub, catalog)) = (Target::named(&args.object, None)?, args.hub.connect().await?);
     require_installed(&catalog)?;
     let (resource, name) = target.find(&catalog, "the hub", args.hub.namespace(args.namespace).await)?;
-    let explanation = explain(&hub, &catalog, resource, &name).await?;
-    let (object, off) =
-        (explanation.object, "its last change was not traced: set OTEL_EXPORTER_OTLP_ENDPOINT on the replicas");
-    let why = if explanation.binding.is_some() { off } else { "it has no binding; `fairlead explain` says why" };
-    let trace_id = explanation.trace_id.with_context(|| format!("{object} has no trace, since {why}"))?;
-    let (settings, is_tenant) = match read_leases(&hub).await {
-        Err(error) if error.code() == Some(403) => {
-            (fleet::ask(&hub, &name.namespace, &mut View::default()).await?.settings, true)
-        }
-        leases => (Replicas::of(leases?).settings, false),
+    let (key, object) = (resource.key(name.clone()), Reference::new(&resource.kind, name.clone()));
+    read::template(&hub, resource, &name).await?;
+    let (is_bound, trace_id) = read::last_trace(&hub, &key).await?;
+    let why = match is_bound {
+        true => "its last change was not traced: set OTEL_EXPORTER_OTLP_ENDPOINT on the replicas",
+        false => "it has no binding; `fairlead explain` says why",
+    };
+    let trace_id = trace_id.with_context(|| format!("{object} has no trace, since {why}"))?;
+    let (settings, is_tenant) = match unless_forbidden(read_leases(&hub).await)? {
+        Some(leases) => (Replicas::of(leases).settings, false),
+        None => (fleet::ask(&hub, &name.namespace, &mut View::default()).await?.settings, true),
     };
     let spans = match settings.traces.buffer {
         Some(buffer) => Some(trace::fetch(buffer, &trace_id).await?),

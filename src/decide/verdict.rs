@@ -156,6 +156,14 @@ pub fn of_away(cluster: &str) -> Finding {
 }
 
 /// A dependency is suspended too where no policy places it, and every workload that needs it is suspended.
+pub fn is_suspended_with_parents<'a>(
+    cluster: &str,
+    is_placed_there: bool,
+    mut of_those_needing: impl Iterator<Item = Option<&'a Suspension>>,
+) -> bool {
+    !is_placed_there && of_those_needing.all(|suspension| suspension.is_some_and(|it| it.covers(cluster)))
+}
+
 pub fn excuse_followers<'a>(
     findings: &mut [Finding],
     parents: &[BindingSnapshot],
@@ -165,8 +173,8 @@ pub fn excuse_followers<'a>(
     for finding in findings.iter_mut().filter(|finding| finding.cause == Cause::Pending) {
         let Some(cluster) = &finding.cluster else { continue };
         let is_among = |targets: &[TargetCluster]| targets.iter().any(|target| target.name == *cluster);
-        let mut needing = parents.iter().filter(|parent| is_among(&parent.clusters));
-        if !is_among(own) && needing.all(|parent| suspension_of(&parent.name).is_some_and(|it| it.covers(cluster))) {
+        let needing = parents.iter().filter(|parent| is_among(&parent.clusters));
+        if is_suspended_with_parents(cluster, is_among(own), needing.map(|parent| suspension_of(&parent.name))) {
             (finding.cause, finding.message) =
                 (Cause::Suspended, "changes are suspended, as its workloads' are".into());
         }

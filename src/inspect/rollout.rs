@@ -71,13 +71,12 @@ pub struct ClusterRevision {
 }
 
 impl Report {
-    /// `view` has the strategy and the clusters, if the user may read them.
-    pub fn of(rollout: &Rollout, binding: Option<&Binding>, view: &View) -> Self {
+    /// `view` has the strategy, and `clusters` are all, if the user may read them.
+    pub fn of(rollout: &Rollout, binding: Option<&Binding>, view: &View, clusters: &[&Cluster]) -> Self {
         let (status, template) = (&rollout.status, rollout.template());
-        let (names, clusters): (_, Vec<Cluster>) =
-            (binding.map(|it| it.spec.destinations()).unwrap_or_default(), view.all(&CLUSTERS).collect());
+        let names = binding.map(|it| it.spec.destinations()).unwrap_or_default();
         let strategy = view.all::<Strategy>(&STRATEGIES).find(|it| Some(&it.metadata.name) == status.strategy.as_ref());
-        let groups = strategy.iter().flat_map(|it| stages::group(&it.spec, &clusters, |cluster| cluster)).enumerate();
+        let groups = strategy.iter().flat_map(|it| stages::group(&it.spec, clusters, |cluster| cluster)).enumerate();
         let mut places = HashMap::new();
         for (order, (stage, clusters)) in groups {
             places.extend(clusters.into_iter().map(|cluster| (cluster.metadata.name.as_str(), (order, &stage.name))));

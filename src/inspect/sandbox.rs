@@ -66,21 +66,23 @@ impl<'a> Sandbox<'a> {
         let (cache, mut sinks) = (Cache::new(skips, Shards::NONE), HashMap::<_, Vec<_>>::new());
         let server = MemoryServer::default();
         for (resource, sink) in cache.sinks().into_iter().chain([(&CAPACITIES, cache.capacities.clone() as _)]) {
-            for (_, object) in view.of_kind(resource.group(), &resource.kind) {
-                server.insert(settled(resource, object.clone()));
-            }
+            fill(&server, &*sink, resource, view);
             sinks.entry(resource.kind.to_string()).or_default().push((resource.clone(), sink));
-        }
-        for (cluster, _) in view.of_kind(CLUSTERS.group(), &CLUSTERS.kind) {
-            let name = execution_namespace(&cluster.name.name);
-            server.insert(json!({"apiVersion": "v1", "kind": NAMESPACES.kind, "metadata": {"name": name}}));
         }
         let templates =
             Mutex::new([((String::new(), NAMESPACES.kind.to_string()), Some(cache.namespaces.clone()))].into());
         let sandbox =
             Self { server, cache, sinks, templates, interpreter, serves, now: now.into(), brake: Brake::OFF.into() };
-        sandbox.deliver();
+        sandbox.open(view.packed(CLUSTERS.group(), &CLUSTERS.kind).map(|(key, _)| key.name.name.as_str()));
         sandbox
+    }
+
+    /// Makes the namespaces for these clusters' Works.
+    pub fn open<'n>(&self, clusters: impl Iterator<Item = &'n str>) {
+        for name in clusters.map(execution_namespace) {
+            self.server.insert(json!({"apiVersion": "v1", "kind": NAMESPACES.kind, "metadata": {"name": name}}));
+        }
+        self.deliver();
     }
 
     /// Puts a template on the hub, unless it is there. Any that is not put there counts as deleted.
@@ -100,6 +102,14 @@ impl<'a> Sandbox<'a> {
         }
     }
 
+    /// The same, if the view has it.
+    pub fn add_template_from(&self, view: &View, key: &ObjectKey) {
+        let store = self.templates.lock().get(&(key.group.clone(), key.kind.clone())).cloned().flatten();
+        if store.is_none_or(|store| store.get(&key.name).is_none()) {
+            view.get(key).iter().for_each(|template| self.add_template(template));
+        }
+    }
+
     pub fn set_time(&self, now: Seconds) {
         self.now.store(now, Ordering::Relaxed);
     }
@@ -114,6 +124,27 @@ impl<'a> Sandbox<'a> {
                 .for_each(|(_, sink)| event.deliver_to(&**sink));
         }
         events
+    }
+}
+
+/// Bindings and Works are most of a hub, so those that it has stored are shared with the view, and not copied.
+fn fill(server: &MemoryServer, sink: &dyn Sink, resource: &Resource, view: &View) {
+    for (key, packed) in view.packed(resource.group(), &resource.kind) {
+        let object = packed.unpack();
+        let (metadata, is_bulk) = (&object["metadata"], resource.group() == WORKS.group());
+        let is_stored = ["uid", "generation"].iter().all(|field| !metadata[field].is_null());
+        match metadata["resourceVersion"].as_str().filter(|_| is_bulk && is_stored) {
+            Some(version) => {
+                let latest = server.restore(key.clone(), packed.clone(), version);
+                sink.put(object, Lane::Live);
+                sink.reached(&latest.to_string());
+            }
+            None => {
+                server.insert(settled(resource, object));
+                server.take_events().iter().for_each(|event| event.deliver_to(sink));
+                server.pack();
+            }
+        }
     }
 }
 

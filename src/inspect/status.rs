@@ -118,7 +118,7 @@ pub async fn status(hub: &Client, namespace: &str) -> Result<Status> {
     status.add_holds(hub).await?;
     status.add_clusters(hub, &clusters, &used).await?;
     for (_, namespace) in view.of_kind("", &NAMESPACES.kind) {
-        let meta = Meta::of(namespace);
+        let meta = Meta::of(&namespace);
         status.add(&NAMESPACES, meta.key(), Vec::from_iter(verdict::of_namespace(&meta)));
     }
     for Rollout { metadata, status: rollout, .. } in view.all(&ROLLOUTS) {

@@ -3,23 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
     api::{
-        object::{Name, ObjectKey, decode},
+        object::{Name, ObjectKey},
         resource::Resource,
     },
     runtime::{
         client::{Client, Selection},
         error,
+        packed::Packed,
     },
 };
 
+const LISTS_AT_ONCE: usize = 8;
+
 #[derive(Clone, Default)]
 pub struct View {
-    pub objects: BTreeMap<ObjectKey, Value>,
+    /// Packed, since a plan reads every binding and Work.
+    pub objects: BTreeMap<ObjectKey, Packed>,
     /// The plurals of the kinds that the user may not list.
     pub forbidden: BTreeSet<String>,
 }
@@ -32,13 +37,25 @@ pub fn unless_forbidden<T>(reply: error::Result<T>) -> error::Result<Option<T>> 
 }
 
 impl View {
-    /// A kind that the hub does not serve has no objects.
     pub async fn load(&mut self, hub: &Client, selection: Selection) -> Result<()> {
-        match hub.list(&selection).await {
-            Ok(objects) => objects.into_iter().for_each(|object| self.insert(object)),
-            Err(error) if error.code() == Some(403) => _ = self.forbidden.insert(selection.resource.plural.to_string()),
-            Err(error) if error.code() == Some(404) => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot list {}", selection.resource.plural)),
+        self.load_all(hub, vec![selection]).await
+    }
+
+    /// A kind that the hub does not serve has no objects.
+    pub async fn load_all(&mut self, hub: &Client, selections: Vec<Selection>) -> Result<()> {
+        let list = |selection: Selection| async move {
+            let mut part = Self::default();
+            let listed = hub.for_each(&selection, |object| part.insert(object)).await;
+            (listed.map(|()| part.objects), selection.resource.plural)
+        };
+        let mut replies = stream::iter(selections).map(list).buffered(LISTS_AT_ONCE);
+        while let Some((reply, plural)) = replies.next().await {
+            match unless_forbidden(reply) {
+                Ok(Some(objects)) => self.objects.extend(objects),
+                Ok(None) => _ = self.forbidden.insert(plural.into()),
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) => return Err(error).with_context(|| format!("cannot list {plural}")),
+            }
         }
         Ok(())
     }
@@ -51,7 +68,25 @@ impl View {
     }
 
     pub fn insert(&mut self, object: Value) {
-        self.objects.insert(ObjectKey::of(&object), object);
+        self.objects.insert(ObjectKey::of(&object), Packed::new(&object));
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<Value> {
+        self.objects.get(key).map(Packed::unpack)
+    }
+
+    /// None if it is absent, or cannot be read.
+    pub fn decode<T: DeserializeOwned>(&self, key: &ObjectKey) -> Option<T> {
+        self.objects.get(key)?.decode().ok()
+    }
+
+    /// Does nothing if it is absent.
+    pub fn edit(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut Value)) {
+        if let Some(packed) = self.objects.get_mut(key) {
+            let mut object = packed.unpack();
+            edit(&mut object);
+            *packed = Packed::new(&object);
+        }
     }
 
     /// A plan that passed over what it could not read might hide a deletion.
@@ -65,13 +100,17 @@ impl View {
         !self.forbidden.contains(&*resource.plural)
     }
 
-    pub fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = (&ObjectKey, &Value)> {
+    pub fn packed(&self, group: &str, kind: &str) -> impl Iterator<Item = (&ObjectKey, &Packed)> {
         let first = ObjectKey { group: group.into(), kind: kind.into(), name: Name::default() };
         self.objects.range(first..).take_while(move |(key, _)| key.is(group, kind))
     }
 
+    pub fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = (&ObjectKey, Value)> {
+        self.packed(group, kind).map(|(key, object)| (key, object.unpack()))
+    }
+
     /// Like the controller, it passes over what it cannot read.
     pub fn all<T: DeserializeOwned>(&self, resource: &Resource) -> impl Iterator<Item = T> {
-        self.of_kind(resource.group(), &resource.kind).filter_map(|(_, object)| decode(object).ok())
+        self.packed(resource.group(), &resource.kind).filter_map(|(_, object)| object.decode().ok())
     }
 }

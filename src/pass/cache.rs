@@ -77,20 +77,15 @@ impl Cache {
             let (whole, loads) = (kept_whole.clone(), loads.clone());
             let keep = readable(move |object| Cached::binding(object, now_in(&whole)));
             let store = Store::silent(resource, keep, Cached::binding_terms);
-            store.on_any_change(move |change| {
-                if change.alters(|binding| binding.edges().load()) {
-                    loads.lock().shift(change.old.map(Cached::edges), change.new.map(Cached::edges));
-                }
-            });
+            count_loads(&store, Cached::edges, loads);
             store
         });
-        let keep_policy = checked(validate::policy, |spec| &mut spec.resource_selectors);
         let keep_override = checked(validate::override_policy, |spec| &mut spec.resource_selectors);
         Self {
-            policies: POLICIES.map(|resource| Store::silent(resource, keep_policy, policy_terms)),
+            policies: policies(|_| {}),
             overrides: OVERRIDES.map(|resource| Store::silent(resource, keep_override, no_terms)),
             works: works(),
-            clusters: Store::silent(&CLUSTERS, readable(|cluster| decode(cluster).map(ClusterInfo::of)), no_terms),
+            clusters: clusters(),
             namespaces: namespaces(kept_whole.clone()),
             quotas: Store::silent(&QUOTAS, readable(decode), no_terms),
             mutators: Store::silent(&MUTATING_WEBHOOKS, readable(|all| Ok(bindings_mutated_by(all))), Vec::clone),
@@ -202,8 +197,32 @@ pub fn works() -> Arc<Store<WorkSummary>> {
     Store::silent(&WORKS, readable(|work| decode(work).map(WorkSummary::of)), work_terms)
 }
 
+pub fn clusters() -> Arc<Store<ClusterInfo>> {
+    Store::silent(&CLUSTERS, readable(|cluster| decode(cluster).map(ClusterInfo::of)), no_terms)
+}
+
+/// New stores for policies, each of which is kept as `amend` leaves it.
+pub fn policies(amend: fn(&mut Policy)) -> Scoped<Arc<Store<Checked<Policy>>>> {
+    let check = checked(validate::policy, |spec| &mut spec.resource_selectors);
+    let keep = move |object: &Value| {
+        let mut policy = check(object)?;
+        amend(&mut policy.object);
+        Ok(policy)
+    };
+    POLICIES.map(|resource| Store::silent(resource, keep, policy_terms))
+}
+
+/// Keeps `loads` in step with a store of bindings.
+pub fn count_loads<T: Send + Sync + 'static>(bindings: &Store<T>, edges: fn(&T) -> &Edges, loads: Arc<Mutex<Loads>>) {
+    bindings.on_any_change(move |change| {
+        if change.alters(|binding| edges(binding).load()) {
+            loads.lock().shift(change.old.map(edges), change.new.map(edges));
+        }
+    });
+}
+
 /// An agent may write any object of this kind in its own namespace, so the namespace says whose report it is.
-fn capacities(loads: Arc<Mutex<Loads>>) -> Arc<Store<Option<Arc<Report>>>> {
+pub fn capacities(loads: Arc<Mutex<Loads>>) -> Arc<Store<Option<Arc<Report>>>> {
     let is_named_right = |name: &Name| cluster_of(&name.namespace) == Some(&name.name);
     let keep = move |object: &Value| {
         let Capacity { metadata, spec, .. } = decode(object)?;

@@ -98,6 +98,18 @@ pub fn group_terms(groups: &AffinityGroups) -> [Option<String>; 2] {
         .map(|(kind, group)| Some(format!("{kind} {}", group.as_ref()?)))
 }
 
+/// Those by which a binding's dependencies, its parents and the others in its groups find it.
+pub fn neighbour_terms(edges: &Edges) -> Vec<String> {
+    let mut terms = Vec::new();
+    for needed in edges.dependencies.iter().map(dependency::selector) {
+        let group = split_api_version(&needed.api_version).0;
+        terms.extend(terms::of_selector(&needed).iter().map(|term| needs_term(group, &needed.kind, term)));
+    }
+    terms.extend(edges.parents.iter().map(|parent| parent_term(parent)));
+    terms.extend(group_terms(&edges.groups).into_iter().flatten());
+    terms
+}
+
 pub fn works_term(binding: &Name) -> String {
     format!("binding {binding}")
 }
@@ -214,14 +226,9 @@ impl Cached {
         let mut terms = vec![template_term(&self.template), kind_term(&self.api_version, &self.template.kind)];
         terms.extend(claim::holder_of(&self.meta).as_ref().map(claim_term));
         let edges = self.edges();
-        for needed in edges.dependencies.iter().map(dependency::selector) {
-            let group = split_api_version(&needed.api_version).0;
-            terms.extend(terms::of_selector(&needed).iter().map(|term| needs_term(group, &needed.kind, term)));
-            terms.push(kind_term(&needed.api_version, &needed.kind));
-        }
-        terms.extend(edges.parents.iter().map(|parent| parent_term(parent)));
+        terms.extend(neighbour_terms(edges));
+        terms.extend(edges.dependencies.iter().map(|needed| kind_term(&needed.api_version, &needed.kind)));
         terms.extend(edges.profile.iter().flat_map(|profile| [profile_term(profile), profile_term("")]));
-        terms.extend(group_terms(&edges.groups).into_iter().flatten());
         terms.extend((!self.findings.is_empty()).then(|| TROUBLED.into()));
         terms.extend(edges.is_staged.then(|| STAGED.into()));
         terms.extend(edges.waiting.as_deref().map(waiting_term));

@@ -261,7 +261,7 @@ impl Client {
     /// On a slow link a page may take long, so only a silence counts against the deadline.
     pub(super) async fn page_of(&self, size: u32, selection: &Selection, token: Option<&str>) -> Result<Page> {
         let parameters = [("limit", &*size.to_string()), ("continue", token.unwrap_or_default())];
-        let request = selection.request(&parameters, "PartialObjectMetadataList");
+        let request = selection.clone().continued(token.is_some()).request(&parameters, "PartialObjectMetadataList");
         let (mut reply, mut body) = (self.exchange(&request, |body| async { Ok(body) }).await?, Vec::new());
         let (began, deadline) = (Instant::now(), self.connection.deadline);
         while let Some(frame) = timeout(deadline, reply.frame()).await.map_err(|_| late(deadline))? {

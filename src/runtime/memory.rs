@@ -1,6 +1,9 @@
 //! An API server in memory, with versions, generations and finalizers. It has no schemas, defaults or controllers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -9,8 +12,10 @@ use serde_json::{Value, json};
 use super::{
     client::Part,
     error::{Error, Result},
+    packed::Packed,
     queue::Lane,
     server::{Propagation, Server},
+    store::revision,
     watch::Sink,
 };
 use crate::api::{
@@ -38,6 +43,8 @@ impl WatchEvent {
 #[derive(Default)]
 struct State {
     objects: BTreeMap<ObjectKey, Arc<Value>>,
+    /// The rest, which have not been written since `pack`.
+    packed: BTreeMap<ObjectKey, Packed>,
     revision: u64,
     events: Vec<WatchEvent>,
 }
@@ -59,6 +66,10 @@ fn has_new_spec(old: &Value, new: &Value) -> bool {
 }
 
 impl State {
+    fn get(&self, key: &ObjectKey) -> Option<Arc<Value>> {
+        self.objects.get(key).cloned().or_else(|| Some(Arc::new(self.packed.get(key)?.unpack())))
+    }
+
     fn store(&mut self, key: ObjectKey, mut object: Value) -> Arc<Value> {
         self.revision += 1;
         json::set(&mut object, &["metadata", "resourceVersion"], self.revision.to_string());
@@ -70,6 +81,7 @@ impl State {
         let metadata = &object["metadata"];
         let is_deleted = metadata["deletionTimestamp"].is_string() && metadata["finalizers"][0].is_null();
         let object = Arc::new(object);
+        self.packed.remove(&key);
         if is_deleted {
             self.objects.remove(&key);
         } else {
@@ -86,17 +98,39 @@ impl MemoryServer {
         self.0.lock().store(ObjectKey::of(&object), object)
     }
 
+    /// Stores an object with the resourceVersion that another server gave it, and tells no watch. Returns the latest one.
+    pub fn restore(&self, key: ObjectKey, object: Packed, resource_version: &str) -> u64 {
+        let mut state = self.0.lock();
+        state.objects.remove(&key);
+        state.packed.insert(key, object);
+        state.revision = state.revision.max(revision(resource_version));
+        state.revision
+    }
+
+    /// Makes what it holds take a small part of the memory, and longer to read.
+    pub fn pack(&self) {
+        let State { objects, packed, .. } = &mut *self.0.lock();
+        packed.extend(std::mem::take(objects).into_iter().map(|(key, object)| (key, Packed::new(&object))));
+    }
+
     pub fn object(&self, key: &ObjectKey) -> Option<Arc<Value>> {
-        self.0.lock().objects.get(key).cloned()
+        self.0.lock().get(key)
+    }
+
+    pub fn packed(&self, key: &ObjectKey) -> Option<Packed> {
+        let state = self.0.lock();
+        state.packed.get(key).cloned().or_else(|| Some(Packed::new(state.objects.get(key)?)))
     }
 
     /// The empty namespace selects all of them.
     pub fn objects(&self, resource: &Resource, namespace: &str) -> Vec<Arc<Value>> {
-        let first = resource.key(Name::new(namespace, ""));
-        let is_wanted = |key: &ObjectKey| {
+        let (first, state) = (resource.key(Name::new(namespace, "")), self.0.lock());
+        let is_wanted = |key: &&ObjectKey| {
             key.is(resource.group(), &resource.kind) && (namespace.is_empty() || key.name.namespace == namespace)
         };
-        self.0.lock().objects.range(first..).map_while(|(key, object)| is_wanted(key).then(|| object.clone())).collect()
+        let packed = state.packed.range(&first..).map(|(key, _)| key).take_while(is_wanted);
+        let others = state.objects.range(&first..).map(|(key, _)| key).take_while(is_wanted);
+        packed.chain(others).collect::<BTreeSet<_>>().into_iter().filter_map(|key| state.get(key)).collect()
     }
 
     /// Every change since the last call, in order.
@@ -107,7 +141,7 @@ impl MemoryServer {
     /// Changes an object, if it is still at the version `seen`. An edit that changes nothing makes no new version.
     pub fn update(&self, key: &ObjectKey, seen: Option<&Meta>, edit: impl FnOnce(&mut Value)) -> Result<Arc<Value>> {
         let mut state = self.0.lock();
-        let old = state.objects.get(key).ok_or_else(|| refusal(404, "NotFound", key))?.clone();
+        let old = state.get(key).ok_or_else(|| refusal(404, "NotFound", key))?;
         let metadata = &old["metadata"];
         if seen.is_some_and(|seen| metadata["uid"] != seen.uid || metadata["resourceVersion"] != seen.resource_version)
         {
@@ -185,5 +219,45 @@ impl Server for MemoryServer {
 
     async fn delete(&self, resource: &Resource, seen: &Meta, _: Propagation) -> Result<Option<Value>> {
         Ok(self.remove(&resource.key(seen.key()), Some(seen))?.map(Arc::unwrap_or_clone))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::resource::SECRETS;
+
+    #[test]
+    fn packing_changes_no_answer() {
+        for seed in 0..200 {
+            let (mut random, servers) = (fastrand::Rng::with_seed(seed), <[MemoryServer; 2]>::default());
+            for _ in 0..30 {
+                let name = Name::new(["a", "b"][random.usize(..2)], random.u8(..3).to_string());
+                let (key, action, value) = (SECRETS.key(name.clone()), random.u8(..3), random.u8(..3));
+                let metadata = json!({"namespace": name.namespace, "name": name.name});
+                let answers = servers.each_ref().map(|server| {
+                    let reply = match action {
+                        0 => Some(server.insert(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}))),
+                        1 => server.update(&key, None, |object| object["data"] = value.into()).ok(),
+                        _ => server.remove(&key, None).unwrap(),
+                    };
+                    let packed = server.packed(&key).map(|it| it.unpack());
+                    (reply, packed, server.objects(&SECRETS, ""), server.objects(&SECRETS, "a"))
+                });
+                assert_eq!(answers[0], answers[1], "seed {seed}");
+                if random.bool() {
+                    servers[1].pack();
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_write_comes_after_every_version_that_was_restored() {
+        let (server, key) = (MemoryServer::default(), SECRETS.key(Name::new("a", "b")));
+        server.restore(key.clone(), Packed::new(&json!({"metadata": {"resourceVersion": "70"}})), "70");
+        assert!(server.take_events().is_empty());
+        let written = server.update(&key, None, |object| object["data"] = 1.into()).unwrap();
+        assert_eq!(written["metadata"]["resourceVersion"], "71");
     }
 }

@@ -80,6 +80,18 @@ impl Selection {
         self
     }
 
+    /// The server answers from its watch cache, which may lag, and in one page. Only for what is shown, and is few.
+    pub fn cached(mut self) -> Self {
+        self.filters.push(("resourceVersion", "0".into()));
+        self
+    }
+
+    /// A server without a watch cache gives pages all the same, and refuses a resourceVersion on a later one.
+    pub(super) fn continued(mut self, is_continued: bool) -> Self {
+        self.filters.retain(|(filter, _)| !is_continued || *filter != "resourceVersion");
+        self
+    }
+
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }

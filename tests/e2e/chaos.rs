@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -28,6 +29,9 @@ const FLAGS: [&str; 3] = ["--lease-duration=3s", "--rate-limiter-max-delay=1s", 
 const CHANGES_PER_ROUND: usize = 50;
 /// The workload's pace, which makes a round outlast a Lease.
 const PACE: Duration = Duration::from_millis(80);
+
+/// Several replicas with short Leases take all of a small machine. Two such tests at once starve each other's renewals.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
@@ -127,6 +131,7 @@ impl<'a> Storm<'a> {
 
 #[test]
 fn members_end_up_matching_the_hub_whatever_goes_wrong() {
+    let _turn = ONE_AT_A_TIME.lock();
     let world = World::joined(2);
     let (storm, space) = (Storm::over(&world), world.space());
     checker::policies().into_iter().for_each(|policy| drop(space.create(policy)));
@@ -136,6 +141,7 @@ fn members_end_up_matching_the_hub_whatever_goes_wrong() {
 
 #[test]
 fn members_end_up_matching_the_hub_while_replicas_go_from_one_to_four_and_back() {
+    let _turn = ONE_AT_A_TIME.lock();
     let world = World::joined(2);
     let (names, mut random) = (["a", "b", "c", "d"], fastrand::Rng::with_seed(setting("CHAOS_SEED", 1)));
     let (members, hubs) = ([1, 2].map(|at| Proxy::before_member(&world, at)), names.map(|_| Proxy::before_hub(&world)));
@@ -243,6 +249,7 @@ fn differences(space: &Space) -> Vec<String> {
 
 #[test]
 fn nothing_that_serves_is_taken_away_early_whatever_goes_wrong() {
+    let _turn = ONE_AT_A_TIME.lock();
     let world = World::with_pods(2);
     let (storm, space) = (Storm::over(&world), world.space());
     let (timeline, mut random) = (Timeline::recording(&space), fastrand::Rng::with_seed(storm.seed));

@@ -73,6 +73,27 @@ fn a_workload_that_must_not_run_twice_stops_first() {
 }
 
 #[test]
+fn a_copy_that_cannot_be_rendered_holds_a_move_that_breaks_first_but_no_scale_down() {
+    let space = shared().space();
+    let order = json!({"metadata": {"annotations": {"fairlead.dev/move-order": "BreakBeforeMake"}}});
+    space.create(policy("p", "Deployment", &[1, 2]).with(weighted(&[(1, 1), (2, 1)])));
+    space.create(deployment("web", 8).with(order));
+    [1, 2].iter().for_each(|member| space.roll_out(*member, "web", 4));
+    let patch = json!({"plaintext": [{"path": "/spec/absent/field", "operator": "replace", "value": 1}]});
+    let rule = json!({"targetCluster": {"clusterNames": ["member2"]}, "overriders": patch});
+    let faulty = object("OverridePolicy", "o").with(selecting(&[selector("Deployment")]));
+    space.create(faulty.with(spec(json!({"overrideRules": [rule]}))));
+    space.expect_event("Deployment/web", "ApplyOverridePolicyFailed");
+    space.patch("Deployment/web", spec(json!({"replicas": 6})));
+    space.expect_replicas("web", json!([3, 4, null]));
+
+    space.patch("PropagationPolicy/p", weighted(&[(1, 1), (2, 5)]));
+    space.expect(BINDING, "/spec/clusters/name=member2/replicas", 5);
+    space.catch_up();
+    space.expect_replicas("web", json!([3, 4, null]));
+}
+
+#[test]
 fn deleting_a_binding_and_then_its_policy_keeps_the_copies() {
     let space = shared().space();
     for round in 0..5 {

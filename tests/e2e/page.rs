@@ -2,6 +2,7 @@
 
 mod access;
 mod browser;
+mod explaining;
 mod incidents;
 mod reading;
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{Subject, Workload};
 use crate::{
+    api::{cluster::Cluster, resource::CLUSTERS},
     cli::{
         output::{Output, printable, table},
         run::duration,
@@ -59,10 +60,12 @@ impl Look {
             if may_be_needed && key.name.is_namespaced() { of_dependents(hub, key).await? } else { Vec::new() };
         rollouts.extend(find(hub, key).await?);
         let (view, mut looks) = (surroundings(hub).await?, Vec::new());
+        let clusters: Vec<Cluster> = view.all(&CLUSTERS).collect();
+        let clusters = Vec::from_iter(&clusters);
         for rollout in rollouts {
             let (template, freshness) = (rollout.template(), Freshness::of(hub, catalog, &rollout).await?);
             let is_about_others = template != *key && rollout.status.target.is_some() && !rollout.status.changes(key);
-            let report = Report::of(&rollout, binding_of(hub, &template).await?.as_ref(), &view);
+            let report = Report::of(&rollout, binding_of(hub, &template).await?.as_ref(), &view, &clusters);
             looks.push((!is_about_others || freshness.doubt.is_some(), Self { report, freshness }));
         }
         let rank = |(matters, look): &(bool, Self)| (*matters, look.code() == STOPPED, look.code());

@@ -30,6 +30,7 @@ pub struct ClusterInfo {
     /// The same for clusters that serve the same APIs.
     pub apis_digest: u64,
     pub allocatable: Amounts,
+    pub allocated: Amounts,
     /// What no pod has or is waiting for.
     pub free: Resources,
 }
@@ -45,11 +46,11 @@ impl ClusterInfo {
         let apis: HashSet<_> =
             enabled.iter().flat_map(|api| api.resources.iter().map(|r| api_id(&api.group_version, &r.kind))).collect();
         let summary = cluster.status.resource_summary.take().unwrap_or_default();
-        let allocatable = amounts_of(&summary.allocatable);
+        let [allocatable, allocated] = [&summary.allocatable, &summary.allocated].map(amounts_of);
         let mut free = Resources::of(&allocatable);
-        [&summary.allocated, &summary.allocating].iter().for_each(|taken| free.add(&amounts_of(taken), -1));
+        [&allocated, &amounts_of(&summary.allocating)].iter().for_each(|taken| free.add(taken, -1));
         let apis_digest = apis.iter().fold(0, |digest, api| digest ^ api);
-        Self { cluster, apis, apis_digest, allocatable, free }
+        Self { cluster, apis, apis_digest, allocatable, allocated, free }
     }
 
     pub fn name(&self) -> &str {

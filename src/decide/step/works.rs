@@ -24,7 +24,7 @@ use crate::{
         aggregate::WorkSummary,
         autoscale::members,
         dependency,
-        moves::breaks_before_making,
+        moves::{Move, breaks_before_making},
         render::{
             Renderer, Unrenderable,
             overrides::{self, Overrides},
@@ -109,12 +109,15 @@ pub fn render(facts: &Facts, progress: &mut Progress) -> Staged {
     sources.finish(progress);
     faults.into_iter().for_each(|(target, fault)| note_fault(facts, progress, target, fault));
     // A cluster that goes first gives up nothing unless the others can then be given it.
-    let may_shrink = progress.can_send || !facts.binding.as_ref().is_some_and(breaks_before_making);
+    let held = facts.binding.as_ref().filter(|it| !progress.can_send && breaks_before_making(it));
+    let held = held.map(|binding| Move::on(&binding.metadata));
+    let may_shrink =
+        |cluster: &str| held.iter().all(|moving| moving.as_ref().is_some_and(|it| !it.from.contains_key(cluster)));
     let mut writes = scaled;
     for (target, wanted, write) in changes {
         let dependency =
             departing.iter().find(|(cluster, _)| *cluster == target.cluster).map(|(_, key)| (*key).clone());
-        if dependency.is_some() || !target.is_due || (shrinks(&write) && !may_shrink) {
+        if dependency.is_some() || !target.is_due || (shrinks(&write) && !may_shrink(target.cluster)) {
             progress.blocked.insert(target.cluster.into(), None);
             progress
                 .waits

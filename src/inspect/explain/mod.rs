@@ -3,58 +3,46 @@
 mod clusters;
 mod diagnose;
 pub mod others;
+pub mod read;
 mod scaling;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
 pub use self::clusters::ClusterReport;
-use super::{
-    replicas::Replicas,
-    rollout::Report,
-    sandbox::{FLEET_WIDE, Sandbox},
-    view::{View, unless_forbidden},
-};
+use self::read::{Reading, Watched};
+use super::{rollout::Report, sandbox::Sandbox, view::View};
 use crate::{
     api::{
         binding::Binding,
-        change::Change,
+        cluster::Cluster,
         interpreter::Dependency,
-        marks::{BINDING_ID, STRATEGY},
-        names::{ENGINE, binding_names, is_label_value, work_names},
-        object::{Meta, Name, ObjectKey, decode},
+        names::ENGINE,
+        object::{Meta, Name, ObjectKey},
         policy::Policy,
-        resource::{
-            BINDINGS, CAPACITIES, EVENTS, LEASES, NAMESPACES, OVERRIDES, POLICIES, ROLLOUTS, Resource, STRATEGIES,
-            WORKS,
-        },
-        rollout::{Rollout, namespace_of},
+        resource::{BINDINGS, EVENTS, POLICIES, ROLLOUTS, Resource},
+        rollout::Rollout,
     },
     decide::{
         brake::Ledger,
         claim, dependency,
         drift::{self, Drift},
         near_miss::{self, Subject},
-        schedule::{fleet::Peers, weighs_clusters},
+        schedule::fleet::Peers,
         skip::Skips,
         step::{Progress, Stage, facts::Facts, wait::Wait},
         validate::Checked,
-        verdict,
+        verdict::{self, Finding},
     },
     interpreter::Interpreter,
-    pass::{Pass, brake, cache::Cache},
-    runtime::{
-        client::{Client, Selection},
-        discovery::Catalog,
-        lease::read_leases,
-        shard::shard_of_template,
-    },
+    pass::{Pass, cache::Cache},
+    runtime::{client::Client, discovery::Catalog, shard::shard_of_template},
 };
 
-const WARNINGS_SHOWN: usize = 5;
+pub const WARNINGS_SHOWN: usize = 5;
 
 /// Its JSON form is public.
 #[derive(Default, Serialize)]
@@ -89,7 +77,7 @@ pub struct Explanation {
     pub unreadable: Vec<String>,
 }
 
-#[derive(Clone, Default, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Reference {
     pub kind: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -183,6 +171,16 @@ impl Case<'_> {
         self.facts.member(cluster).is_some_and(|member| !member.is_ready())
     }
 
+    /// For a dependency of the object. Of the workloads that need it, only the object's own suspension is known.
+    fn findings_of(&self, needed: &Binding) -> Vec<Finding> {
+        let mut findings = verdict::of_binding(needed, |name| self.is_away(name));
+        let suspension_of = |parent: &str| {
+            Some(&self.binding.filter(|own| own.metadata.name == parent)?.spec.suspension.as_ref()?.dispatch)
+        };
+        verdict::excuse_followers(&mut findings, &needed.spec.required_by, &needed.spec.clusters, suspension_of);
+        findings
+    }
+
     fn owner(&self) -> Option<&Policy> {
         let name = self.progress.winner.as_ref().filter(|_| !self.is_holder_unseen)?;
         self.facts.policies.iter().map(|policy| &policy.object).find(|policy| policy.metadata.key() == *name)
@@ -195,52 +193,17 @@ impl Case<'_> {
     }
 }
 
-pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name: &Name) -> Result<Explanation> {
-    let object = Reference::new(&resource.kind, name.clone());
-    let template = hub.get(resource, name).await.with_context(|| format!("cannot read {object}"))?;
-    let template = template.with_context(|| format!("the hub has no {object}"))?;
-    let (key, meta, mut view) = (resource.key(name.clone()), Meta::of(&template), read(hub, name).await?);
-    let names = binding_names(&key).into_iter().map(|name| BINDINGS.of(&name).key(name));
-    let binding =
-        names.filter_map(|name| decode::<Binding>(view.objects.get(&name)?).ok()).find(|it| it.template() == key);
-    // Room and Balance count every binding, which is a long list to read where neither decides anything.
-    if binding.as_ref().is_some_and(|binding| weighs_clusters(&binding.spec)) {
-        for resource in BINDINGS.both().into_iter().chain([&CAPACITIES]) {
-            view.load(hub, Selection::all(resource)).await?;
-        }
-    }
-    for selection in binding.as_ref().and_then(works_of).into_iter().chain([warnings_about(&meta)]) {
-        view.load(hub, selection).await?;
-    }
-    if name.is_namespaced() && template["spec"]["replicas"].is_number() {
-        scaling::load(&mut view, hub, &name.namespace).await?;
-    }
-    // An object that no rollout has touched needs no right to read them.
-    let is_staged = |binding: &Binding| binding.metadata.annotation(STRATEGY).is_some();
-    if view.all(BINDINGS.of(name)).any(|it: Binding| it.metadata.namespace == name.namespace && is_staged(&it)) {
-        view.load(hub, Selection::all(&ROLLOUTS).within(namespace_of(&key))).await?;
-        view.load(hub, Selection::all(&STRATEGIES)).await?;
-    }
-    let replicas = view.if_allowed(&LEASES, read_leases(hub).await)?.map(|it| Replicas::of(it).alive_at(hub.now()));
-    let namespace = match name.is_namespaced() {
-        true => unless_forbidden(hub.get(&NAMESPACES, &Name::global(&name.namespace)).await),
-        false => Ok(None),
-    };
-    let namespace = namespace.context("cannot read its namespace")?.flatten();
-    let brake = unless_forbidden(brake::read_lease(hub).await).context("cannot read the deletion brake")?;
-
-    let skips = replicas
-        .as_ref()
-        .map(|replicas| replicas.settings.skips.clone())
-        .unwrap_or_default()
-        .parsed()
-        .unwrap_or_default();
-    let served_as = catalog.versions_of(resource);
-    if key.is("", "Namespace") && skips.syncs_namespace(&meta) {
-        for work in work_names(&key, "") {
-            view.load(hub, Selection::all(&WORKS).with_fields(&format!("metadata.name={}", work.name))).await?;
-        }
-    }
+pub async fn explain(
+    hub: &Client,
+    catalog: &Catalog,
+    resource: &Resource,
+    template: &Value,
+    watched: &Watched,
+) -> Result<Explanation> {
+    let (meta, served_as) = (Meta::of(template), catalog.versions_of(resource));
+    let (name, key) = (&meta.key(), resource.key(meta.key()));
+    let Reading { view, binding, replicas, skips, namespace, brake } =
+        read::all_about(hub, &key, template, watched).await?;
     let replica = replicas.as_ref().map(|replicas| replicas.owner(ENGINE, shard_of_template(&key)).map(String::from));
     let has_engine = replica.as_ref().map(Option::is_some);
 
@@ -248,8 +211,12 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let (nobody, serves) = (Interpreter::of(Vec::new(), Vec::new(), None), |it: &str, _: &str| {
         served_as.iter().any(|version| version == it)
     });
-    let sandbox = Sandbox::of(&view, skips.clone(), nobody, Box::new(serves), hub.now());
-    sandbox.add_template(&template);
+    let mut sandbox = Sandbox::of(&view, skips.clone(), nobody, Box::new(serves), hub.now());
+    if watched.clusters.is_some() {
+        sandbox.open(binding.iter().flat_map(|binding| binding.spec.destinations()));
+    }
+    watched.lend_to(&mut sandbox.cache);
+    sandbox.add_template(template);
     let mut pass = Pass::begin(&sandbox, &key).await?;
     pass.preview(Stage::Bind).await;
     if pass.progress.stage == Stage::Bind {
@@ -261,7 +228,7 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let case = Case {
         key,
         resource,
-        template: &template,
+        template,
         meta,
         view: &view,
         cache: &sandbox.cache,
@@ -272,19 +239,19 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         is_holder_unseen: holder.as_ref().is_some_and(|name| !view.may_list(POLICIES.of(name))),
         skips: &skips,
         has_engine,
-        namespace: namespace.as_ref().map(Meta::of),
-        brake: Ledger::on(&brake.unwrap_or_default()),
+        namespace,
+        brake,
     };
 
     let is_invalid = case.progress.waits.iter().any(|wait| matches!(wait, Wait::InvalidPolicy(_)));
     let policy = holder.filter(|_| case.is_holder_unseen || is_invalid);
     let policy = policy.or(case.owner().map(|policy| policy.metadata.key()));
     let is_skipped = skips.object(&case.key) || skips.api(&resource.api_version, &resource.kind);
-    let policies: Vec<_> =
-        sandbox.cache.policies.both().iter().filter(|_| !is_skipped).flat_map(|it| it.all()).collect();
+    let mut policies = if is_skipped { Vec::new() } else { sandbox.cache.policies.cluster.all() };
+    if name.is_namespaced() && !is_skipped {
+        policies.splice(..0, sandbox.cache.policies.namespaced.within(&name.namespace));
+    }
     let losers = policies.iter().filter(|loser| Some(loser.object.metadata.key()) != policy);
-    let works: Vec<_> = view.of_kind(WORKS.group(), &WORKS.kind).map(|(_, work)| Meta::of(work)).collect();
-    let change = Change::latest(works.iter().chain(case.binding.map(|binding| &binding.metadata)));
     let rollouts = rollouts(&case);
     let (clusters, legend) = clusters::report(&case, &rollouts);
     let mut explanation = Explanation {
@@ -297,9 +264,9 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
         drift: drift_of(case.facts),
         warnings: warnings(&view),
         replica: replica.flatten(),
-        trace_id: change.as_ref().and_then(Change::trace_id).map(Into::into),
+        trace_id: read::trace_id(&view, case.binding),
         unreadable: view.forbidden.iter().cloned().collect(),
-        object,
+        object: Reference::new(&resource.kind, name.clone()),
         clusters,
         legend,
         rollouts,
@@ -311,26 +278,6 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     Ok(explanation)
 }
 
-async fn read(hub: &Client, name: &Name) -> Result<View> {
-    let mut view = View::default();
-    let own = [&POLICIES.namespaced, &OVERRIDES.namespaced].into_iter().filter(|_| name.is_namespaced());
-    for resource in own.chain([BINDINGS.of(name)]).chain(FLEET_WIDE) {
-        view.load(hub, Selection::all(resource).within(&name.namespace)).await?;
-    }
-    Ok(view)
-}
-
-fn works_of(Binding { metadata, .. }: &Binding) -> Option<Selection> {
-    let label = BINDING_ID.of(&metadata.key());
-    let id = metadata.label(label).filter(|id| is_label_value(id))?;
-    Some(Selection::all(&WORKS).labelled(label, id))
-}
-
-fn warnings_about(object: &Meta) -> Selection {
-    let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
-    Selection::all(&EVENTS).within(namespace).with_fields(&format!("involvedObject.uid={},type=Warning", object.uid))
-}
-
 pub const NOT_FOLLOWING: &str = "not following it";
 
 fn dependencies(case: &Case) -> Vec<DependencyReport> {
@@ -338,14 +285,12 @@ fn dependencies(case: &Case) -> Vec<DependencyReport> {
         let key = |name| ObjectKey::new(&needed.api_version, &needed.kind, Name::new(&case.key.name.namespace, name));
         let binding_of = |name| {
             let name = case.cache.binding_of(&key(name))?.meta.key();
-            decode::<Binding>(case.view.objects.get(&BINDINGS.of(&name).key(name))?).ok()
+            case.view.decode::<Binding>(&BINDINGS.of(&name).key(name))
         };
         let state = match needed.name.as_ref().map(binding_of) {
             None => "chosen by label".into(),
             Some(None) => NOT_FOLLOWING.into(),
-            Some(Some(binding)) => verdict::of_binding(&binding, |name| case.is_away(name))
-                .first()
-                .map_or("applied".into(), ToString::to_string),
+            Some(Some(binding)) => case.findings_of(&binding).first().map_or("applied".into(), ToString::to_string),
         };
         DependencyReport { kind: needed.kind, name: needed.name, state }
     };
@@ -354,12 +299,13 @@ fn dependencies(case: &Case) -> Vec<DependencyReport> {
 
 fn rollouts(case: &Case) -> Vec<Report> {
     let has_say = |it: &Rollout| it.template() == case.key || it.dependencies().any(|key| key == case.key);
+    let clusters: Vec<&Cluster> = case.facts.members.iter().map(|member| &***member).collect();
     let report = |rollout: Rollout| {
         let binding = case.cache.binding_of(&rollout.template()).map(|binding| binding.meta.key());
-        let binding = binding.and_then(|name| decode(case.view.objects.get(&BINDINGS.of(&name).key(name))?).ok());
+        let binding = binding.and_then(|name| case.view.decode(&BINDINGS.of(&name).key(name)));
         let has_stopped =
             verdict::of_rollout(&rollout.status, case.facts.now()).is_some_and(|it| !it.cause.is_by_choice());
-        Report { has_stopped, ..Report::of(&rollout, binding.as_ref(), case.view) }
+        Report { has_stopped, ..Report::of(&rollout, binding.as_ref(), case.view, &clusters) }
     };
     case.view.all(&ROLLOUTS).filter(has_say).map(report).collect()
 }
@@ -375,8 +321,9 @@ fn drift_of(facts: &Facts) -> Vec<DriftReport> {
 
 fn warnings(view: &View) -> Vec<String> {
     let text = |event: &Value, field: &str| event[field].as_str().unwrap_or_default().to_owned();
-    let line =
-        |(_, event)| format!("{} {}: {}", text(event, "lastTimestamp"), text(event, "reason"), text(event, "message"));
+    let line = |(_, event)| {
+        format!("{} {}: {}", text(&event, "lastTimestamp"), text(&event, "reason"), text(&event, "message"))
+    };
     let mut lines: Vec<_> = view.of_kind("", &EVENTS.kind).map(line).collect();
     lines.sort();
     lines.into_iter().rev().take(WARNINGS_SHOWN).collect()

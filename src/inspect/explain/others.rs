@@ -1,6 +1,9 @@
 //! Explains a policy, an override or a cluster, by the objects that it concerns.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -13,7 +16,7 @@ use crate::{
         cluster::Cluster,
         object::{Meta, Name, ObjectKey, decode},
         overrides::OverridePolicy,
-        policy::Policy,
+        policy::{Policy, Suspension},
         resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, Resource},
     },
     decide::{
@@ -75,6 +78,10 @@ struct Case<'a> {
     name: &'a Name,
     view: View,
     clusters: Vec<Cluster>,
+    /// Those that are not Ready.
+    away: BTreeSet<String>,
+    /// By binding, of all that were listed.
+    suspensions: BTreeMap<Name, Suspension>,
     found: Overview,
 }
 
@@ -85,7 +92,9 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
     let (mut view, unreadable) = (View::default(), |fault| anyhow::anyhow!("cannot read {object}: {fault}"));
     view.load(hub, Selection::all(&CLUSTERS)).await?;
     let found = Overview { object: object.clone(), ..Overview::default() };
-    let mut case = Case { hub, catalog, name, clusters: view.all(&CLUSTERS).collect(), view, found };
+    let clusters: Vec<Cluster> = view.all(&CLUSTERS).collect();
+    let away = clusters.iter().filter(|it| !it.is_ready()).map(|it| it.metadata.name.clone()).collect();
+    let mut case = Case { hub, catalog, name, clusters, away, suspensions: BTreeMap::new(), view, found };
     if resource.kind == CLUSTERS.kind {
         case.of_cluster(decode(&stored).map_err(unreadable)?).await?;
     } else if resource.kind == POLICIES.of(name).kind {
@@ -98,10 +107,15 @@ pub async fn explain(hub: &Client, catalog: &Catalog, resource: &Resource, name:
 }
 
 impl Case<'_> {
-    async fn bindings(&self, keep: impl Fn(&Binding) -> bool) -> Result<Vec<Binding>> {
+    async fn bindings(&mut self, keep: impl Fn(&Binding) -> bool) -> Result<Vec<Binding>> {
         let mut kept = Vec::new();
         for resource in BINDINGS.both().into_iter().filter(|it| it.namespaced || !self.name.is_namespaced()) {
-            let visit = |object: Value| kept.extend(decode(&object).ok().filter(&keep));
+            let visit = |object: Value| {
+                let Ok(binding) = decode::<Binding>(&object) else { return };
+                let suspension = binding.spec.suspension.as_ref().map(|it| it.dispatch.clone());
+                self.suspensions.extend(suspension.map(|it| (binding.metadata.key(), it)));
+                kept.extend(Some(binding).filter(&keep));
+            };
             let listed = self.hub.for_each(&Selection::all(resource).within(&self.name.namespace), visit).await;
             listed.with_context(|| format!("cannot list {}", resource.plural))?;
         }
@@ -109,7 +123,10 @@ impl Case<'_> {
     }
 
     fn findings(&self, binding: &Binding) -> Vec<Finding> {
-        verdict::of_binding(binding, |name| self.clusters.iter().any(|it| it.metadata.name == name && !it.is_ready()))
+        let mut findings = verdict::of_binding(binding, |name| self.away.contains(name));
+        let suspension_of = |parent: &str| self.suspensions.get(&Name::new(&binding.metadata.namespace, parent));
+        verdict::excuse_followers(&mut findings, &binding.spec.required_by, &binding.spec.clusters, suspension_of);
+        findings
     }
 
     fn check<T>(&mut self, policy: &T, fault: &Option<String>, find: fn(&T, &Fleet) -> Vec<String>) {
@@ -158,7 +175,7 @@ impl Case<'_> {
                 (selector.namespace().unwrap_or(&name.namespace), self.catalog.versions_of(&served.resource));
             self.view.load(self.hub, Selection::all(&served.resource).within(namespace).metadata_only()).await?;
             for (key, template) in self.view.of_kind(served.resource.group(), &selector.kind) {
-                let meta = Meta::of(template);
+                let meta = Meta::of(&template);
                 let Some(winner) = claim::holder_of(&meta).filter(|holder| holder != name) else { continue };
                 if closeness(selector, name, key, &meta.labels).is_some() {
                     let subject = Subject { key, labels: &meta.labels, served_as: &served_as };
@@ -189,7 +206,7 @@ impl Case<'_> {
                 listed.push(&served.resource);
                 self.view.load(self.hub, Selection::all(&served.resource).within(&self.name.namespace)).await?;
             }
-            let Some(template) = self.view.objects.get(&key) else { continue };
+            let Some(template) = &self.view.get(&key) else { continue };
             let (selected, destinations) =
                 (Overrides::select(template, vec![checked.clone()]), binding.spec.destinations());
             if !selected.is_empty() {

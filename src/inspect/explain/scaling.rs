@@ -1,7 +1,5 @@
 //! Why a workload's count is what it is.
 
-use anyhow::Result;
-
 use super::{Case, Problem};
 use crate::{
     api::{
@@ -10,16 +8,7 @@ use crate::{
         resource::{AUTOSCALERS, CRON_AUTOSCALERS},
     },
     decide::{autoscale::members::Memory, verdict},
-    inspect::view::View,
-    runtime::client::{Client, Selection},
 };
-
-pub async fn load(view: &mut View, hub: &Client, namespace: &str) -> Result<()> {
-    for resource in [&AUTOSCALERS, &CRON_AUTOSCALERS] {
-        view.load(hub, Selection::all(resource).within(namespace)).await?;
-    }
-    Ok(())
-}
 
 fn autoscalers(case: &Case) -> Vec<Autoscaler> {
     case.view.all(&AUTOSCALERS).filter(|it: &Autoscaler| it.target() == case.key).collect()

@@ -4,12 +4,12 @@ use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::knock_on::goes_with;
+use super::knock_on::{goes_with, has_contents};
 use crate::{
     api::{
         json,
         marks::{DELETION_PROTECTED, LAST_APPLIED},
-        object::{EDITED_AT, Meta, Name, ObjectKey, decode, remove_derived, type_of},
+        object::{EDITED_AT, Meta, Name, ObjectKey, decode, remove_derived},
         resource::{CLUSTERS, OVERRIDES, POLICIES, Resource, WORKS},
         time::{self, Seconds},
     },
@@ -141,18 +141,20 @@ pub fn merge(manifest: &Manifest, live: Option<&Value>, now: Seconds) -> Result<
     }
 }
 
-/// Returns the object, if it would be gone at once. A Cluster lingers until it has been emptied.
+/// Returns the object, if it takes others along. A Cluster lingers until it has been emptied.
 pub fn delete(view: &mut View, manifest: &Manifest, now: Seconds) -> Result<Option<Value>> {
     let key = ObjectKey::of(&manifest.object);
-    let Some(live) = view.objects.get_mut(&key) else { return Ok(None) };
-    if Meta::of(live).label(DELETION_PROTECTED) == Some("Always") {
+    let Some(live) = view.get(&key) else { return Ok(None) };
+    if Meta::of(&live).label(DELETION_PROTECTED) == Some("Always") {
         bail!(manifest.complaint("", &format!("the hub would refuse: it is labelled {DELETION_PROTECTED}")));
     }
-    if type_of(live).1 == CLUSTERS.kind && key.group == CLUSTERS.group() {
-        json::set(live, &["metadata", "deletionTimestamp"], time::format(now));
+    if key.is(CLUSTERS.group(), &CLUSTERS.kind) {
+        view.edit(&key, |cluster| json::set(cluster, &["metadata", "deletionTimestamp"], time::format(now)));
         return Ok(None);
     }
-    let deleted = live.take();
-    view.objects.retain(|other, _| *other != key && (!goes_with(&deleted, other) || other.group == WORKS.group()));
-    Ok(Some(deleted))
+    view.objects.remove(&key);
+    if has_contents(&key) {
+        view.objects.retain(|other, _| !goes_with(&live, other) || other.group == WORKS.group());
+    }
+    Ok(has_contents(&key).then_some(live))
 }

@@ -7,12 +7,16 @@ use std::{
 
 use serde::Serialize;
 
-use super::{diff, passes::Outcome, stages::StagePlan};
+use super::{
+    diff::{Diff, manifest_of},
+    passes::Outcome,
+    stages::StagePlan,
+};
 use crate::{
     api::{
         binding::Binding,
         names::binding_names,
-        object::{Name, ObjectKey, decode},
+        object::{Name, ObjectKey},
         resource::{BINDINGS, RESOURCE_QUOTAS, WORKS},
         work::Work,
     },
@@ -30,8 +34,6 @@ use crate::{
     pass::cached::quota_term,
     runtime::packed::Packed,
 };
-
-const RESUMED: &str = "(whatever changed while it was suspended)\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -56,7 +58,7 @@ pub struct CopyPlan {
     pub cluster: String,
     pub action: Action,
     pub replicas: FromTo<i32>,
-    pub diff: String,
+    pub diff: Diff,
     /// The deletion brake would hold its removal at first. Which copies go before it takes hold is a matter of chance.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub braked: bool,
@@ -80,46 +82,63 @@ pub struct ObjectPlan {
     pub faults: Vec<String>,
 }
 
+/// A binding as it is.
+pub struct Bound {
+    /// Of its template.
+    pub api_version: String,
+    pub holder: Option<Name>,
+    pub whole: Packed,
+}
+
 /// By template. A binding under a name of someone else's choosing is not Fairlead's.
-pub fn bindings_in(view: &View) -> BTreeMap<ObjectKey, Binding> {
-    let is_ours = |binding: &Binding| binding_names(&binding.template()).contains(&binding.metadata.key());
-    let bindings = BINDINGS.both().into_iter().flat_map(|resource| view.all(resource)).filter(is_ours);
-    bindings.map(|binding| (binding.template(), binding)).collect()
+pub fn bindings_in(view: &View) -> BTreeMap<ObjectKey, Bound> {
+    let ours = |(key, whole): (&ObjectKey, &Packed)| {
+        let binding: Binding = whole.decode().ok()?;
+        let (template, holder) = (binding.template(), claim::holder_of(&binding.metadata));
+        let bound = Bound { api_version: binding.spec.resource.api_version, holder, whole: whole.clone() };
+        binding_names(&template).contains(&key.name).then_some((template, bound))
+    };
+    BINDINGS.both().into_iter().flat_map(|it| view.packed(it.group(), &it.kind)).filter_map(ours).collect()
+}
+
+/// The templates that have Works and no binding, each with its apiVersion.
+pub fn unbound_in(view: &View, bindings: &BTreeMap<ObjectKey, Bound>) -> BTreeMap<ObjectKey, String> {
+    let works = view.all::<Work>(&WORKS).filter(|work| !work.metadata.is_deleting()).map(WorkSummary::of);
+    let unbound = works.filter(|work| work.is_of_a_template() && !bindings.contains_key(&work.template));
+    unbound.filter(|work| quota::owner_of(&work.meta).is_none()).map(|work| (work.template, work.api_version)).collect()
 }
 
 /// The fleet as it is.
 pub struct Present {
-    pub bindings: BTreeMap<ObjectKey, Binding>,
+    bindings: BTreeMap<ObjectKey, Bound>,
     /// By template.
-    pub works: BTreeMap<ObjectKey, Vec<Arc<WorkSummary>>>,
+    pub works: BTreeMap<ObjectKey, Vec<Sent>>,
     /// By quota.
-    assigned: BTreeMap<Name, Vec<Arc<WorkSummary>>>,
-    /// By Work.
-    manifests: BTreeMap<Name, Packed>,
+    assigned: BTreeMap<Name, Vec<Sent>>,
+}
+
+/// A Work. Its summary takes several times the memory, so it is made again when it is needed.
+pub struct Sent(Packed);
+
+impl Sent {
+    fn summary(&self) -> Option<(WorkSummary, &Packed)> {
+        Some((WorkSummary::of(self.0.decode().ok()?), &self.0))
+    }
 }
 
 impl Present {
-    pub fn of(view: &View, bindings: BTreeMap<ObjectKey, Binding>) -> Self {
-        let mut present =
-            Self { bindings, works: BTreeMap::new(), assigned: BTreeMap::new(), manifests: BTreeMap::new() };
-        for work in view.all::<Work>(&WORKS).filter(|work| !work.metadata.is_deleting()) {
-            present
-                .manifests
-                .extend(work.spec.manifests().next().map(|manifest| (work.metadata.key(), Packed::new(manifest))));
-            let work = Arc::new(WorkSummary::of(work));
+    /// No pass has run in the sandbox yet.
+    pub fn of(sandbox: &Sandbox, bindings: BTreeMap<ObjectKey, Bound>) -> Self {
+        let mut present = Self { bindings, works: BTreeMap::new(), assigned: BTreeMap::new() };
+        for work in sandbox.cache.works.all().iter().filter(|work| !work.meta.is_deleting()) {
+            let sent = sandbox.server.packed(&WORKS.key(work.meta.key())).map(Sent);
             match quota::owner_of(&work.meta) {
-                Some(quota) => present.assigned.entry(quota).or_default().push(work),
-                None if work.is_of_a_template() => present.works.entry(work.template.clone()).or_default().push(work),
+                Some(quota) => present.assigned.entry(quota).or_default().extend(sent),
+                None if work.is_of_a_template() => present.works.entry(work.template.clone()).or_default().extend(sent),
                 None => {}
             }
         }
         present
-    }
-
-    /// The templates that have Works and no binding, each with its apiVersion.
-    pub fn unbound(&self) -> impl Iterator<Item = (&ObjectKey, &str)> {
-        let unbound = self.works.iter().filter(|(key, _)| !self.bindings.contains_key(key));
-        unbound.filter_map(|(key, works)| Some((key, works.first()?.api_version.as_str())))
     }
 
     /// The quotas that have Works.
@@ -136,10 +155,11 @@ impl Present {
         after: &Sandbox,
         template: Option<bool>,
     ) -> Option<ObjectPlan> {
-        let (outcome, was) = (&outcomes[key], self.bindings.get(key));
+        let stored = self.bindings.get(key).and_then(|bound| bound.whole.decode::<Binding>().ok());
+        let (outcome, was) = (&outcomes[key], stored.as_ref());
         let binding =
-            after.cache.binding_of(key).and_then(|it| after.server.object(&BINDINGS.of(&key.name).key(it.meta.key())));
-        let binding: Option<Binding> = binding.and_then(|binding| decode(&binding).ok());
+            after.cache.binding_of(key).and_then(|it| after.server.packed(&BINDINGS.of(&key.name).key(it.meta.key())));
+        let binding: Option<Binding> = binding.and_then(|binding| binding.decode().ok());
         let (works, sent) = (self.works.get(key).map_or(&[][..], Vec::as_slice), after.cache.works_of(key));
         let parents: Vec<_> = was.iter().flat_map(|was| &was.spec.required_by).collect();
         let is_parent_evicted = |cluster: &str| {
@@ -149,12 +169,12 @@ impl Present {
             let mut outcomes = bindings.filter_map(|parent| outcomes.get(&parent.template));
             outcomes.any(|parent| parent.removals.get(cluster) == Some(&Removal::Evicted))
         };
-        let removal = |work: &WorkSummary| {
+        let removal = |work: &WorkSummary, whole: &Packed| {
             let (cluster, reason) = (work.cluster(), outcome.removals.get(work.cluster()));
             let is_leaving =
                 after.cache.clusters.get(&Name::global(cluster)).is_some_and(|it| it.metadata.is_deleting());
             let is_bound = work.status.as_ref().is_some_and(|status| data::is_bound(key, &status.0));
-            let is_protected = self.manifests.get(&work.meta.key()).is_some_and(|it| is_protected(&it.unpack()));
+            let is_protected = is_protected(&manifest_of(whole));
             let is_kept = work.preserves
                 || outcome.preserved.contains(cluster)
                 || is_protected
@@ -170,7 +190,7 @@ impl Present {
                 Some(Action::Delete)
             }
         };
-        let mut copies = self.copies(works, &sent, after, removal, outcome.is_workload);
+        let mut copies = copies(works, &sent, after, removal, outcome.is_workload);
         copies.iter_mut().for_each(|copy| copy.braked = outcome.braked.contains(&copy.cluster));
 
         let (mut notes, mut faults) = (outcome.notes.clone(), Vec::new());
@@ -209,48 +229,44 @@ impl Present {
     pub fn compare_quota(&self, name: Name, after: &Sandbox) -> Option<ObjectPlan> {
         let (works, sent) =
             (self.assigned.get(&name).map_or(&[][..], Vec::as_slice), after.cache.works.find(&quota_term(&name)));
-        let copies = self.copies(works, &sent, after, |_| Some(Action::Delete), false);
+        let copies = copies(works, &sent, after, |_, _| Some(Action::Delete), false);
         let object = Reference::new(&RESOURCE_QUOTAS.kind, name);
         (!copies.is_empty()).then_some(ObjectPlan { object, copies, ..ObjectPlan::default() })
     }
+}
 
-    /// From the Works that there are to those that there would be. `removal` says what becomes of a copy without one.
-    fn copies(
-        &self,
-        works: &[Arc<WorkSummary>],
-        sent: &[Arc<WorkSummary>],
-        after: &Sandbox,
-        removal: impl Fn(&WorkSummary) -> Option<Action>,
-        is_workload: bool,
-    ) -> Vec<CopyPlan> {
-        let [works, sent] = [works, sent].map(|works| {
-            let living = works.iter().filter(|work| !work.meta.is_deleting());
-            living.map(|work| (work.cluster(), work)).collect::<BTreeMap<_, _>>()
-        });
-        let clusters: BTreeSet<_> = works.keys().chain(sent.keys()).copied().collect();
-        let compare = |cluster: &str| {
-            let (work, sent) = (works.get(cluster), sent.get(cluster));
-            // A suspended Work follows its template, so its manifest does not say what the member has.
-            let is_resumed = sent.is_some() && work.is_some_and(|work| work.is_suspended);
-            let work = work.filter(|work| work.has_copy || !work.is_suspended);
-            let action = match (work, sent) {
-                (_, Some(sent)) if sent.is_suspended => return None,
-                (Some(work), None) => removal(work)?,
-                (Some(_), Some(_)) => Action::Update,
-                (None, Some(_)) => Action::Create,
-                (None, None) => return None,
-            };
-            let before = work.and_then(|work| self.manifests.get(&work.meta.key())).map(Packed::unpack);
-            let written = sent.and_then(|sent| after.server.object(&WORKS.key(sent.meta.key())));
-            let manifest = written.as_ref().map(|work| &work["spec"]["workload"]["manifests"][0]);
-            let diff = match action {
-                Action::Release => String::new(),
-                _ => diff::between(before.as_ref(), manifest).or_else(|| is_resumed.then(|| RESUMED.into()))?,
-            };
-            let to = sent.filter(|_| is_workload).map(|sent| sent.replicas.unwrap_or(0));
-            let replicas = FromTo { from: work.and_then(|work| work.replicas), to };
-            Some(CopyPlan { cluster: cluster.into(), action, replicas, diff, braked: false })
+/// From the Works that there are to those that there would be. `removal` says what becomes of a copy without one.
+fn copies(
+    works: &[Sent],
+    sent: &[Arc<WorkSummary>],
+    after: &Sandbox,
+    removal: impl Fn(&WorkSummary, &Packed) -> Option<Action>,
+    is_workload: bool,
+) -> Vec<CopyPlan> {
+    let works: Vec<_> = works.iter().filter_map(Sent::summary).collect();
+    let works: BTreeMap<_, _> = works.iter().map(|(work, whole)| (work.cluster(), (work, *whole))).collect();
+    let sent: BTreeMap<_, _> = sent.iter().filter(|it| !it.meta.is_deleting()).map(|it| (it.cluster(), it)).collect();
+    let clusters: BTreeSet<_> = works.keys().chain(sent.keys()).copied().collect();
+    let compare = |cluster: &str| {
+        let (work, sent) = (works.get(cluster).copied(), sent.get(cluster));
+        // A suspended Work follows its template, so its manifest does not say what the member has.
+        let is_resumed = sent.is_some() && work.is_some_and(|(work, _)| work.is_suspended);
+        let work = work.filter(|(work, _)| work.has_copy || !work.is_suspended);
+        let action = match (work, sent) {
+            (_, Some(sent)) if sent.is_suspended => return None,
+            (Some((work, whole)), None) => removal(work, whole)?,
+            (Some(_), Some(_)) => Action::Update,
+            (None, Some(_)) => Action::Create,
+            (None, None) => return None,
         };
-        clusters.into_iter().filter_map(compare).collect()
-    }
+        let written = sent.and_then(|sent| after.server.packed(&WORKS.key(sent.meta.key())));
+        let diff = match action {
+            Action::Release => Diff::None,
+            _ => Diff::of(work.map(|(_, whole)| whole.clone()), written).or(is_resumed.then_some(Diff::Resumed))?,
+        };
+        let to = sent.filter(|_| is_workload).map(|sent| sent.replicas.unwrap_or(0));
+        let replicas = FromTo { from: work.and_then(|(work, _)| work.replicas), to };
+        Some(CopyPlan { cluster: cluster.into(), action, replicas, diff, braked: false })
+    };
+    clusters.into_iter().filter_map(compare).collect()
 }

@@ -1,16 +1,63 @@
 //! How one copy would change, as a unified diff of its YAML.
 
+use std::fmt;
+
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::api::marks::LAST_APPLIED;
 use crate::{
     api::{
         json,
-        marks::REVISION,
+        marks::{LAST_APPLIED, REVISION},
         object::{Meta, ObjectKey},
     },
     decide::{copy, interpret, rollout::revision::VOLATILE},
+    runtime::packed::Packed,
 };
+
+/// Its text is made only when it is shown, since a wide plan shows few.
+pub enum Diff {
+    None,
+    Resumed,
+    /// From one Work to another.
+    Between([Option<Packed>; 2]),
+}
+
+impl Diff {
+    /// None if nothing would change.
+    pub fn of(before: Option<Packed>, after: Option<Packed>) -> Option<Self> {
+        let works = [before, after];
+        let [before, after] = manifests(&works);
+        differing(before.as_ref(), after.as_ref()).map(|_| Self::Between(works))
+    }
+}
+
+impl fmt::Display for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Resumed => f.write_str("(whatever changed while it was suspended)\n"),
+            Self::Between(works) => {
+                let [before, after] = manifests(works);
+                f.write_str(&between(before.as_ref(), after.as_ref()).unwrap_or_default())
+            }
+        }
+    }
+}
+
+impl Serialize for Diff {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+pub fn manifest_of(work: &Packed) -> Value {
+    work.unpack().pointer_mut("/spec/workload/manifests/0").map(Value::take).unwrap_or_default()
+}
+
+fn manifests(works: &[Option<Packed>; 2]) -> [Option<Value>; 2] {
+    works.each_ref().map(|work| work.as_ref().map(manifest_of))
+}
 
 /// Without the marks that change whenever anything does.
 fn essence(manifest: &Value, is_staged: bool) -> Value {
@@ -38,8 +85,8 @@ fn mask(before: &mut Value, after: &mut Value) {
     }
 }
 
-/// None if nothing would change.
-pub fn between(before: Option<&Value>, after: Option<&Value>) -> Option<String> {
+/// What is to be shown of each, if they differ.
+fn differing(before: Option<&Value>, after: Option<&Value>) -> Option<[Value; 2]> {
     let key = ObjectKey::of(before.or(after)?);
     let is_staged = before.is_some_and(|manifest| json::annotation(manifest, REVISION).is_some());
     let [mut old, mut new] = [before, after].map(|object| object.map(|it| essence(it, is_staged)).unwrap_or_default());
@@ -52,7 +99,11 @@ pub fn between(before: Option<&Value>, after: Option<&Value>) -> Option<String> 
     if key.is("", "Secret") {
         mask(&mut old, &mut new);
     }
-    let [old, new] = [old, new].map(|object| {
+    Some([old, new])
+}
+
+fn between(before: Option<&Value>, after: Option<&Value>) -> Option<String> {
+    let [old, new] = differing(before, after)?.map(|object| {
         if object.is_null() { String::new() } else { serde_saphyr::to_string(&object).unwrap_or_default() }
     });
     Some(similar::TextDiff::from_lines(&old, &new).unified_diff().to_string())

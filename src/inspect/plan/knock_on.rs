@@ -23,14 +23,14 @@ use crate::{
 pub fn taint_clusters(view: &mut View, now: Seconds) {
     let mut aged: Vec<_> =
         view.of_kind(TAINT_POLICIES.group(), &TAINT_POLICIES.kind).map(|(_, policy)| policy).collect();
-    aged.sort_by_key(|policy| {
-        policy["metadata"]["creationTimestamp"].as_str().map_or((true, ""), |created| (false, created))
+    aged.sort_by_cached_key(|policy| {
+        let created = policy["metadata"]["creationTimestamp"].as_str();
+        (created.is_none(), created.map(String::from))
     });
-    let policies: Vec<Arc<TaintPolicy>> = aged.into_iter().filter_map(|policy| decode(policy).ok()).collect();
+    let policies: Vec<Arc<TaintPolicy>> = aged.iter().filter_map(|policy| decode(policy).ok()).collect();
     for cluster in view.all::<Cluster>(&CLUSTERS).collect::<Vec<_>>() {
-        if let Some(object) = view.objects.get_mut(&CLUSTERS.key(cluster.metadata.key())) {
-            json::set(object, &["spec", "taints"], json!(taints::wanted(&cluster, &policies, now)));
-        }
+        let taints = json!(taints::wanted(&cluster, &policies, now));
+        view.edit(&CLUSTERS.key(cluster.metadata.key()), |object| json::set(object, &["spec", "taints"], taints));
     }
 }
 
@@ -41,13 +41,16 @@ pub fn rebalance(view: &mut View, now: Seconds) -> BTreeSet<ObjectKey> {
         templates.extend(rebalance::pending(&rebalancer).into_iter().map(WorkloadReference::key));
     }
     for name in templates.iter().flat_map(binding_names) {
-        let is_named =
-            |binding: &&mut Value| decode::<Binding>(binding).is_ok_and(|it| templates.contains(&it.template()));
-        if let Some(binding) = view.objects.get_mut(&BINDINGS.of(&name).key(name)).filter(is_named) {
-            json::set(binding, &["spec", "rescheduleTriggeredAt"], time::format(now));
+        let key = BINDINGS.of(&name).key(name);
+        if view.decode::<Binding>(&key).is_some_and(|it| templates.contains(&it.template())) {
+            view.edit(&key, |binding| json::set(binding, &["spec", "rescheduleTriggeredAt"], time::format(now)));
         }
     }
     templates
+}
+
+pub fn has_contents(key: &ObjectKey) -> bool {
+    key.is("", "Namespace") || key.is(CRDS.group(), &CRDS.kind)
 }
 
 /// A namespace takes along what is in it, and a CRD every object of its kind.

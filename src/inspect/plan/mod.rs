@@ -135,9 +135,9 @@ impl<'a> Planner<'a> {
                 &TAINT_POLICIES,
                 &WORKS,
             ];
-            for resource in FLEET_WIDE.into_iter().chain(BINDINGS.both()).chain(others) {
-                view.load(hub, Selection::all(resource)).await?;
-            }
+            // Works and bindings come side by side, since the hub takes long over each.
+            let kinds = others.into_iter().chain(BINDINGS.both()).chain(FLEET_WIDE);
+            view.load_all(hub, kinds.map(Selection::all).collect()).await?;
             if let Some(namespace) = namespace.filter(|_| !view.forbidden.is_empty()) {
                 return Self::for_tenant(hub, catalog, namespace).await;
             }
@@ -188,7 +188,8 @@ impl<'a> Planner<'a> {
             reader.deleted.extend(apply::delete(view, manifest, *now)?);
             return Ok(());
         }
-        let (live, mut stored) = (view.objects.get(&key), None);
+        let live = view.get(&key);
+        let (live, mut stored) = (live.as_ref(), None);
         if let Some((hub, resource)) = served {
             stored = apply::dry_run(hub, resource, manifest, live, server_side).await?;
             if stored.is_none() && live.is_some() {
@@ -215,26 +216,24 @@ impl<'a> Planner<'a> {
         let mut affected = self.reader.affected(&mut self.view, &bindings, &rebalanced).await?;
         self.plan.assume_capable_clusters(&mut self.view, &self.reader.settled);
 
-        let present = Present::of(&self.view, bindings);
         if self.reader.is_total {
-            for (key, api_version) in present.unbound() {
-                self.reader.read(&mut self.view, api_version, &key.kind, "").await?;
-                affected.insert(key.clone());
+            for (key, api_version) in changes::unbound_in(&self.view, &bindings) {
+                self.reader.read(&mut self.view, &api_version, &key.kind, "").await?;
+                affected.insert(key);
             }
         }
-        let all = |resource| self.view.all::<Value>(resource).collect();
+        let all = |resource| self.view.all::<Value>(resource).collect::<Vec<_>>();
         let interpreter =
             Interpreter::of(all(&CUSTOMIZATIONS), all(&INTERPRETER_WEBHOOKS), hub.map(|(hub, _)| hub.clone()));
         interpreter.definitions.assume(self.definitions.clone());
-        interpreter
-            .definitions
-            .assume(Definitions::summarize(self.view.of_kind(CRDS.group(), &CRDS.kind).map(|it| it.1)));
+        interpreter.definitions.assume(Definitions::summarize(all(&CRDS).iter()));
         let serves = |api_version: &str, kind: &str| {
             in_files.contains(&(api_version, kind))
                 || hub.is_some_and(|(_, catalog)| catalog.find(api_version, kind).is_some())
         };
         let skips = self.settings.skips.parsed().unwrap_or_default();
         let sandbox = Sandbox::of(&self.view, skips, interpreter, Box::new(serves), now);
+        let present = Present::of(&sandbox, bindings);
         // The sandbox has the bindings and Works now, and they are most of a hub. Only an audit reads them again.
         self.view.objects.retain(|key, _| self.reader.is_total || key.group != WORKS.group());
 
@@ -253,7 +252,7 @@ impl<'a> Planner<'a> {
         let definitions: BTreeSet<_> =
             affected.iter().filter(|key| key.is(CRDS.group(), &CRDS.kind)).cloned().collect();
         passes.run(definitions.clone(), &mut self.reader, &mut self.view).await?;
-        definitions.iter().filter_map(|key| self.view.objects.get(key)).for_each(|it| knock_on::serve(&sandbox, it));
+        definitions.iter().filter_map(|key| self.view.get(key)).for_each(|it| knock_on::serve(&sandbox, &it));
         passes.run(affected, &mut self.reader, &mut self.view).await?;
         let mut plan = std::mem::take(&mut self.plan);
         plan.notes.extend(passes.lift_brake(&mut self.reader, &mut self.view).await?);
@@ -277,8 +276,13 @@ impl Plan {
 
     /// A Cluster that is only a file has no status to say what it serves and offers.
     fn assume_capable_clusters(&mut self, view: &mut View, in_files: &BTreeSet<ObjectKey>) {
+        let clusters: Vec<_> = in_files.iter().filter(|key| key.is(CLUSTERS.group(), &CLUSTERS.kind)).collect();
+        if clusters.is_empty() {
+            return;
+        }
         let (mut kinds, mut plenty) = (BTreeSet::new(), Amounts::new());
-        for object in view.objects.values() {
+        for packed in view.objects.values() {
+            let object = &packed.unpack();
             let bound = &object["spec"]["resource"];
             kinds.extend(
                 [type_of(object), type_of(bound)].map(|(api_version, kind)| (api_version.to_owned(), kind.to_owned())),
@@ -300,14 +304,15 @@ impl Plan {
                 "A Cluster without a resource summary is taken to have room for anything.",
             ),
         ];
-        for key in in_files.iter().filter(|key| key.is(CLUSTERS.group(), &CLUSTERS.kind)) {
-            let Some(cluster) = view.objects.get_mut(key) else { continue };
-            for (field, assumed, note) in assumptions.iter() {
-                if cluster["status"][field].is_null() {
-                    json::set(cluster, &["status", field], assumed.clone());
-                    self.notes.insert((*note).into());
+        for key in clusters {
+            view.edit(key, |cluster| {
+                for (field, assumed, note) in &assumptions {
+                    if cluster["status"][field].is_null() {
+                        json::set(cluster, &["status", field], assumed.clone());
+                        self.notes.insert((*note).into());
+                    }
                 }
-            }
+            });
         }
     }
 }

@@ -79,9 +79,10 @@ impl Passes<'_> {
             let mut keys = Vec::from_iter(std::mem::take(&mut due));
             keys.sort_by_key(|key| view.objects.contains_key(key));
             for key in keys {
-                view.objects.get(&key).into_iter().for_each(|template| self.sandbox.add_template(template));
+                self.sandbox.add_template_from(view, &key);
                 let (is_first, before) = (!self.outcomes.contains_key(&key), self.sandbox.cache.binding_of(&key));
                 let has_written = self.pass(&key).await?;
+                self.sandbox.server.pack();
                 let bindings = before.into_iter().chain(self.sandbox.cache.binding_of(&key));
                 for binding in bindings.filter(|_| is_first || has_written) {
                     for needed in binding.edges().dependencies.iter().map(dependency::selector) {

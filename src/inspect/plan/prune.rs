@@ -37,12 +37,12 @@ pub async fn find(
     plan.notes
         .extend((unseen > 0).then(|| format!("You may not list {unseen} kinds, so none of them is pruned here.")));
     view.objects.retain(|key, object| {
-        let (live, mut words) = (Meta::of(object), selector.split(|it: char| ",=!() ".contains(it)));
+        let (live, mut words) = (Meta::of(&object.unpack()), selector.split(|it: char| ",=!() ".contains(it)));
         // kubectl applies only the files that match, so one that loses the label is pruned as well.
         let is_applied = kept.get(key).is_some_and(|file| words.all(|word| file.label(word) == live.label(word)));
         // What a controller made has its owner's labels, and no apply has made it.
         !is_applied && live.owner_references.iter().all(|owner| !owner.controller)
     });
     plan.pruned = view.objects.keys().map(|key| Reference::new(&key.kind, key.name.clone())).collect();
-    Ok(view.objects.into_values().map(|object| Manifest::made(object, "--prune")).collect())
+    Ok(view.objects.into_values().map(|object| Manifest::made(object.unpack(), "--prune")).collect())
 }

@@ -5,15 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::knock_on::goes_with;
+use super::{changes::Bound, knock_on::goes_with};
 use crate::{
     api::{
-        binding::Binding,
-        object::{Meta, Name, ObjectKey, split_api_version},
+        object::{Labels, Meta, Name, ObjectKey, split_api_version},
         policy::{Policy, ResourceSelector},
         resource::{BINDINGS, CLUSTERS, NAMESPACES, POLICIES, PRIORITY_CLASSES, QUOTAS, REBALANCERS},
     },
-    decide::{claim, selector::closeness},
+    decide::selector::closeness,
     inspect::view::View,
     runtime::{
         client::{Client, Selection},
@@ -34,7 +33,10 @@ pub struct Reader<'a> {
     pub listed: BTreeSet<(String, String, String)>,
     /// The objects that the files have changed or deleted, which nothing that is read may undo.
     pub settled: BTreeSet<ObjectKey>,
+    /// The namespaces and CRDs that the files delete.
     pub deleted: Vec<Value>,
+    /// Of the templates that a selector has been tried on.
+    pub labels: BTreeMap<ObjectKey, Labels>,
     /// Every template is affected, whatever the files say.
     pub is_total: bool,
 }
@@ -65,6 +67,7 @@ impl Reader<'_> {
             read.load(hub, Selection::all(&served.resource).within(namespace)).await?;
             read.require_all_read()?;
             read.objects.retain(|key, _| !self.settled.contains(key) && !self.is_taken_along(key));
+            read.objects.keys().for_each(|key| drop(self.labels.remove(key)));
             view.objects.extend(read.objects);
         }
         Ok(())
@@ -78,17 +81,27 @@ impl Reader<'_> {
         from: &Name,
     ) -> Result<Vec<ObjectKey>> {
         self.read(view, &selector.api_version, &selector.kind, selector.namespace().unwrap_or(&from.namespace)).await?;
-        let of_kind = view.of_kind(split_api_version(&selector.api_version).0, &selector.kind);
-        Ok(of_kind
-            .filter(|(key, object)| closeness(selector, from, key, &Meta::of(object).labels).is_some())
-            .map(|(key, _)| key.clone())
-            .collect())
+        let group = split_api_version(&selector.api_version).0;
+        let first = Name::new(&from.namespace, selector.name().filter(|_| from.is_namespaced()).unwrap_or_default());
+        let is_near = |name: &Name| {
+            !from.is_namespaced()
+                || (name.namespace == from.namespace && selector.name().is_none_or(|wanted| wanted == name.name))
+        };
+        let near = view.objects.range(ObjectKey::new(&selector.api_version, &selector.kind, first)..);
+        let mut found = Vec::new();
+        for (key, object) in near.take_while(|(key, _)| key.is(group, &selector.kind) && is_near(&key.name)) {
+            if !self.labels.contains_key(key) {
+                self.labels.insert(key.clone(), Meta::of(&object.unpack()).labels);
+            }
+            found.extend(closeness(selector, from, key, &self.labels[key]).map(|_| key.clone()));
+        }
+        Ok(found)
     }
 
     pub async fn affected(
         &mut self,
         view: &mut View,
-        bindings: &BTreeMap<ObjectKey, Binding>,
+        bindings: &BTreeMap<ObjectKey, Bound>,
         rebalanced: &BTreeSet<ObjectKey>,
     ) -> Result<BTreeSet<ObjectKey>> {
         let (configuration, mut found): (BTreeSet<_>, BTreeSet<_>) =
@@ -111,12 +124,11 @@ impl Reader<'_> {
         };
         let touched: Vec<_> =
             POLICIES.both().into_iter().flat_map(|resource| view.all(resource)).filter(is_touched).collect();
-        let is_claimed = |meta: &Meta| claim::holder_of(meta).is_some_and(|holder| policies.contains(&holder));
         let bound: Vec<_> = bindings
             .iter()
             .filter(|(key, binding)| {
                 is_in_scope(&key.name.namespace)
-                    || is_claimed(&binding.metadata)
+                    || binding.holder.as_ref().is_some_and(|holder| policies.contains(holder))
                     || self.is_taken_along(key)
                     || rebalanced.contains(key)
             })
@@ -124,7 +136,7 @@ impl Reader<'_> {
         for (key, binding) in bound {
             self.read(
                 view,
-                &binding.spec.resource.api_version,
+                &binding.api_version,
                 &key.kind,
                 if scopes.contains("") { "" } else { &key.name.namespace },
             )
@@ -138,7 +150,7 @@ impl Reader<'_> {
         }
         if scopes.contains("") {
             self.read(view, &NAMESPACES.api_version, &NAMESPACES.kind, "").await?;
-            found.extend(view.of_kind("", &NAMESPACES.kind).map(|(key, _)| key.clone()));
+            found.extend(view.packed("", &NAMESPACES.kind).map(|(key, _)| key.clone()));
         }
         Ok(found)
     }

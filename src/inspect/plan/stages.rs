@@ -1,6 +1,6 @@
 //! The stages that an edit would pass through. The rest of a plan shows the fleet once it has passed them all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -56,11 +56,14 @@ impl Staging<'_, '_> {
         }
         let workloads: BTreeSet<_> = dependents.map(Rollout::template).chain(passed.iter().cloned()).collect();
         let is_staged = |key: &ObjectKey| self.sandbox.cache.binding_of(key).is_some_and(|it| it.edges().is_staged);
+        let statuses: BTreeMap<_, _> = rollouts.iter().map(|rollout| (rollout.template(), &rollout.status)).collect();
+        let indexes: BTreeMap<_, _> = plans.iter().map(|plan| plan.object.clone()).zip(0..).collect();
         for key in workloads.into_iter().filter(is_staged).collect::<Vec<_>>() {
             let object = Reference::new(&key.kind, key.name.clone());
-            let index = plans.iter().position(|plan| plan.object == object);
-            let is_edited = index.is_some_and(|index| plans[index].copies.iter().any(|it| it.action == Action::Update));
-            let status = rollouts.iter().find(|rollout| rollout.template() == key).map(|rollout| &rollout.status);
+            let index = indexes.get(&object).copied();
+            let is_edited =
+                index.is_some_and(|index: usize| plans[index].copies.iter().any(|it| it.action == Action::Update));
+            let status = statuses.get(&key).copied();
             let Some((note, stages)) = self.stages_of(&key, status, is_edited).await? else { continue };
             let index = index.unwrap_or_else(|| {
                 plans.push(ObjectPlan { object, ..ObjectPlan::default() });
@@ -80,7 +83,7 @@ impl Staging<'_, '_> {
         is_edited: bool,
     ) -> Result<Option<(String, Vec<StagePlan>)>> {
         let only = |note: String| Ok(Some((note, Vec::new())));
-        self.view.objects.get(key).into_iter().for_each(|template| self.sandbox.add_template(template));
+        self.sandbox.add_template_from(self.view, key);
         let mut pass = Pass::begin(self.sandbox, key).await?;
         pass.preview(Stage::Rollout).await;
         if pass.progress.stage != Stage::Rollout {
@@ -138,7 +141,7 @@ impl Staging<'_, '_> {
             for needed in if let Need::Found(named) = &need { &named[..] } else { &[] } {
                 let from = Name::new(&pass.facts.key.name.namespace, "");
                 for key in self.reader.select(self.view, &dependency::selector(needed), &from).await? {
-                    self.sandbox.add_template(&self.view.objects[&key]);
+                    self.sandbox.add_template_from(self.view, &key);
                 }
             }
             match pass.meet(need).await {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Plan, Planner, changes::bindings_in, passes::Passes, scope::Reader};
 use crate::{
     api::{
+        binding::Binding,
         object::Name,
         resource::{BINDINGS, CUSTOMIZATIONS, HPAS, OVERRIDES, POLICIES, QUOTAS, ROLLOUTS, WORKS},
     },
@@ -40,7 +41,7 @@ impl<'a> Planner<'a> {
 
         let (mut reader, bindings) = (Reader { hub: Some((hub, catalog)), ..Reader::default() }, bindings_in(&view));
         for (key, binding) in &bindings {
-            reader.read(&mut view, &binding.spec.resource.api_version, &key.kind, namespace).await?;
+            reader.read(&mut view, &binding.api_version, &key.kind, namespace).await?;
         }
         let interpreter = Interpreter::of(view.all::<Value>(&CUSTOMIZATIONS).collect(), Vec::new(), Some(hub.clone()));
         interpreter.definitions.assume(fleet.definitions.clone());
@@ -50,6 +51,7 @@ impl<'a> Planner<'a> {
         passes.run(bindings.keys().cloned().collect(), &mut reader, &mut view).await?;
         for (key, binding) in &bindings {
             let works = sandbox.cache.works_of(key);
+            let binding: Binding = binding.whole.decode().map_err(anyhow::Error::msg)?;
             if binding.spec.destinations().iter().any(|name| works.iter().all(|work| work.cluster() != *name)) {
                 plan.notes.insert(format!(
                     "Some copies of {key} are frozen or moving, and the plan cannot show their deletion."

@@ -29,7 +29,7 @@ pub fn about(manifests: &[Manifest], view: &View, catalog: Option<&Catalog>) -> 
     let (fleet, mut warnings) = (Fleet { clusters: Some(&clusters), serves: &serves }, Vec::new());
     for manifest in manifests {
         let key = ObjectKey::of(&manifest.object);
-        let stored = view.objects.get(&key).unwrap_or(&manifest.object);
+        let stored = &view.get(&key).unwrap_or_else(|| manifest.object.clone());
         let is = |kinds: &Scoped<Resource>| kinds.both().iter().any(|kind| key.is(kind.group(), &kind.kind));
         let mut found = Vec::new();
         if is(&POLICIES) {
@@ -41,7 +41,7 @@ pub fn about(manifests: &[Manifest], view: &View, catalog: Option<&Catalog>) -> 
                 .objects
                 .iter()
                 .filter(|(key, _)| key.group != WORKS.group() && !super::scope::is_configuration(key));
-            if templates.all(|(_, template)| Overrides::select(template, vec![policy.clone()]).is_empty()) {
+            if templates.all(|(_, template)| Overrides::select(&template.unpack(), vec![policy.clone()]).is_empty()) {
                 found.push("spec.resourceSelectors: it selects nothing that is propagated".into());
             }
         }

@@ -8,6 +8,7 @@ use std::{
 
 use axum::http::StatusCode;
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
@@ -17,18 +18,24 @@ use super::{
 };
 use crate::{
     api::{
-        cluster::Cluster,
         object::{Name, ObjectKey, decode},
         resource::{AUTOSCALERS, BINDINGS, CLUSTERS, CRON_AUTOSCALERS, ROLLOUTS, Resource, STRATEGIES, Scoped},
         rollout::Rollout,
         time::Seconds,
     },
-    decide::verdict::{self, Finding},
+    decide::{
+        schedule::fleet::{ClusterInfo, Loads},
+        verdict::{self, Finding},
+    },
+    pass::{
+        cache,
+        cached::{neighbour_terms, template_term},
+    },
     runtime::{
         actors::Actors,
         client::{Client, Selection},
         error::{Error, Result},
-        store::{Store, no_terms},
+        store::{Store, no_terms, readable},
         watch::start_watcher,
     },
 };
@@ -37,11 +44,12 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const REVIEWS_AT_ONCE: usize = 16;
 
 pub struct Census {
-    workloads: Scoped<Arc<Store<Workload>>>,
-    clusters: Arc<Store<Cluster>>,
-    rollouts: Arc<Store<Rollout>>,
+    pub workloads: Scoped<Arc<Store<Workload>>>,
+    pub clusters: Arc<Store<ClusterInfo>>,
+    pub rollouts: Arc<Store<Rollout>>,
     strategies: Arc<Store<Vec<String>>>,
-    scalers: [Arc<Store<Scaler>>; 2],
+    pub scalers: [Arc<Store<Scaler>>; 2],
+    pub loads: Arc<Mutex<Loads>>,
 }
 
 pub struct Row {
@@ -60,7 +68,7 @@ pub struct Staged {
 pub struct Seen {
     pub rows: Vec<Row>,
     /// None if the viewer may not read them.
-    pub clusters: Option<Vec<Arc<Cluster>>>,
+    pub clusters: Option<Vec<Arc<ClusterInfo>>>,
     /// Those that are not complete.
     pub rollouts: Vec<Staged>,
     pub scalers: Vec<Arc<Scaler>>,
@@ -69,14 +77,24 @@ pub struct Seen {
     pub now: Seconds,
 }
 
+pub type Watching<'a> = (&'a Actors, &'a Client);
+
+pub fn watch<T: Send + Sync + 'static>((actors, hub): Watching, store: Arc<Store<T>>) -> Arc<Store<T>> {
+    start_watcher(actors, hub, Selection::all(&store.resource), store.clone());
+    store
+}
+
 fn follow<T: Send + Sync + 'static>(
-    (actors, hub): (&Actors, &Client),
+    on: Watching,
     resource: &Resource,
     keep: fn(&Value) -> Result<T, String>,
 ) -> Arc<Store<T>> {
-    let store = Store::new(resource, keep, no_terms, |_| {});
-    start_watcher(actors, hub, Selection::all(resource), store.clone());
-    store
+    watch(on, Store::silent(resource, readable(keep), no_terms))
+}
+
+/// Its workload and its dependencies.
+fn rollout_terms(rollout: &Rollout) -> Vec<String> {
+    rollout.dependencies().chain([rollout.template()]).map(|key| template_term(&key)).collect()
 }
 
 async fn visible<T: Send + Sync + 'static>(
@@ -99,19 +117,25 @@ async fn visible<T: Send + Sync + 'static>(
     Ok(all)
 }
 
-fn is_live<T: Send + Sync + 'static>(store: &Store<T>) -> bool {
+pub fn is_live<T: Send + Sync + 'static>(store: &Store<T>) -> bool {
     store.is_synced() && store.failure_for(PATIENCE).is_none()
 }
 
 impl Census {
-    pub fn watching(actors: &Actors, hub: &Client) -> Self {
-        let on = (actors, hub);
+    pub fn watching(on: Watching) -> Self {
+        let loads = Arc::<Mutex<Loads>>::default();
+        let workloads = |resource: &Resource| {
+            let store = Store::silent(resource, readable(outline::workload), |it| neighbour_terms(&it.edges));
+            cache::count_loads(&store, |it| &it.edges, loads.clone());
+            watch(on, store)
+        };
         Self {
-            workloads: BINDINGS.map(|resource| follow(on, resource, outline::workload)),
-            clusters: follow(on, &CLUSTERS, outline::cluster),
-            rollouts: follow(on, &ROLLOUTS, decode),
+            workloads: BINDINGS.map(workloads),
+            clusters: watch(on, cache::clusters()),
+            rollouts: watch(on, Store::silent(&ROLLOUTS, readable(decode), rollout_terms)),
             strategies: follow(on, &STRATEGIES, outline::strategy),
             scalers: [follow(on, &AUTOSCALERS, outline::autoscaler), follow(on, &CRON_AUTOSCALERS, outline::cron)],
+            loads,
         }
     }
 

@@ -10,8 +10,11 @@ use super::{
     link,
 };
 use crate::{
-    api::{cluster::Cluster, quantity::amounts_of, time::Seconds},
-    decide::verdict::{self, Cause},
+    api::{cluster::Cluster, time::Seconds},
+    decide::{
+        schedule::fleet::ClusterInfo,
+        verdict::{self, Cause},
+    },
 };
 
 const A_PAGE: usize = 12;
@@ -19,7 +22,7 @@ const GAUGES: [(&str, &str, f64, &str); 3] =
     [("cpu", "CPU", 1e3, ""), ("memory", "Memory", 1e3 * (1 << 30) as f64, " GiB"), ("pods", "Pods", 1e3, "")];
 
 /// Only the one that the filter or the search names, if it does. Those in trouble come first.
-pub fn render(all: &[Arc<Cluster>], filter: &Filter, now: Seconds) -> Markup {
+pub fn render(all: &[Arc<ClusterInfo>], filter: &Filter, now: Seconds) -> Markup {
     let is_named = |name: &str| name == filter.cluster || filter.q.split_whitespace().any(|word| word == name);
     let is_narrow = !filter.cluster.is_empty() || all.iter().any(|it| is_named(&it.metadata.name));
     let mut chosen: Vec<_> = all.iter().filter(|it| !is_narrow || is_named(&it.metadata.name)).collect();
@@ -34,10 +37,9 @@ pub fn render(all: &[Arc<Cluster>], filter: &Filter, now: Seconds) -> Markup {
     }
 }
 
-fn card(cluster: &Cluster, is_whole: bool, now: Seconds) -> Markup {
-    let Cluster { metadata, spec, status } = cluster;
-    let (name, summary) = (&metadata.name, status.resource_summary.clone().unwrap_or_default());
-    let [offered, taken] = [&summary.allocatable, &summary.allocated].map(amounts_of);
+fn card(cluster: &ClusterInfo, is_whole: bool, now: Seconds) -> Markup {
+    let Cluster { metadata, spec, status } = &**cluster;
+    let name = &metadata.name;
     let nodes = status.node_summary.as_ref().map(|it| [it.ready_num, it.total_num].map(Option::unwrap_or_default));
     let findings = verdict::of_cluster(cluster, now);
     let state = match findings.first().map(|worst| worst.cause) {
@@ -54,7 +56,7 @@ fn card(cluster: &Cluster, is_whole: bool, now: Seconds) -> Markup {
                 @if is_whole { " · " (spec.sync_mode) @for (key, value) in metadata.labels.iter() { " · " (key) "=" (value) } }
             }
             @for (resource, label, thousandths, unit) in GAUGES {
-                @let [all, used] = [&offered, &taken].map(|amounts| (amounts.get(resource).map_or(0.0, |amount| *amount as f64) / thousandths * 10.0).round() / 10.0);
+                @let [all, used] = [&cluster.allocatable, &cluster.allocated].map(|amounts| (amounts.get(resource).map_or(0.0, |amount| *amount as f64) / thousandths * 10.0).round() / 10.0);
                 label.gauge { (label) progress max=(all.max(0.1)) value=(used) {} span { (used) " / " (all) (unit) } }
             }
             @for taint in &spec.taints { (badge("wary", &format!("{}:{:?}", taint.key, taint.effect))) }

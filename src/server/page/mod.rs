@@ -8,6 +8,7 @@ mod filter;
 mod outline;
 mod overview;
 mod refusal;
+mod related;
 mod viewer;
 mod waterfall;
 
@@ -22,6 +23,7 @@ use axum::{
     routing::get,
 };
 use maud::{Markup, html};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
@@ -31,11 +33,16 @@ use self::{
     control::{Control, Gaps},
     filter::Filter,
     refusal::Refusal,
+    related::Related,
 };
 use crate::{
-    api::{names::SYSTEM_NAMESPACE, object::Name, resource::LEASES},
+    api::{
+        names::SYSTEM_NAMESPACE,
+        object::{Meta, Name},
+        resource::LEASES,
+    },
     inspect::{
-        explain::{explain, others},
+        explain::{explain, others, read},
         replicas::Traces,
     },
     runtime::{actors::Actors, client::Client, discovery::Catalog, error::Error},
@@ -54,9 +61,23 @@ pub struct Page {
     traces: Traces,
     /// Started by the first visitor, so that a page that nobody opens costs nothing.
     census: OnceLock<Census>,
+    /// Started by the first explanation.
+    related: OnceLock<Related>,
+    /// As last read, so that the hub need only say that it has not changed.
+    catalog: Mutex<Arc<Catalog>>,
     gaps: Gaps,
-    /// An explanation may list every binding on the hub.
+    /// An explanation lists what the page has yet to list itself, which may be every binding on the hub.
     explaining: Semaphore,
+}
+
+impl Page {
+    fn census(&self) -> &Census {
+        self.census.get_or_init(|| Census::watching((&self.actors, &self.hub)))
+    }
+
+    fn related(&self) -> &Related {
+        self.related.get_or_init(|| Related::watching((&self.actors, &self.hub), self.census()))
+    }
 }
 
 /// The header tells a view from the page of a proxy.
@@ -79,6 +100,8 @@ pub fn routes(actors: &Actors, hub: &Client, door: Door, traces: Traces) -> Rout
             door,
             traces,
             census: OnceLock::new(),
+            related: OnceLock::new(),
+            catalog: Mutex::default(),
             gaps: Gaps::default(),
             explaining: Semaphore::new(EXPLANATIONS_AT_ONCE),
         }))
@@ -101,7 +124,7 @@ async fn fleet(
     Query(filter): Query<Filter>,
 ) -> Result<Response, Refusal> {
     let viewer = page.door.admit(&headers, &page.hub).await?;
-    let census = page.census.get_or_init(|| Census::watching(&page.actors, &page.hub));
+    let census = page.census();
     let control = Control::read(&page.hub, &page.gaps).await?;
     let seen = census.seen_by(&viewer, control.now).await?;
     let shows_control = viewer.may_list(&LEASES, SYSTEM_NAMESPACE).await?;
@@ -124,7 +147,9 @@ async fn one_object(
     let (viewer, unknown) =
         (page.door.admit(&headers, &page.hub).await?, |why| Refusal::new(StatusCode::NOT_FOUND, why));
     let control = Control::read(&page.hub, &page.gaps).await?;
-    let catalog = Catalog::default().refreshed(&viewer.hub).await.map_err(|error| viewer.refusal(error))?;
+    let known = page.catalog.lock().clone();
+    let catalog = Arc::new(known.refreshed(&viewer.hub).await.map_err(|error| viewer.refusal(error))?);
+    *page.catalog.lock() = catalog.clone();
     let resource =
         catalog.spelt(&subject.kind).ok_or_else(|| unknown(catalog.why_unknown("The hub", &subject.kind)))?;
     let namespace = match subject.namespace.as_str() {
@@ -141,7 +166,9 @@ async fn one_object(
         let found = others::explain(&viewer.hub, &catalog, resource, &name).await.map_err(refusal)?;
         return Ok(view(control.frame(explanation::overview(&found))));
     }
-    let found = explain(&viewer.hub, &catalog, resource, &name).await.map_err(refusal)?;
+    let template = read::template(&viewer.hub, resource, &name).await.map_err(refusal)?;
+    let watched = page.related().to(&resource.key(name), &Meta::of(&template), page.census(), &viewer).await?;
+    let found = explain(&viewer.hub, &catalog, resource, &template, &watched).await.map_err(refusal)?;
     let trace = match page.traces.buffer.zip(found.trace_id.as_deref()) {
         Some((buffer, id)) => waterfall::of(buffer, id, &viewer).await?,
         None => Markup::default(),

@@ -8,7 +8,6 @@ use crate::{
     api::{
         autoscaling::Autoscaler,
         binding::{Binding, BindingSnapshot, DRIFTED, TargetCluster},
-        cluster::Cluster,
         common::Condition,
         cron::CronAutoscaler,
         object::{Name, ObjectKey, decode},
@@ -18,6 +17,7 @@ use crate::{
     },
     decide::{
         claim,
+        edges::Edges,
         moves::Move,
         schedule::describe,
         verdict::{self, Cause, Finding},
@@ -70,6 +70,7 @@ pub struct Workload {
     pub followed: Option<(Vec<BindingSnapshot>, Vec<TargetCluster>)>,
     /// Its kind, name and policy, in lower case.
     pub words: String,
+    pub edges: Edges,
 }
 
 impl Workload {
@@ -90,6 +91,7 @@ pub fn workload(binding: &Value) -> Result<Workload, String> {
     let leaving: BTreeSet<_> =
         Move::on(&binding.metadata).unwrap_or_default().from.into_keys().chain(evicted).collect();
     let leaving = leaving.into_iter().filter(|name| !binding.spec.targets(name)).collect();
+    let edges = Edges::of(&binding);
     let Binding { metadata, spec, status } = binding;
     Ok(Workload {
         words: format!("{} {} {policy}", key.kind, key.name).to_lowercase(),
@@ -103,13 +105,8 @@ pub fn workload(binding: &Value) -> Result<Workload, String> {
         clusters,
         leaving,
         findings,
+        edges,
     })
-}
-
-pub fn cluster(cluster: &Value) -> Result<Cluster, String> {
-    let mut cluster: Cluster = decode(cluster)?;
-    cluster.status.api_enablements = Vec::new();
-    Ok(cluster)
 }
 
 /// The names of its stages.
@@ -148,4 +145,21 @@ pub fn cron(object: &Value) -> Result<Scaler, String> {
     let summary = runs.min().map_or("has no next run".into(), |(time, rule)| format!("runs {rule} at {time}"));
     let target = it.spec.scale_target_ref.key(&it.metadata.namespace);
     Ok(Scaler { key: CRON_AUTOSCALERS.key(it.metadata.key()), target, summary, finding: verdict::of_cron(&it) })
+}
+
+/// A Warning event.
+pub struct Warning {
+    pub name: Name,
+    /// The uid of its object.
+    pub about: String,
+    pub time: String,
+}
+
+pub fn warning(event: &Value) -> Result<Warning, String> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    Ok(Warning {
+        name: Name::of(event),
+        about: text(&event["involvedObject"]["uid"]),
+        time: text(&event["lastTimestamp"]),
+    })
 }

@@ -45,7 +45,7 @@ pub fn in_use(view: &View, now: Seconds) -> Vec<Finding> {
     let mut add = |kind: &str, name: &Name, message: &str| {
         found.push(Finding::new(&Reference::new(kind, name.clone()), Type::Feature, message));
     };
-    for (key, _) in LACKING.iter().flat_map(|(group, kind)| view.of_kind(group, kind)) {
+    for (key, _) in LACKING.iter().flat_map(|(group, kind)| view.packed(group, kind)) {
         add(&key.kind, &key.name, "Fairlead does not act on this kind");
     }
     for Cluster { metadata, spec, .. } in view.all(&CLUSTERS) {

@@ -110,7 +110,7 @@ pub async fn before_handback(hub: &Client) -> Result<Report> {
 fn require_complete(view: &View) -> Result<()> {
     view.require_all_read()?;
     for (key, cluster) in view.of_kind(CLUSTERS.group(), &CLUSTERS.kind) {
-        ensure!(!Meta::of(cluster).is_deleting(), "Cluster {} is leaving; let it finish first", key.name);
+        ensure!(!Meta::of(&cluster).is_deleting(), "Cluster {} is leaving; let it finish first", key.name);
     }
     Ok(())
 }
@@ -133,7 +133,7 @@ fn of_plan(plan: &ObjectPlan) -> Vec<Finding> {
             Action::Evict => "DELETED once replaced",
             Action::Release => "left running, unmanaged",
         };
-        let diff = if copy.action == Action::Update { copy.diff.clone() } else { String::new() };
+        let diff = if copy.action == Action::Update { copy.diff.to_string() } else { String::new() };
         Finding { diff, ..finding(Type::Copy, format!("its copy in {} would be {verb}", copy.cluster)) }
     });
     let faults = plan.faults.iter().map(|fault| finding(Type::Frozen, fault.clone()));

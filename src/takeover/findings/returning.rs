@@ -13,7 +13,7 @@ use crate::{
         json::items,
         marks::{AUTOSCALING, PROFILE, STRATEGY, WORK_ID},
         names::plain_binding_name,
-        object::{Name, decode},
+        object::Name,
         policy::Policy,
         resource::{BINDINGS, CLUSTERS, OVERRIDES, POLICIES, WORKS},
         work::Work,
@@ -41,8 +41,7 @@ pub fn risks(view: &View) -> Vec<Finding> {
     }
     for binding in BINDINGS.both().into_iter().flat_map(|resource| view.all::<Binding>(resource)) {
         let holder = claim::holder_of(&binding.metadata);
-        let policy: Option<Policy> =
-            holder.and_then(|name| decode(view.objects.get(&POLICIES.of(&name).key(name))?).ok());
+        let policy: Option<Policy> = holder.and_then(|name| view.decode(&POLICIES.of(&name).key(name)));
         let has_override = |name: &Name| view.objects.contains_key(&OVERRIDES.of(name).key(name.clone()));
         let lacks_override =
             policy.as_ref().is_some_and(|policy| claim::awaited(policy, Some(0), has_override).is_some());
@@ -50,7 +49,7 @@ pub fn risks(view: &View) -> Vec<Finding> {
         found.extend(of_binding(&binding, Around { policy, lacks_override, served }));
     }
     for (key, stored) in bypass::KINDS.iter().flat_map(|resource| view.of_kind(resource.group(), &resource.kind)) {
-        if bypass::wanted(stored, &[]) != *stored {
+        if bypass::wanted(&stored, &[]) != stored {
             let message = "the hub will call it again, and fail; if it covers Leases, Karmada cannot start";
             found.push(Finding::new(&Reference::new(&key.kind, key.name.clone()), Type::Feature, message));
         }

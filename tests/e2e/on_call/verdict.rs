@@ -87,6 +87,9 @@ fn what_a_user_suspended_is_apart_from_a_held_move_and_a_terminating_namespace()
     space
         .patch("PropagationPolicy/web", spec(json!({"dependentOverrides": null, "suspension": {"dispatching": true}})));
     expect_causes(world, &space, json!([[], ["Suspended", "Suspended"]]));
+    for line in ["explain deploy/web", "explain cluster/member1 -ojson"] {
+        expect_said(world, &space, line, &["changes are suspended, as its workloads' are"]);
+    }
     run(world, &space, "pause-repair member1 deploy/web");
     let waiting = "Waiting by choice:\n  in member1: changes are suspended\n  in member1: repair of drift is paused";
     expect_said(world, &space, "explain deploy/web", &[waiting]);
