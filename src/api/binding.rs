@@ -252,7 +252,12 @@ impl BindingSpec {
 
     /// Whether its clusters share one count of replicas.
     pub fn is_divided(&self) -> bool {
-        self.replicas.is_some() && self.placement.as_ref().is_some_and(|placement| placement.division().is_some())
+        self.replicas.is_some() && self.asks_to_divide()
+    }
+
+    /// Whether its policy divides replicas, though it may have no count.
+    pub fn asks_to_divide(&self) -> bool {
+        self.placement.as_ref().is_some_and(|placement| placement.division().is_some())
     }
 
     pub fn is_leaving(&self, cluster: &str) -> bool {

@@ -129,6 +129,23 @@ pub async fn list(args: ListArgs) -> Result<()> {
     })
 }
 
+async fn require_nothing_protected_in(
+    member: &Client,
+    catalog: &Catalog,
+    resource: &Resource,
+    key: &ObjectKey,
+) -> Result<()> {
+    // Asked with no contents, the check that comes before a deletion says which it needs.
+    let live = member.get(resource, &key.name).await?.unwrap_or_default();
+    let Err(contents) = data::reason_to_keep(&live, None) else { return Ok(()) };
+    let found = list_contents(member, catalog, contents).await;
+    let found = found.with_context(|| format!("cannot list what would go with {key}"))?;
+    if let Some(protected) = found.iter().find(|object| is_protected(object)).map(ObjectKey::of) {
+        bail!("{protected} would go with {key}, and is protected from deletion; take that label off it first");
+    }
+    Ok(())
+}
+
 pub async fn purge(args: PurgeArgs) -> Result<()> {
     let (member, catalog, mut copies) = args.member.read().await?;
     if let Some(object) = &args.object {
@@ -139,14 +156,8 @@ pub async fn purge(args: PurgeArgs) -> Result<()> {
         let (_, copy) =
             copies.first().with_context(|| format!("{key} is not a released copy in {}", args.member.name))?;
         ensure!(!is_protected(copy), "{key} is protected from deletion; take that label off it first");
-        if let Err(contents) = data::reason_to_keep(&member.get(resource, &key.name).await?.unwrap_or_default(), None)
-            && [&NAMESPACES, &CRDS].contains(&resource)
-        {
-            let found = list_contents(&member, &catalog, contents).await;
-            let found = found.with_context(|| format!("cannot list what would go with {key}"))?;
-            if let Some(protected) = found.iter().find(|object| is_protected(object)).map(ObjectKey::of) {
-                bail!("{protected} would go with {key}, and is protected from deletion; take that label off it first");
-            }
+        if [&NAMESPACES, &CRDS].contains(&resource) {
+            require_nothing_protected_in(&member, &catalog, resource, &key).await?;
         }
     } else {
         copies.retain(|(_, copy)| args.namespace.as_ref().is_none_or(|it| *it == Name::of(copy).namespace));

@@ -98,7 +98,7 @@ pub fn claimed(
 
 /// Without a count, every cluster would be sent the whole of what is now divided.
 pub fn require_count(current: &Binding, wanted: &Binding, is_workload: bool) -> Result<(), String> {
-    let is_divided = wanted.spec.placement.as_ref().is_some_and(|placement| placement.division().is_some());
+    let is_divided = wanted.spec.asks_to_divide();
     if is_divided && current.spec.replicas.is_some() && !is_workload && wanted.spec.components.is_empty() {
         return Err("no interpreter counts its replicas any more; bring one back, or stop dividing them".into());
     }

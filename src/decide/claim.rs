@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use super::{
-    selector::{Closeness, closeness},
+    selector::{Closeness, closeness, reaches},
     skip::is_made_by_each_cluster,
     validate::Checked,
 };
@@ -52,6 +52,8 @@ pub fn choose<'a>(
     policies: &'a [Arc<Checked<Policy>>],
     is_served: impl Fn(&str) -> bool,
 ) -> Claim<'a> {
+    // A template's marks can name any policy, as they do when it was copied from another namespace.
+    let holder = holder.filter(|name| reaches(name, template));
     let holds = |policy: &Policy| holder == Some(&policy.metadata.key());
     let living = policies.iter().filter(|policy| !policy.object.metadata.is_deleting());
     if let Some(fault) = living.clone().find(|policy| holds(&policy.object)).and_then(|policy| policy.fault.as_ref()) {
@@ -191,6 +193,7 @@ mod tests {
             (policy("shop", "incumbent", 0, json!({"apiVersion": "apps/v9"})), "rival"),
             (policy("bank", "incumbent", 0, json!({})), "rival"),
             (policy("shop", "incumbent", 0, json!({"namespace": "bank"})), "Frozen"),
+            (policy("bank", "incumbent", 0, json!({"namespace": "shop"})), "rival"),
             (deleted, "rival"),
         ] {
             assert_eq!(outcome(Some("incumbent"), &[incumbent.clone(), rival.clone()]), expected, "{incumbent:?}");

@@ -76,7 +76,7 @@ pub fn keep_granted_requests(granted: &Binding, refused: &mut Binding) -> bool {
 /// The refused binding with the count that it runs now, if it asks for more.
 pub fn at_granted_count(granted: &Binding, refused: &Binding) -> Option<Binding> {
     let shares = granted.spec.clusters.iter().filter_map(|target| target.replicas);
-    let is_divided = granted.spec.placement.as_ref().is_some_and(|placement| placement.division().is_some());
+    let is_divided = granted.spec.asks_to_divide();
     let count = shares.reduce(if is_divided { i32::saturating_add } else { i32::max })?;
     let mut smaller = refused.clone();
     (count < smaller.spec.replicas.replace(count)?).then_some(smaller)

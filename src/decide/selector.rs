@@ -20,16 +20,25 @@ pub enum Closeness {
 
 /// None if the selector, in a policy called `policy`, misses the object. Versions are the caller's to compare.
 pub fn closeness(selector: &ResourceSelector, policy: &Name, object: &ObjectKey, labels: &Labels) -> Option<Closeness> {
-    let namespace = object.name.namespace.as_str();
-    let in_reach = (!policy.is_namespaced() || policy.namespace == namespace)
-        && selector.namespace().is_none_or(|wanted| wanted == namespace)
-        && object.is(split_api_version(&selector.api_version).0, &selector.kind);
     match (selector.name(), &selector.label_selector) {
-        _ if !in_reach => None,
-        (Some(name), _) => (name == object.name.name).then_some(Closeness::Name),
+        _ if !may_pick(selector, policy, object) => None,
+        (Some(_), _) => Some(Closeness::Name),
         (None, Some(wanted)) => labels_match(wanted, labels).then_some(Closeness::Labels),
         (None, None) => Some(Closeness::Kind),
     }
+}
+
+/// Whether it picks the object, given the right labels.
+pub fn may_pick(selector: &ResourceSelector, policy: &Name, object: &ObjectKey) -> bool {
+    reaches(policy, object)
+        && selector.namespace().is_none_or(|wanted| wanted == object.name.namespace)
+        && selector.name().is_none_or(|wanted| wanted == object.name.name)
+        && object.is(split_api_version(&selector.api_version).0, &selector.kind)
+}
+
+/// A namespaced policy reaches nothing outside its namespace.
+pub fn reaches(policy: &Name, object: &ObjectKey) -> bool {
+    !policy.is_namespaced() || policy.namespace == object.name.namespace
 }
 
 pub fn labels_match(selector: &LabelSelector, labels: &Labels) -> bool {

@@ -67,7 +67,7 @@ fn excused(cache: &Cache, binding: &Cached, (cause, cluster): &(Cause, Option<St
         return *cause;
     };
     let parent = |name| cache.bindings.namespaced.get(&Name::new(&binding.meta.namespace, name));
-    let parents: Vec<_> = edges.parents.iter().filter_map(parent).collect();
+    let Some(parents) = edges.parents.iter().map(parent).collect::<Option<Vec<_>>>() else { return *cause };
     let needing = parents.iter().map(|parent| parent.edges()).filter(|parent| parent.has_copy_in(cluster));
     let suspensions: Vec<_> = needing.map(|parent| parent.suspension.as_deref()).collect();
     let is_excused = !suspensions.is_empty()

@@ -181,6 +181,10 @@ impl Host for Sandbox<'_> {
         *self.brake.lock()
     }
 
+    fn has_other_writers(&self) -> bool {
+        false
+    }
+
     fn serves(&self, api_version: &str, kind: &str) -> bool {
         (self.serves)(api_version, kind) && !self.cache.skips.api(api_version, kind)
     }

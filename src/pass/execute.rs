@@ -89,6 +89,7 @@ impl Pass<'_> {
         let (cache, hub, facts) = (self.host.cache(), self.host.hub(), &self.facts);
         let require = |is_same: bool| if is_same { Ok(()) } else { Err(Error::Stale) };
         match read {
+            Read::Cluster(..) | Read::AllPolicies | Read::AllOverrides if !self.host.has_other_writers() => Ok(()),
             Read::Template(seen) => self.host.verify_template(&facts.key, seen.as_deref()).await,
             Read::Binding(name, seen) => cache.bindings.of(name).confirm(hub, name, seen.as_deref()).await,
             Read::Policy(name, seen) => cache.policies.of(name).confirm(hub, name, seen.as_deref()).await,

@@ -81,6 +81,10 @@ pub trait Host: Sync {
 
     fn brake(&self) -> Brake;
 
+    /// Whether anything but its passes writes to the hub, so that its cache may lag.
+    fn has_other_writers(&self) -> bool {
+        true
+    }
     fn sight_of_rollouts(&self) -> Sight {
         Sight::Ignored
     }

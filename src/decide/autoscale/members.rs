@@ -70,7 +70,7 @@ pub fn choose_count(current: &Binding, wanted: &mut Binding, works: &[Arc<WorkSu
     if current.spec.clusters.is_empty() {
         shares.extend(living(works).filter_map(|(_, work)| work.replicas));
     }
-    let is_divided = |binding: &Binding| binding.spec.placement.iter().any(|placement| placement.division().is_some());
+    let is_divided = |binding: &Binding| binding.spec.asks_to_divide();
     let combine = if is_divided(wanted) { i32::saturating_add } else { i32::max };
     let running = shares.into_iter().fold(0, combine);
     let asked = current.spec.replicas.filter(|_| is_divided(current) == is_divided(wanted));

@@ -61,8 +61,7 @@ impl<'a> Renderer<'a> {
 
     /// A cluster keeps the completions that it was given, since a member lets nobody change them.
     pub fn dividing_completions(mut self, template: &Value, works: &[Arc<WorkSummary>]) -> Self {
-        let is_divided = |binding: &&Binding| binding.spec.placement.as_ref().is_some_and(|p| p.division().is_some());
-        let binding = self.binding.filter(is_divided).filter(|_| ObjectKey::of(template).is("batch", "Job"));
+        let binding = self.binding.filter(|it| it.spec.asks_to_divide() && ObjectKey::of(template).is("batch", "Job"));
         let (Some(binding), Ok(total)) = (binding, decode::<i32>(&template["spec"]["completions"])) else {
             return self;
         };

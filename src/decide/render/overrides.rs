@@ -16,7 +16,7 @@ use crate::{
     },
     decide::{
         interpret::custom::Note,
-        selector::{Closeness, closeness, cluster_matches},
+        selector::{Closeness, closeness, cluster_matches, reaches},
         validate::Checked,
     },
 };
@@ -37,7 +37,7 @@ impl Overrides {
         let rank = |policy: Arc<Checked<OverridePolicy>>| {
             let (name, selectors) = (policy.object.metadata.key(), &policy.object.spec.resource_selectors);
             let matching = selectors.iter().filter(|selector| selector.api_version == api_version);
-            let selects_all = selectors.is_empty() && (!name.is_namespaced() || name.namespace == key.name.namespace);
+            let selects_all = selectors.is_empty() && reaches(&name, &key);
             let best = matching.filter_map(|selector| closeness(selector, &name, &key, &labels)).max();
             Some(((name.is_namespaced(), best.or(selects_all.then_some(Closeness::Kind))?, name), policy))
         };

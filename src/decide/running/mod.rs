@@ -41,10 +41,6 @@ pub const GOES_WHOLE: &str = "GoesWhole";
 const NOT_DIVISIBLE: &str = "NotDivisible";
 const AWAITS_OWNER: &str = "AwaitsOwner";
 
-fn divides(binding: &Binding) -> bool {
-    binding.spec.placement.as_ref().is_some_and(|placement| placement.division().is_some())
-}
-
 /// `wanted` has all that the `workload` says, and loses what must wait. The error is why it has to freeze.
 pub fn settle(now: &Situation, workload: &Workload, wanted: &mut Binding) -> Result<Outcome, String> {
     let mut outcome = Outcome { is_counted: workload.replicas.is_some(), ..Outcome::default() };
@@ -52,7 +48,8 @@ pub fn settle(now: &Situation, workload: &Workload, wanted: &mut Binding) -> Res
     let running = living(now.works).filter(|(cluster, _)| is_placed(cluster));
     let (whole, shares): (Vec<_>, Vec<_>) = running.partition(|(_, work)| work.is_uncounted());
     // A policy that has only now begun to divide is its owner's wish.
-    let must_stay = divides(wanted) && now.current.is_none_or(divides) && !now.is_asked;
+    let must_stay =
+        wanted.spec.asks_to_divide() && now.current.is_none_or(|it| it.spec.asks_to_divide()) && !now.is_asked;
     let had_count = now.current.is_some_and(|current| current.spec.replicas.is_some());
     let mut waiting = Vec::new();
 
@@ -96,7 +93,7 @@ pub fn settle(now: &Situation, workload: &Workload, wanted: &mut Binding) -> Res
     }
     outcome.unmet = match () {
         _ if !waiting.is_empty() => Some((AWAITS_OWNER, ask(&waiting.join(", and ")))),
-        _ if outcome.is_counted || !divides(wanted) => None,
+        _ if outcome.is_counted || !wanted.spec.asks_to_divide() => None,
         _ => undivided(now, workload, wanted),
     };
     Ok(outcome)

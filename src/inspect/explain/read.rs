@@ -24,6 +24,7 @@ use crate::{
     },
     decide::{
         brake::Ledger,
+        dependency,
         schedule::{
             fleet::{ClusterInfo, Loads},
             weighs_clusters,
@@ -142,9 +143,17 @@ pub(super) async fn all_about(hub: &Client, key: &ObjectKey, template: &Value, w
     if watched.takes_cached_works {
         more = more.into_iter().map(Selection::cached).collect();
     }
+    // The watch that named the dependencies' bindings may lag behind the binding that was just read.
+    if watched.related.contains_key(&*BINDINGS.of(name).plural) {
+        let needed = binding.iter().flat_map(dependency::recorded);
+        let needed = needed.filter_map(|it| dependency::key(&it, &name.namespace));
+        more.extend(needed.filter(|key| binding_in(&view, key).is_none()).flat_map(|key| bindings_of(&key)));
+    }
     // Room and Balance count every binding, which is a long list to read where neither decides anything.
     if watched.loads.is_none() && binding.as_ref().is_some_and(|binding| weighs_clusters(&binding.spec)) {
-        more.extend(BINDINGS.both().into_iter().chain([&CAPACITIES]).map(Selection::all));
+        view.load_all(hub, BINDINGS.both().into_iter().chain([&CAPACITIES]).map(Selection::all).collect()).await?;
+        // A tenant has listed its namespace's, though it may not list all.
+        view.forbidden.remove(&*BINDINGS.of(name).plural);
     }
     // An object that no rollout has touched needs no right to read them.
     if view.all(BINDINGS.of(name)).any(|it: Binding| it.metadata.annotation(STRATEGY).is_some()) {
@@ -159,7 +168,7 @@ pub(super) async fn all_about(hub: &Client, key: &ObjectKey, template: &Value, w
 /// Whether the object has a binding, and the id of the trace of its last change.
 pub async fn last_trace(hub: &Client, key: &ObjectKey) -> Result<(bool, Option<String>)> {
     let (mut view, bindings) = (View::default(), BINDINGS.of(&key.name));
-    view.load_all(hub, binding_names(key).iter().map(|name| Selection::all(bindings).only(name)).collect()).await?;
+    view.load_all(hub, bindings_of(key)).await?;
     anyhow::ensure!(view.may_list(bindings), "a trace needs the right to list {}", bindings.plural);
     let binding = binding_in(&view, key);
     view.load_all(hub, works_of(key, binding.as_ref(), key.is("", "Namespace") && binding.is_none())).await?;
@@ -170,6 +179,11 @@ pub(super) fn trace_id(view: &View, binding: Option<&Binding>) -> Option<String>
     let works: Vec<_> = view.of_kind(WORKS.group(), &WORKS.kind).map(|(_, work)| Meta::of(&work)).collect();
     let change = Change::latest(works.iter().chain(binding.map(|binding| &binding.metadata)))?;
     change.trace_id().map(Into::into)
+}
+
+/// Under each name that its binding could have.
+fn bindings_of(template: &ObjectKey) -> Vec<Selection> {
+    binding_names(template).iter().map(|name| Selection::all(BINDINGS.of(name)).only(name)).collect()
 }
 
 fn binding_in(view: &View, key: &ObjectKey) -> Option<Binding> {

@@ -56,7 +56,7 @@ pub fn manifest_of(work: &Packed) -> Value {
 }
 
 fn manifests(works: &[Option<Packed>; 2]) -> [Option<Value>; 2] {
-    works.each_ref().map(|work| work.as_ref().map(manifest_of))
+    works.each_ref().map(|work| work.as_ref().map(manifest_of).filter(|it| !it.is_null()))
 }
 
 /// Without the marks that change whenever anything does.

@@ -176,6 +176,7 @@ impl<'a> Planner<'a> {
             manifest.complaint("kind", "Fairlead writes these itself, and cannot plan a change to one")
         );
         let served = reader.hub.and_then(|(hub, catalog)| Some((hub, &catalog.find(api_version, kind)?.resource)));
+        reader.labels.remove(&key);
         let is_first = reader.settled.insert(key.clone());
         if let Some((hub, resource)) = served.filter(|_| is_first) {
             let live = hub

@@ -90,7 +90,7 @@ impl Passes<'_> {
                     }
                 }
                 if has_written {
-                    due.append(&mut waiting);
+                    due.extend(std::mem::take(&mut waiting));
                     due.insert(key);
                 } else if !self.outcomes[&key].waits.is_empty() {
                     waiting.insert(key);

@@ -12,7 +12,7 @@ use crate::{
         policy::{Policy, ResourceSelector},
         resource::{BINDINGS, CLUSTERS, NAMESPACES, POLICIES, PRIORITY_CLASSES, QUOTAS, REBALANCERS},
     },
-    decide::selector::closeness,
+    decide::selector::{closeness, may_pick},
     inspect::view::View,
     runtime::{
         client::{Client, Selection},
@@ -35,7 +35,7 @@ pub struct Reader<'a> {
     pub settled: BTreeSet<ObjectKey>,
     /// The namespaces and CRDs that the files delete.
     pub deleted: Vec<Value>,
-    /// Of the templates that a selector has been tried on.
+    /// Of the templates that a label selector has been tried on.
     pub labels: BTreeMap<ObjectKey, Labels>,
     /// Every template is affected, whatever the files say.
     pub is_total: bool,
@@ -89,11 +89,14 @@ impl Reader<'_> {
         };
         let near = view.objects.range(ObjectKey::new(&selector.api_version, &selector.kind, first)..);
         let mut found = Vec::new();
-        for (key, object) in near.take_while(|(key, _)| key.is(group, &selector.kind) && is_near(&key.name)) {
-            if !self.labels.contains_key(key) {
+        let near = near.take_while(|(key, _)| key.is(group, &selector.kind) && is_near(&key.name));
+        for (key, object) in near.filter(|(key, _)| may_pick(selector, from, key)) {
+            if selector.label_selector.is_some() && !self.labels.contains_key(key) {
                 self.labels.insert(key.clone(), Meta::of(&object.unpack()).labels);
             }
-            found.extend(closeness(selector, from, key, &self.labels[key]).map(|_| key.clone()));
+            found.extend(
+                closeness(selector, from, key, self.labels.get(key).unwrap_or(&Labels::default())).map(|_| key.clone()),
+            );
         }
         Ok(found)
     }

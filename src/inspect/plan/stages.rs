@@ -56,8 +56,8 @@ impl Staging<'_, '_> {
         }
         let workloads: BTreeSet<_> = dependents.map(Rollout::template).chain(passed.iter().cloned()).collect();
         let is_staged = |key: &ObjectKey| self.sandbox.cache.binding_of(key).is_some_and(|it| it.edges().is_staged);
-        let statuses: BTreeMap<_, _> = rollouts.iter().map(|rollout| (rollout.template(), &rollout.status)).collect();
-        let indexes: BTreeMap<_, _> = plans.iter().map(|plan| plan.object.clone()).zip(0..).collect();
+        let statuses: BTreeMap<_, _> = rollouts.iter().rev().map(|it| (it.template(), &it.status)).collect();
+        let indexes: BTreeMap<_, _> = plans.iter().map(|it| it.object.clone()).zip(0..plans.len()).rev().collect();
         for key in workloads.into_iter().filter(is_staged).collect::<Vec<_>>() {
             let object = Reference::new(&key.kind, key.name.clone());
             let index = indexes.get(&object).copied();

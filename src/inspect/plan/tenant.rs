@@ -1,6 +1,9 @@
 //! A plan with the rights of one namespace. A tenant may not read Works, so they are rendered again from the templates.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -12,6 +15,7 @@ use crate::{
         object::Name,
         resource::{BINDINGS, CUSTOMIZATIONS, HPAS, OVERRIDES, POLICIES, QUOTAS, ROLLOUTS, WORKS},
     },
+    decide::aggregate::WorkSummary,
     inspect::{fleet, manifests::Manifest, sandbox::Sandbox, view::View},
     interpreter::Interpreter,
     runtime::{
@@ -50,15 +54,17 @@ impl<'a> Planner<'a> {
         let mut passes = Passes { sandbox: &sandbox, now, unborn: &BTreeSet::new(), outcomes: BTreeMap::new() };
         passes.run(bindings.keys().cloned().collect(), &mut reader, &mut view).await?;
         for (key, binding) in &bindings {
-            let works = sandbox.cache.works_of(key);
+            let read = |work: &Arc<WorkSummary>| sandbox.server.object(&WORKS.key(work.meta.key()));
+            let mut works = sandbox.cache.works_of(key);
+            // One that is nested too deeply to be read back is as unknown as one that was not rendered.
+            works.retain(|work| read(work).is_some_and(|it| it.is_object()));
             let binding: Binding = binding.whole.decode().map_err(anyhow::Error::msg)?;
             if binding.spec.destinations().iter().any(|name| works.iter().all(|work| work.cluster() != *name)) {
                 plan.notes.insert(format!(
                     "Some copies of {key} are frozen or moving, and the plan cannot show their deletion."
                 ));
             }
-            let stored = works.iter().filter_map(|work| sandbox.server.object(&WORKS.key(work.meta.key())));
-            stored.for_each(|work| view.insert(Value::clone(&work)));
+            works.iter().filter_map(read).for_each(|work| view.insert(Value::clone(&work)));
         }
         Ok(Self {
             reader,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::scope::is_configuration;
 use crate::{
     api::{
         cluster::Cluster,
@@ -10,6 +11,7 @@ use crate::{
     },
     decide::{
         render::overrides::Overrides,
+        selector::{may_pick, reaches},
         typos::{self, Fleet},
         validate,
     },
@@ -37,10 +39,14 @@ pub fn about(manifests: &[Manifest], view: &View, catalog: Option<&Catalog>) -> 
         } else if let Some(policy) = is(&OVERRIDES).then(|| decode(stored).ok()).flatten() {
             found.extend(typos::in_override(&policy, &fleet));
             let policy = Arc::new(validate::override_policy(policy));
-            let mut templates = view
-                .objects
-                .iter()
-                .filter(|(key, _)| key.group != WORKS.group() && !super::scope::is_configuration(key));
+            let (name, selectors) = (&key.name, &policy.object.spec.resource_selectors);
+            let is_candidate = |key: &ObjectKey| {
+                reaches(name, key)
+                    && (selectors.is_empty() || selectors.iter().any(|selector| may_pick(selector, name, key)))
+                    && key.group != WORKS.group()
+                    && !is_configuration(key)
+            };
+            let mut templates = view.objects.iter().filter(|(key, _)| is_candidate(key));
             if templates.all(|(_, template)| Overrides::select(&template.unpack(), vec![policy.clone()]).is_empty()) {
                 found.push("spec.resourceSelectors: it selects nothing that is propagated".into());
             }

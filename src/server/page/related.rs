@@ -13,7 +13,7 @@ use crate::{
         names::binding_names,
         object::{Meta, Name, ObjectKey, decode},
         policy::Policy,
-        resource::{AUTOSCALERS, CLUSTER_SCORES, EVENTS, Scoped},
+        resource::{AUTOSCALERS, CLUSTER_SCORES, CLUSTERS, EVENTS, Scoped},
         rollout::namespace_of,
         scoring::ClusterScore,
     },
@@ -81,13 +81,17 @@ impl Related {
             takes_cached_works: true,
             ..Watched::default()
         };
+        // Without the page's loads, each cluster's room is worked out from the namespace's bindings.
+        let needs_all_bindings = !sees_all && viewer.may_list(&CLUSTERS, "").await?;
         let mut add = |plural: &str, names: Vec<Name>| drop(watched.related.insert(plural.into(), names));
 
         let rollouts = census.rollouts.find_within(&template_term(key), namespace_of(key));
         if let Some(store) = lent(&census.rollouts, viewer, namespace_of(key)).await? {
             add(&store.resource.plural, rollouts.iter().map(|it| it.metadata.key()).collect());
         }
-        if let Some(store) = lent(census.workloads.of(&key.name), viewer, namespace).await? {
+        if let Some(store) =
+            lent(census.workloads.of(&key.name), viewer, namespace).await?.filter(|_| !needs_all_bindings)
+        {
             let staged = rollouts.iter().map(|rollout| rollout.template()).collect();
             add(&store.resource.plural, bindings(&store, key, meta, staged));
         }

@@ -39,7 +39,11 @@ fn left_out(page: &str, said: &Value, fields: &[(&str, &str)]) -> Vec<String> {
 fn the_page_says_what_the_command_does_without_a_long_list_and_tells_a_tenant_no_more() {
     let (world, space, other) = (shared(), shared().space(), shared().space());
     let mounts = spec(json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": "settings"}}]}}}));
-    space.create(policy("web", "Deployment/web", &[1, 2]).with(spec(json!({"propagateDeps": true}))));
+    let in_two = placing(json!({"spreadConstraints": [{"spreadByField": "cluster", "minGroups": 2, "maxGroups": 2}]}));
+    space.create(policy("web", "Deployment/web", &[1, 2]).with(in_two).with(spec(json!({"propagateDeps": true}))));
+    let by_mistake = selector("Deployment/web").with(json!({"namespace": space.namespace, "apiVersion": "apps/v9"}));
+    let fleet_wide = format!("fleet-wide-{}", space.namespace);
+    space.create(cluster_policy(&fleet_wide, by_mistake, &[1]));
     space.create(policy("misspelt", "Deployment/wbe", &[1]));
     other.create(policy("next-door", "Deployment/wbe", &[1]));
     space.create(config_map("settings", "1"));
@@ -54,7 +58,6 @@ fn the_page_says_what_the_command_does_without_a_long_list_and_tells_a_tenant_no
     let of_workload = [
         ("problems", "/cause"),
         ("nearMisses", "/policy/name"),
-        ("dependencies", "/state"),
         ("clusters", "/name"),
         ("scaling", ""),
         ("warnings", ""),
@@ -71,14 +74,18 @@ fn the_page_says_what_the_command_does_without_a_long_list_and_tells_a_tenant_no
                     && !["watch=1", "metadata.name", "resourceVersion=0"].iter().any(|part| uri.contains(part))
             };
             let long = proxy.take_log().into_iter().map(|seen| seen.uri).filter(is_long);
-            long.chain(left_out(&shown, &said, fields)).collect::<Vec<_>>()
+            let is_followed = object != "deploy/web" || shown.contains("ConfigMap settings: applied");
+            let unfollowed = (!is_followed).then(|| "its dependency".into());
+            long.chain(left_out(&shown, &said, fields)).chain(unfollowed).collect::<Vec<_>>()
         });
     }
     let whole = view(&page, &space, "deploy/web");
-    assert!(whole.contains("member3") && !whole.contains("next-door"), "{whole}");
+    assert!(whole.contains("member3") && whole.contains(&fleet_wide) && !whole.contains("next-door"), "{whole}");
 
     page.token = space.reader_token();
     let own = view(&page, &space, "deploy/web");
-    assert!(own.contains("misspelt") && own.contains("Not readable by you") && !own.contains("member3"), "{own}");
+    let (seen, unseen) = (["misspelt", "is applied in all 2", "Not readable by you"], ["member3", &fleet_wide]);
+    assert!(seen.iter().all(|it| own.contains(it)) && !unseen.iter().any(|it| own.contains(it)), "{own}");
+    space.delete(&format!("ClusterPropagationPolicy/{fleet_wide}"));
     world.fleet.processes.kill("explaining");
 }
