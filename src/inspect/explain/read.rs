@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::Reference;
 use crate::{
     api::{
-        binding::Binding,
+        binding::{Binding, MOVE_HELD},
         change::Change,
-        marks::{BINDING_ID, STRATEGY},
+        common::Condition,
+        marks::{BINDING_ID, MOVE, STRATEGY},
         names::{binding_names, is_label_value, work_names},
         object::{Meta, Name, ObjectKey},
         policy::Policy,
@@ -47,6 +48,7 @@ use crate::{
 
 /// More objects than this are read sooner by a list than one by one.
 const MOST_READ_BY_NAME: usize = 64;
+const FEW_CLUSTERS: usize = 8;
 
 /// What a server that watches the hub has already, of what the user may list. The rest is listed.
 #[derive(Default)]
@@ -58,8 +60,8 @@ pub struct Watched {
     pub loads: Option<Arc<Mutex<Loads>>>,
     /// By plural, the only objects of that kind that can bear on the one that is explained.
     pub related: HashMap<String, Vec<Name>>,
-    /// Works may be as old as a watch's. Otherwise the hub reads all of them from etcd to find a few.
-    pub takes_cached_works: bool,
+    /// Works are read by name, or from the hub's watch cache. Otherwise it may read all of them from etcd to find a few.
+    pub spares_the_hub: bool,
 }
 
 impl Watched {
@@ -140,8 +142,9 @@ pub(super) async fn all_about(hub: &Client, key: &ObjectKey, template: &Value, w
 
     let binding = binding_in(&view, key);
     let mut more = works_of(key, binding.as_ref(), key.is("", "Namespace") && skips.syncs_namespace(&meta));
-    if watched.takes_cached_works {
-        more = more.into_iter().map(Selection::cached).collect();
+    if watched.spares_the_hub {
+        let by_name = binding.as_ref().and_then(named_works).filter(|_| more.len() == 1);
+        more = by_name.unwrap_or_else(|| more.into_iter().map(Selection::cached).collect());
     }
     // The watch that named the dependencies' bindings may lag behind the binding that was just read.
     if watched.related.contains_key(&*BINDINGS.of(name).plural) {
@@ -201,6 +204,20 @@ fn works_of(key: &ObjectKey, binding: Option<&Binding>, is_synced: bool) -> Vec<
     names.map(|work| Selection::all(&WORKS).only(&Name::global(work.name))).chain(bound).collect()
 }
 
+/// The Works of a binding that is on few clusters and leaves none. Even from its cache, the hub is slow to go through all.
+fn named_works(binding: &Binding) -> Option<Vec<Selection>> {
+    let (key, clusters) = (binding.template(), binding.spec.destinations());
+    let leaves_none = binding.metadata.annotation(MOVE).is_none()
+        && !binding.metadata.is_deleting()
+        && binding.spec.graceful_eviction_tasks.is_empty()
+        && Condition::find(&binding.status.conditions, MOVE_HELD).is_none()
+        && binding.status.aggregated_status.iter().all(|copy| clusters.contains(&*copy.cluster_name));
+    let bound = works_of(&key, Some(binding), false).pop()?;
+    let names = clusters.iter().flat_map(|cluster| work_names(&key, cluster));
+    (leaves_none && (1..=FEW_CLUSTERS).contains(&clusters.len()))
+        .then(|| names.map(|name| bound.clone().only(&name)).collect())
+}
+
 /// Where the events about an object are.
 pub fn events_namespace(object: &Meta) -> &str {
     if object.namespace.is_empty() { "default" } else { &object.namespace }
@@ -209,4 +226,33 @@ pub fn events_namespace(object: &Meta) -> &str {
 fn warnings_about(object: &Meta) -> Selection {
     let fields = format!("involvedObject.uid={},type=Warning", object.uid);
     Selection::all(&EVENTS).within(events_namespace(object)).with_fields(&fields)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn works_are_read_by_name_only_if_the_binding_says_where_all_of_them_are() {
+        let many: Vec<_> = (0..9).map(|number| json!({"name": number.to_string()})).collect();
+        for (change, is_by_name) in [
+            (json!({}), true),
+            (json!({"spec": {"clusters": many}}), false),
+            (json!({"spec": {"clusters": []}}), false),
+            (json!({"spec": {"gracefulEvictionTasks": [{"fromCluster": "west"}]}}), false),
+            (json!({"metadata": {"annotations": {MOVE: "{}"}}}), false),
+            (json!({"metadata": {"deletionTimestamp": "now"}}), false),
+            (json!({"status": {"conditions": [Condition::new(MOVE_HELD, true, "DeletionBrake", "")]}}), false),
+            (json!({"status": {"aggregatedStatus": [{"clusterName": "west"}]}}), false),
+        ] {
+            let mut binding = json!({
+                "metadata": {"namespace": "shop", "name": "web-pod", "labels": {BINDING_ID.namespaced: "id"}},
+                "spec": {"resource": {"apiVersion": "v1", "kind": "Pod", "name": "web"}, "clusters": [{"name": "east"}]},
+            });
+            json_patch::merge(&mut binding, &change);
+            assert_eq!(named_works(&serde_json::from_value(binding).unwrap()).is_some(), is_by_name, "{change}");
+        }
+    }
 }

@@ -78,7 +78,7 @@ impl Related {
             clusters: lent(&census.clusters, viewer, "").await?,
             scores: lent(&self.scores, viewer, "").await?,
             loads: sees_all.then(|| census.loads.clone()),
-            takes_cached_works: true,
+            spares_the_hub: true,
             ..Watched::default()
         };
         // Without the page's loads, each cluster's room is worked out from the namespace's bindings.

@@ -29,11 +29,12 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap()
 pub fn eventually<T: PartialEq<E> + Debug, E: Debug>(what: &str, expected: E, mut look: impl FnMut() -> T) {
     let began = Instant::now();
     loop {
-        let actual = look();
+        let (asked, actual) = (Instant::now(), look());
         if actual == expected {
             return;
         }
         assert!(began.elapsed() < PATIENCE, "{what} is {actual:?}, and never became {expected:?}");
-        sleep(Duration::from_millis(50));
+        // Looking takes the same cores as what it waits for, so a long wait or a slow look pauses longer.
+        sleep(asked.elapsed().max(began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_millis(500)));
     }
 }
