@@ -80,7 +80,7 @@ impl Selection {
         self
     }
 
-    /// The server answers from its watch cache, which may lag, and in one page. Only for what is shown, and is few.
+    /// The server answers from its watch cache, which may lag, and in one page. So it is for showing a few objects.
     pub fn cached(mut self) -> Self {
         self.filters.push(("resourceVersion", "0".into()));
         self

@@ -54,8 +54,15 @@ pub struct Census {
 
 pub struct Row {
     pub workload: Arc<Workload>,
-    pub worst: Option<Finding>,
+    /// Set if its worst finding is not its binding's own, since a view makes a row for every workload.
+    other: Option<Box<Finding>>,
     pub state: State,
+}
+
+impl Row {
+    pub fn worst(&self) -> Option<&Finding> {
+        self.other.as_deref().or(self.workload.findings.first())
+    }
 }
 
 pub struct Staged {
@@ -191,17 +198,21 @@ impl Census {
         let suspensions: HashMap<_, _> =
             workloads.iter().filter_map(|it| Some((&it.binding, it.suspension.as_ref()?))).collect();
         let row = |workload: &Arc<Workload>| {
+            let lost = workload.clusters.iter().filter(|_| !away.is_empty()).find(|name| away.contains(name));
+            let others = others.get(&workload.key);
+            if lost.is_none() && others.is_none() && workload.followed.is_none() {
+                return Row { workload: workload.clone(), other: None, state: workload.state };
+            }
             let mut findings = workload.findings.clone();
             if let Some((parents, own)) = &workload.followed {
                 let suspension_of =
                     |parent: &str| suspensions.get(&Name::new(&workload.binding.namespace, parent)).copied();
                 verdict::excuse_followers(&mut findings, parents, own, suspension_of);
             }
-            findings
-                .extend(workload.clusters.iter().find(|name| away.contains(name)).map(|name| verdict::of_away(name)));
-            findings.extend(others.get(&workload.key).into_iter().flatten().copied().cloned());
+            findings.extend(lost.map(|name| verdict::of_away(name)));
+            findings.extend(others.into_iter().flatten().copied().cloned());
             let worst = findings.into_iter().min_by_key(|finding| finding.cause);
-            Row { workload: workload.clone(), state: State::of(worst.as_ref()), worst }
+            Row { workload: workload.clone(), state: State::of(worst.as_ref()), other: worst.map(Box::new) }
         };
         let mut rows: Vec<_> = workloads.iter().map(row).collect();
         rows.sort_by_key(|row| (row.state, row.workload.drift.is_none()));

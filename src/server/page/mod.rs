@@ -60,9 +60,7 @@ pub struct Page {
     door: Door,
     traces: Traces,
     /// Started by the first visitor, so that a page that nobody opens costs nothing.
-    census: OnceLock<Census>,
-    /// Started by the first explanation.
-    related: OnceLock<Related>,
+    watches: OnceLock<(Census, Related)>,
     /// As last read, so that the hub need only say that it has not changed.
     catalog: Mutex<Arc<Catalog>>,
     gaps: Gaps,
@@ -71,12 +69,12 @@ pub struct Page {
 }
 
 impl Page {
-    fn census(&self) -> &Census {
-        self.census.get_or_init(|| Census::watching((&self.actors, &self.hub)))
-    }
-
-    fn related(&self) -> &Related {
-        self.related.get_or_init(|| Related::watching((&self.actors, &self.hub), self.census()))
+    fn watches(&self) -> &(Census, Related) {
+        self.watches.get_or_init(|| {
+            let census = Census::watching((&self.actors, &self.hub));
+            let related = Related::watching((&self.actors, &self.hub), &census);
+            (census, related)
+        })
     }
 }
 
@@ -99,8 +97,7 @@ pub fn routes(actors: &Actors, hub: &Client, door: Door, traces: Traces) -> Rout
             hub: hub.clone(),
             door,
             traces,
-            census: OnceLock::new(),
-            related: OnceLock::new(),
+            watches: OnceLock::new(),
             catalog: Mutex::default(),
             gaps: Gaps::default(),
             explaining: Semaphore::new(EXPLANATIONS_AT_ONCE),
@@ -124,7 +121,7 @@ async fn fleet(
     Query(filter): Query<Filter>,
 ) -> Result<Response, Refusal> {
     let viewer = page.door.admit(&headers, &page.hub).await?;
-    let census = page.census();
+    let (census, _) = page.watches();
     let control = Control::read(&page.hub, &page.gaps).await?;
     let seen = census.seen_by(&viewer, control.now).await?;
     let shows_control = viewer.may_list(&LEASES, SYSTEM_NAMESPACE).await?;
@@ -146,9 +143,9 @@ async fn one_object(
 ) -> Result<Response, Refusal> {
     let (viewer, unknown) =
         (page.door.admit(&headers, &page.hub).await?, |why| Refusal::new(StatusCode::NOT_FOUND, why));
-    let control = Control::read(&page.hub, &page.gaps).await?;
-    let known = page.catalog.lock().clone();
-    let catalog = Arc::new(known.refreshed(&viewer.hub).await.map_err(|error| viewer.refusal(error))?);
+    let ((census, related), known) = (page.watches(), page.catalog.lock().clone());
+    let catalog = async { known.refreshed(&viewer.hub).await.map(Arc::new).map_err(|error| viewer.refusal(error)) };
+    let (control, catalog) = tokio::try_join!(Control::read(&page.hub, &page.gaps), catalog)?;
     *page.catalog.lock() = catalog.clone();
     let resource =
         catalog.spelt(&subject.kind).ok_or_else(|| unknown(catalog.why_unknown("The hub", &subject.kind)))?;
@@ -167,7 +164,7 @@ async fn one_object(
         return Ok(view(control.frame(explanation::overview(&found))));
     }
     let template = read::template(&viewer.hub, resource, &name).await.map_err(refusal)?;
-    let watched = page.related().to(&resource.key(name), &Meta::of(&template), page.census(), &viewer).await?;
+    let watched = related.to(&resource.key(name), &Meta::of(&template), census, &viewer).await?;
     let found = explain(&viewer.hub, &catalog, resource, &template, &watched).await.map_err(refusal)?;
     let trace = match page.traces.buffer.zip(found.trace_id.as_deref()) {
         Some((buffer, id)) => waterfall::of(buffer, id, &viewer).await?,

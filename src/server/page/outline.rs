@@ -62,8 +62,9 @@ pub struct Workload {
     pub clusters: Vec<String>,
     /// Those that it is no longer placed in, and where a copy may still run.
     pub leaving: Vec<String>,
-    /// By the binding alone.
+    /// By the binding alone, the worst first.
     pub findings: Vec<Finding>,
+    pub state: State,
     pub drift: Option<String>,
     pub suspension: Option<Suspension>,
     /// For a dependency with findings: the workloads that need it, and its own clusters.
@@ -96,6 +97,7 @@ pub fn workload(binding: &Value) -> Result<Workload, String> {
     Ok(Workload {
         words: format!("{} {} {policy}", key.kind, key.name).to_lowercase(),
         binding: metadata.key(),
+        state: State::of(findings.first()),
         drift: Condition::find(&status.conditions, DRIFTED).map(|drifted| drifted.message.clone()),
         suspension: spec.suspension.map(|it| it.dispatch),
         followed: (!findings.is_empty() && !spec.required_by.is_empty()).then_some((spec.required_by, spec.clusters)),

@@ -81,11 +81,11 @@ pub fn named(key: &ObjectKey) -> Markup {
     html! { a href=(link(&[("kind", &kind), ("namespace", &key.name.namespace), ("name", &key.name.name)])) { (key.name) } }
 }
 
-fn workload(Row { workload, worst, state }: &Row) -> [Markup; 5] {
+fn workload(row @ Row { workload, state, .. }: &Row) -> [Markup; 5] {
     let places = html! {
         (workload.places)
         @if !workload.leaving.is_empty() { div.quiet { "leaving " (brief(workload.leaving.join(", "))) } }
-        @if let Some(worst) = worst { div class=(if worst.cause.is_by_choice() { "wary" } else { "why" }) { (brief(worst)) } }
+        @if let Some(worst) = row.worst() { div class=(if worst.cause.is_by_choice() { "wary" } else { "why" }) { (brief(worst)) } }
         @if let Some(drift) = &workload.drift { div { (brief(drift)) " " (command(&["drift"], &workload.key.name.namespace)) } }
     };
     let state =
