@@ -236,12 +236,13 @@ mod tests {
 
     #[test]
     fn works_are_read_by_name_only_if_the_binding_says_where_all_of_them_are() {
+        let eviction = json!({"fromCluster": "west", "reason": "", "producer": ""});
         let many: Vec<_> = (0..9).map(|number| json!({"name": number.to_string()})).collect();
         for (change, is_by_name) in [
             (json!({}), true),
             (json!({"spec": {"clusters": many}}), false),
             (json!({"spec": {"clusters": []}}), false),
-            (json!({"spec": {"gracefulEvictionTasks": [{"fromCluster": "west"}]}}), false),
+            (json!({"spec": {"gracefulEvictionTasks": [eviction]}}), false),
             (json!({"metadata": {"annotations": {MOVE: "{}"}}}), false),
             (json!({"metadata": {"deletionTimestamp": "now"}}), false),
             (json!({"status": {"conditions": [Condition::new(MOVE_HELD, true, "DeletionBrake", "")]}}), false),
