@@ -1,4 +1,4 @@
-//! The part of a binding that matters to other templates, and that every replica therefore keeps.
+//! The part of a binding that matters to other templates, and that every replica which sees it therefore keeps.
 
 use std::collections::HashMap;
 
@@ -49,6 +49,8 @@ pub struct Edges {
     pub lacking: i64,
     /// The clusters that could change its placement by changing themselves, if any can. Empty means all.
     pub reach: Option<Vec<ClusterAffinity>>,
+    /// Its placement goes by what all other bindings have placed.
+    pub weighs_clusters: bool,
     pub api: u64,
     pub priority: i32,
     pub profile: Option<String>,
@@ -91,6 +93,7 @@ impl Edges {
             usage: capacity::usage(spec),
             reach: placement.map(|placement| placement.affinities().into_iter().cloned().collect()),
             lacking: schedule::excess(spec).map_or(0, |excess| -excess),
+            weighs_clusters: schedule::weighs_clusters(spec),
             api: api_id(&spec.resource.api_version, &spec.resource.kind),
             priority: spec.schedule_priority.as_ref().map_or(0, |rank| rank.priority),
             groups: spec.workload_affinity_groups.clone().unwrap_or_default(),

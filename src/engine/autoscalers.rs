@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{CHORE_SYNCS, Engine};
+use super::{CHORE_SYNCS, Engine, RECHECK_LISTS, bindings};
 use crate::{
     api::{
         autoscaling::{Autoscaler, MetricQuestion, MetricReport, TargetReference},
@@ -32,7 +32,6 @@ use crate::{
 
 /// A target that is in no cluster has no binding to tell of its changes.
 const RECHECK_TARGET: Duration = Duration::from_secs(15);
-const RECHECK_LISTS: Duration = Duration::from_millis(500);
 
 /// No other pass waits for these stores, so a hub that does not serve their kinds holds up nothing else.
 #[derive(Clone)]
@@ -46,7 +45,7 @@ pub struct Autoscalers {
 }
 
 impl Autoscalers {
-    pub fn watching(actors: &Actors, hub: &Client, cache: &Cache) -> Self {
+    pub fn watching(actors: &Actors, hub: &Client, cache: &Cache, bindings: &Arc<bindings::Watched>) -> Self {
         let with_age = |it: &Value| Ok((decode(&it["metadata"]["creationTimestamp"])?, decode(it)?));
         let all = Self {
             queue: Workers::new("autoscaler", CHORE_SYNCS, shard_of_name),
@@ -55,6 +54,8 @@ impl Autoscalers {
             crons: Store::silent(&CRON_AUTOSCALERS, decode, no_terms),
             reports: Store::silent(&METRIC_REPORTS, decode, |it: &MetricReport| vec![it.autoscaler().to_string()]),
         };
+        // A target may be in any shard.
+        bindings.widen_for(&all.federated, |_| true);
         let it = all.clone();
         all.federated.on_change(move |change| {
             it.queue.add(change.name.clone(), change.lane);
@@ -115,6 +116,9 @@ pub async fn reconcile(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) ->
     };
     let (autoscaler, target) = (&stored.1, stored.1.target());
     let scale = engine.scale_of(&hub, &autoscaler.spec.scale_target_ref, &name.namespace).await?;
+    if !engine.has_all_bindings() {
+        return Ok(Some(RECHECK_LISTS));
+    }
     let binding: Option<Binding> = match cache.binding_of(&target) {
         Some(cached) => Some(decode(&cached.whole(&cache.bindings.namespaced, &hub).await?)?),
         None => None,

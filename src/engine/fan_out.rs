@@ -148,7 +148,7 @@ impl Engine {
             .collect()
     }
 
-    /// Every replica sees all that wait and so pauses alike, which lets priority hold across shards.
+    /// A replica that waits for room or a quota sees all that do, and so pauses alike, which lets priority hold across shards.
     async fn wake_by_priority(&self, mut woken: Vec<Arc<Cached>>, lane: Lane) {
         let rank = |cached: &Arc<Cached>| cached.edges().waiting.as_ref().map(|_| Reverse(cached.edges().priority));
         woken.sort_by_key(|cached| (rank(cached), Reverse(cached.edges().priority)));

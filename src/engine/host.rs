@@ -104,6 +104,14 @@ impl Host for ShardHost<'_> {
         self.is_listing
     }
 
+    fn has_all_bindings(&self) -> bool {
+        self.engine.has_all_bindings()
+    }
+
+    fn watch_all_bindings(&self) {
+        self.engine.bindings.widen();
+    }
+
     fn has_eviction_slot(&self, template: &ObjectKey, priority: i32) -> bool {
         self.engine.has_eviction_slot(template, priority)
     }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod autoscalers;
+mod bindings;
 mod brake;
 mod bypass;
 mod checks;
@@ -55,6 +56,8 @@ use crate::{
 /// The name of the templates' queue.
 const TEMPLATES: &str = "template";
 const RECOUNT_DRIFT: Duration = Duration::from_secs(3);
+/// For the lesser passes that wait for a list.
+const RECHECK_LISTS: Duration = Duration::from_millis(500);
 const CHORE_SYNCS: usize = 8;
 const FAN_OUTS: usize = 16;
 
@@ -87,6 +90,7 @@ struct Engine {
     sync_flags: Vec<(Lists, watch::Receiver<bool>)>,
     autoscalers: autoscalers::Autoscalers,
     shards: shards::Watched,
+    bindings: Arc<bindings::Watched>,
     actors: Actors,
     kinds: Kinds,
     interpreter: Arc<Interpreter>,
@@ -135,9 +139,10 @@ pub fn start(
     };
     wakers.listen_to(&cache, hub);
     wakers.listen_to_rollouts(&cache);
+    let bindings = bindings::Watched::listening_to(&cache, &wakers);
     cache.rollouts.sinks().into_iter().for_each(|(selection, sink)| start_watcher(actors, hub, selection, sink));
     start_watcher(actors, hub, Selection::all(&cache.capacities.resource), cache.capacities.clone());
-    let autoscalers = autoscalers::Autoscalers::watching(actors, hub, &cache);
+    let autoscalers = autoscalers::Autoscalers::watching(actors, hub, &cache, &bindings);
     let (queue, clusters) = (wakers.clusters.clone(), cache.clusters.clone());
     let with_age = |policy: &Value| Ok((decode(&policy["metadata"]["creationTimestamp"])?, decode(policy)?));
     let taint_policies = Store::new(&TAINT_POLICIES, with_age, no_terms, move |change| {
@@ -149,11 +154,15 @@ pub fn start(
     let own: [(_, Arc<dyn Sink>); 2] = [(&TAINT_POLICIES, taint_policies.clone()), (&REBALANCERS, rebalancers.clone())];
     let (mut sync_flags, shards) = (Vec::new(), shards::Watched::default());
     for (resource, sink) in cache.sinks().into_iter().chain(own) {
-        let is_long = *resource == WORKS || BINDINGS.both().contains(&resource);
-        sync_flags.extend(sink.sync_flag().map(|flag| (if is_long { Lists::All } else { Lists::Short }, flag)));
-        match *resource == WORKS {
-            true => start_sharded_watcher(actors, hub, resource, shards.subscribe(), sink),
-            false => start_watcher(actors, hub, Selection::all(resource), sink),
+        let by_shard = match BINDINGS.both().contains(&resource) {
+            true => Some(bindings.subscribe()),
+            false => (*resource == WORKS).then(|| shards.subscribe()),
+        };
+        let lists = if by_shard.is_some() { Lists::All } else { Lists::Short };
+        sync_flags.extend(sink.sync_flag().map(|flag| (lists, flag)));
+        match by_shard {
+            Some(shards) => start_sharded_watcher(actors, hub, resource, shards, sink),
+            None => start_watcher(actors, hub, Selection::all(resource), sink),
         }
     }
     let engine = Arc::new(Engine {
@@ -163,6 +172,7 @@ pub fn start(
         sync_flags,
         autoscalers,
         shards,
+        bindings,
         actors: actors.clone(),
         kinds: Kinds::default(),
         hub: hub.clone(),

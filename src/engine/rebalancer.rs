@@ -6,15 +6,9 @@ use serde_json::json;
 
 use super::Engine;
 use crate::{
-    api::{
-        json::merge_diff,
-        names::{binding_names, is_dns_label},
-        object::Name,
-        operations::WorkloadReference,
-        time,
-    },
+    api::{json::merge_diff, names::is_dns_label, object::Name, operations::WorkloadReference, time},
     decide::rebalance,
-    pass::cached::template_term,
+    pass::live,
     runtime::{
         client::{Client, Part},
         error::Result,
@@ -51,28 +45,15 @@ impl Engine {
     /// Says whether the workload has a binding. One that was asked after `asked_at` is not asked again.
     async fn trigger(&self, hub: &Client, workload: &WorkloadReference, asked_at: time::Seconds) -> Result<bool> {
         let key = workload.key();
-        let bindings = self.cache.bindings.of(&key.name);
         if key.name.is_namespaced() && !is_dns_label(&key.name.namespace) {
             return Ok(false);
         }
-        for name in binding_names(&key) {
-            let Some(live) = bindings.fetch(hub, &name).await? else { continue };
-            let Some(binding) =
-                bindings.find(&template_term(&key)).into_iter().find(|cached| cached.meta.key() == name)
-            else {
-                continue;
-            };
-            if live["spec"]["rescheduleTriggeredAt"]
-                .as_str()
-                .and_then(time::parse)
-                .is_none_or(|triggered| triggered < asked_at)
-            {
-                let patch = json!({"spec": {"rescheduleTriggeredAt": time::format(hub.now())}});
-                bindings.patch(hub, &binding.meta, Part::Main, patch).await?;
-                self.wakers.templates.add(key, Lane::Live);
-            }
-            return Ok(true);
+        let Some(binding) = live::binding(hub, &key).await? else { return Ok(false) };
+        if binding.spec.reschedule_triggered_at.as_deref().and_then(time::parse).is_none_or(|at| at < asked_at) {
+            let patch = json!({"spec": {"rescheduleTriggeredAt": time::format(hub.now())}});
+            self.cache.bindings.of(&key.name).patch(hub, &binding.metadata, Part::Main, patch).await?;
+            self.wakers.templates.add(key, Lane::Live);
         }
-        Ok(false)
+        Ok(true)
     }
 }

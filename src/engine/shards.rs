@@ -69,6 +69,7 @@ pub async fn follow(engine: Arc<Engine>) {
         if shards.wanted.send_if_modified(|watched| std::mem::replace(watched, wanted) != wanted) {
             engine.keep_only_ours_whole(wanted);
         }
+        engine.bindings.follow(wanted);
         let listed = engine.note_lists(wanted, &mut kinds_awaited_since);
         ownership.prepare(listed);
         is_starting &= listed != wanted || (wanted.is_empty() && offered.elapsed() < WAIT_FOR_SHARDS);
@@ -98,10 +99,9 @@ pub async fn follow(engine: Arc<Engine>) {
 }
 
 impl Engine {
-    /// The shards for which the cache has every binding and every Work.
+    /// The shards for which the cache has every binding and every Work that a pass may need.
     fn with_all_works(&self) -> Shards {
-        let has_bindings = self.cache.bindings.both().iter().all(|store| store.is_synced());
-        if has_bindings { self.cache.works.listed() } else { Shards::NONE }
+        self.with_needed_bindings() & self.cache.works.listed()
     }
 
     /// The shards whose passes can rely on the cache now.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Engine;
+use super::{Engine, RECHECK_LISTS};
 use crate::{
     api::{
         marks::SHARD,
@@ -60,7 +60,11 @@ async fn run(engine: &Engine, Job { key, lane, .. }: Job<ObjectKey>, timers: &mu
 
 pub async fn reconcile_quota(engine: Arc<Engine>, Job { key: name, .. }: Job<Name>) -> Result<Revisit> {
     let Some(host) = engine.host(shard_of_name(&name)) else { return Ok(None) };
-    let (assigned, counted) = (quota::sync_works(&host, &name).await, quota::count(&host, &name).await);
+    let assigned = quota::sync_works(&host, &name).await;
+    if engine.cache.quotas.get(&name).is_some() && !engine.has_all_bindings() {
+        return assigned.map(|()| Some(RECHECK_LISTS));
+    }
+    let counted = quota::count(&host, &name).await;
     if let Some((error, quota)) =
         counted.as_ref().err().filter(|it| it.is_lasting()).zip(engine.cache.quotas.get(&name))
     {

@@ -19,6 +19,7 @@ use crate::{
         edges::Edges,
         schedule::UNSCHEDULABLE,
         selector::terms,
+        step::shard_label::wrong_on,
         verdict::{self, Cause},
     },
     runtime::{
@@ -65,6 +66,11 @@ pub fn claim_term(policy: &Name) -> String {
 
 pub fn template_term(template: &ObjectKey) -> String {
     format!("template {template}")
+}
+
+/// For the bindings whose shard label is wrong, by the template that they name.
+pub fn mislabelled_term(template: &ObjectKey) -> String {
+    format!("mislabelled {template}")
 }
 
 pub fn needs_term(group: &str, kind: &str, term: &str) -> String {
@@ -220,10 +226,12 @@ impl Cached {
 
     /// A binding under a name of someone else's choosing is not ours to manage.
     pub fn binding_terms(&self) -> Vec<String> {
-        if !binding_names(&self.template).contains(&self.meta.key()) {
-            return Vec::new();
+        let own = Some(&self.template).filter(|template| binding_names(template).contains(&self.meta.key()));
+        let mut terms = Vec::from_iter(wrong_on(&self.meta, own).map(|_| mislabelled_term(&self.template)));
+        if own.is_none() {
+            return terms;
         }
-        let mut terms = vec![template_term(&self.template), kind_term(&self.api_version, &self.template.kind)];
+        terms.extend([template_term(&self.template), kind_term(&self.api_version, &self.template.kind)]);
         terms.extend(claim::holder_of(&self.meta).as_ref().map(claim_term));
         let edges = self.edges();
         terms.extend(neighbour_terms(edges));

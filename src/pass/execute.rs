@@ -172,6 +172,7 @@ impl Pass<'_> {
             }
             Write::PatchBinding(_, patch) => bindings.patch(hub, binding?, Part::Main, self.with_change(patch)).await?,
             Write::BindingStatus(patch) => bindings.patch(hub, binding?, Part::Status, patch).await?,
+            Write::LabelBinding(shard) => bindings.patch(hub, binding?, Part::Main, shard_label::patch(shard)).await?,
             Write::DeleteBinding => return bindings.delete(hub, binding?).await,
             Write::PatchTemplate(patch) => {
                 let unlabelled = shard_label::left_out_of(&patch);

@@ -33,7 +33,7 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
     let (binding, works) = match cache.binding_of(key) {
         _ if is_partial => {
             let clusters = cache.clusters.names();
-            (live::binding(host, key).await?, live::works(host.hub(), key, &clusters).await?)
+            (live::binding(host.hub(), key).await?, live::works(host.hub(), key, &clusters).await?)
         }
         Some(cached) => (Some(decode(&cached.whole(bindings, host.hub()).await?)?), cache.works_of(key)),
         None => (None, cache.works_of(key)),
@@ -72,8 +72,8 @@ pub async fn facts(host: &dyn Host, key: &ObjectKey) -> Result<(Facts, Option<Ar
         facts.is_synced_namespace = key.is("", "Namespace") && cache.skips.syncs_namespace(meta);
         facts.policies = cache.policies_for(key, &meta.labels, holder.as_ref());
         // Asked on both sides of `parents`, since another thread may make or delete a parent's binding meanwhile.
-        let may_lack_a_parent =
-            || facts.binding.is_none() && holder.is_none() && has_unbound_neighbour(host, key, &facts.works);
+        let may_follow = key.name.is_namespaced() && facts.binding.is_none() && holder.is_none();
+        let may_lack_a_parent = || may_follow && has_unbound_neighbour(host, key, &facts.works);
         let lacked_before = may_lack_a_parent();
         facts.parents = parents(cache, &facts, meta);
         facts.has_unbound_neighbour = lacked_before || may_lack_a_parent();
@@ -143,7 +143,7 @@ fn parents(cache: &Cache, Facts { key, binding, is_skipped, .. }: &Facts, templa
 fn has_unbound_neighbour(host: &dyn Host, key: &ObjectKey, works: &[Arc<WorkSummary>]) -> bool {
     let cache = host.cache();
     let may_be_a_parents = |(_, work): (&str, &Arc<WorkSummary>)| {
-        let name = work.binding().filter(|name| name.is_namespaced() && name.namespace == key.name.namespace);
+        let name = work.binding().filter(|name| name.namespace == key.name.namespace);
         name.is_some_and(|name| cache.bindings.namespaced.get(&name).is_none_or(|binding| binding.meta.is_deleting()))
             && match host.find(&work.template, None) {
                 Lookup::Present((_, template)) => claim::holder_of(&template.meta).is_some(),

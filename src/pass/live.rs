@@ -1,17 +1,17 @@
-//! Reads a template's binding and Works from the hub, for a pass that runs while the cache is still being listed.
+//! Reads a template's binding and Works from the hub, where the cache is still being listed or has only other shards.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::{Host, execute::IN_FLIGHT};
+use super::execute::IN_FLIGHT;
 use crate::{
     api::{
         binding::Binding,
         names::{binding_names, work_names},
         object::{Name, ObjectKey, decode},
-        resource::WORKS,
+        resource::{BINDINGS, WORKS},
     },
     decide::aggregate::WorkSummary,
     runtime::{error::Result, require_readable, server::Server},
@@ -21,9 +21,9 @@ use crate::{
 /// etcd reads every Work to answer it.
 const FEW_CLUSTERS: usize = 100;
 
-pub async fn binding(host: &dyn Host, key: &ObjectKey) -> Result<Option<Binding>> {
+pub async fn binding(hub: &dyn Server, key: &ObjectKey) -> Result<Option<Binding>> {
     for name in binding_names(key) {
-        let live = host.hub().get(&host.cache().bindings.of(&name).resource, &name).await?;
+        let live = hub.get(BINDINGS.of(&name), &name).await?;
         if let Some(binding) = live.as_ref().map(decode::<Binding>).transpose()?.filter(|it| it.template() == *key) {
             return Ok(Some(binding));
         }

@@ -7,7 +7,7 @@ pub mod cache;
 pub mod cached;
 mod execute;
 pub mod gather;
-mod live;
+pub mod live;
 mod needs;
 pub mod quota;
 mod revisions;
@@ -95,10 +95,16 @@ pub trait Host: Sync {
     fn labelling(&self) -> Labelling {
         Labelling::Leave
     }
-    /// Whether the cache may lack bindings, or Works of the pass's shard.
+    /// Whether the cache may lack bindings or Works that the pass needs.
     fn is_listing(&self) -> bool {
         false
     }
+    /// Whether the cache has the bindings of every shard.
+    fn has_all_bindings(&self) -> bool {
+        true
+    }
+    /// Makes it so, once they have been listed, and keeps it so.
+    fn watch_all_bindings(&self) {}
     fn has_eviction_slot(&self, _template: &ObjectKey, _priority: i32) -> bool {
         true
     }
@@ -117,6 +123,12 @@ pub trait Host: Sync {
     }
 }
 
+/// Fails unless what was just read of other shards' bindings is complete. `had_all` is the host's word from before the read.
+fn require_all_bindings(host: &dyn Host, had_all: bool) -> Result<()> {
+    host.watch_all_bindings();
+    if had_all && host.has_all_bindings() { Ok(()) } else { Err(Error::Stale) }
+}
+
 /// A Work that a pass has deleted.
 pub struct Removed {
     pub cluster: String,
@@ -133,6 +145,8 @@ pub struct Pass<'a> {
     pub removals: Vec<Removed>,
     /// The store that the template came from.
     templates: Option<Arc<Store<Cached>>>,
+    /// Before the facts were gathered.
+    had_all_bindings: bool,
     /// Of the template's text, once it has been read.
     size: usize,
     /// Held from reading a namespace's quotas until the reservations are written.
@@ -143,14 +157,15 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub async fn begin(host: &'a dyn Host, template: &ObjectKey) -> Result<Self> {
+        let had_all_bindings = host.has_all_bindings();
         let (facts, templates) = gather::facts(host, template).await?;
-        Ok(Self { templates, ..Self::of(host, facts) })
+        Ok(Self { templates, had_all_bindings, ..Self::of(host, facts) })
     }
 
     /// For carrying out a batch that was decided elsewhere.
     fn of(host: &'a dyn Host, facts: Facts) -> Self {
-        let (progress, removals) = Default::default();
-        Self { host, facts, progress, removals, templates: None, size: 0, quota_lock: None, failure: None }
+        let (progress, removals, templates, had_all_bindings, size, quota_lock, failure) = Default::default();
+        Self { host, facts, progress, removals, templates, had_all_bindings, size, quota_lock, failure }
     }
 
     /// Runs the pass to its end. `timers` are what the template's last pass left, and this one leaves its own there.
@@ -214,6 +229,9 @@ impl<'a> Pass<'a> {
     async fn step(&mut self) -> Result<(Step, Option<Assumed<'a>>)> {
         let (host, stage) = (self.host, self.progress.stage);
         let _span = traces::begin_stage(&self.facts, stage);
+        if step::shard_label::needs_all_bindings(&self.facts, &self.progress) {
+            require_all_bindings(host, self.had_all_bindings)?;
+        }
         step::count_works(&mut self.facts, &self.progress);
         if stage == Stage::Render && step::is_costly(&self.facts, self.size) {
             let (facts, mut progress) = (std::mem::take(&mut self.facts), std::mem::take(&mut self.progress));

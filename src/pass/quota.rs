@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use serde_json::json;
 
-use super::{Host, Pass, cached::quota_term, needs::require_caught_up};
+use super::{Host, Pass, cached::quota_term, needs::require_caught_up, require_all_bindings};
 use crate::{
     api::{
         json::merge_diff,
@@ -47,7 +47,9 @@ pub async fn count(host: &dyn Host, name: &Name) -> Result<Revisit> {
     let Some(quota) = cache.quotas.get(name).filter(|quota| !quota.metadata.is_deleting()) else { return Ok(None) };
     let (mut meta, mut reservations) = (quota.metadata.clone(), Reservations::on(&quota.metadata));
     require_caught_up(&cache.bindings.namespaced, &reservations, &meta)?;
+    let had_all = host.has_all_bindings();
     let (placed, mut usage) = (cache.bindings.namespaced.within(&name.namespace), Amounts::new());
+    require_all_bindings(host, had_all)?;
     placed.iter().for_each(|binding| capacity::add(&mut usage, &binding.edges().usage, 1));
     let status = quota::status(&quota, &cache.works.find(&quota_term(name)), &usage);
     if let Some(patch) = merge_diff(&json!(quota.status), &json!(status)) {

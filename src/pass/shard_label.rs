@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     cache::Cache,
-    cached::{Cached, template_term},
+    cached::{Cached, mislabelled_term, template_term},
 };
 use crate::{
     api::{object::ObjectKey, shard::Shard},
@@ -12,7 +12,7 @@ use crate::{
     runtime::{client::Part, error::Result, server::Server, store::Store},
 };
 
-/// For a template of any shard, and its Works. `writer` gives the hub if the shard in a label is this replica's.
+/// For a template of any shard, its binding and its Works. `writer` gives the hub if the shard in a label is this replica's.
 pub async fn remove_wrong<S: Server>(
     cache: &Cache,
     templates: &[Arc<Store<Cached>>],
@@ -22,6 +22,13 @@ pub async fn remove_wrong<S: Server>(
     for work in cache.works.find(&template_term(key)) {
         if let Some(hub) = wrong_on(&work.meta, work.is_of_a_template().then_some(key)).and_then(&writer) {
             cache.works.patch(&hub, &work.meta, Part::Main, patch(None)).await?;
+        }
+    }
+    for store in cache.bindings.both() {
+        for binding in store.find(&mislabelled_term(key)) {
+            if let Some(hub) = Shard::on(&binding.meta).and_then(&writer) {
+                store.patch(&hub, &binding.meta, Part::Main, patch(None)).await?;
+            }
         }
     }
     for store in templates {

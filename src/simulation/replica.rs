@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc, LazyLock,
-    atomic::{AtomicI64, Ordering},
+    atomic::{AtomicBool, AtomicI64, Ordering},
 };
 
 use async_trait::async_trait;
@@ -18,7 +18,7 @@ use crate::{
         marks::WORK_FINALIZER,
         names::execution_namespace,
         object::{Name, ObjectKey, decode, type_of},
-        resource::WORKS,
+        resource::{BINDINGS, WORKS},
         time,
         work::{ManifestStatus, Work},
     },
@@ -93,8 +93,9 @@ pub struct Engine {
     timers: DashMap<ObjectKey, Timers>,
     /// Stands in for the watch on a leaving cluster's Works.
     pub all_works: Arc<Store<WorkSummary>>,
-    /// The last three are sharded.
+    /// The last three are sharded, and so are the bindings' until a pass needs them all.
     pub watches: Vec<Watch>,
+    needs_all_bindings: AtomicBool,
 }
 
 fn index_of(kind: &str) -> usize {
@@ -114,11 +115,18 @@ impl Engine {
         let watches = sinks.into_iter().chain(of_templates).map(|(kind, sink)| Watch::new(kind, None, sink));
         let watches = of_rollouts.into_iter().chain(watches).collect();
         let (shared, hub, timers) = (shared.clone(), hub.clone(), DashMap::new());
-        Arc::new(Self { shared, hub, cache, templates, timers, all_works, watches })
+        Arc::new(Self { shared, hub, cache, templates, timers, all_works, watches, needs_all_bindings: false.into() })
     }
 
     pub fn watch_only(&self, shards: Shards) {
         self.watches.iter().rev().take(3).for_each(|watch| watch.watch_only(shards));
+        if !self.needs_all_bindings.load(Ordering::Relaxed) {
+            self.watches_of_bindings().for_each(|watch| watch.watch_only(shards));
+        }
+    }
+
+    fn watches_of_bindings(&self) -> impl Iterator<Item = &Watch> {
+        self.watches.iter().filter(|watch| BINDINGS.both().iter().any(|resource| resource.kind == watch.kind))
     }
 
     /// A template's pass. It gives whether it wants another after a while.
@@ -169,6 +177,16 @@ impl Host for Engine {
 
     fn is_listing(&self) -> bool {
         self.watches.iter().any(Watch::is_listing)
+    }
+
+    fn has_all_bindings(&self) -> bool {
+        self.watches_of_bindings().all(Watch::has_all_shards)
+    }
+
+    fn watch_all_bindings(&self) {
+        if !self.needs_all_bindings.swap(true, Ordering::Relaxed) {
+            self.watches_of_bindings().for_each(|watch| watch.watch_only(Shards::ALL));
+        }
     }
 
     fn serves(&self, _: &str, _: &str) -> bool {

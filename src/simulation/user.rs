@@ -15,7 +15,7 @@ use crate::{
         marks::{BREAK_BEFORE_MAKE, MOVE, MOVE_ORDER, SHARD},
         names::execution_namespace,
         object::{Meta, ObjectKey},
-        resource::{OVERRIDES, WORKS},
+        resource::{BINDINGS, OVERRIDES, WORKS},
         shard::{Shard, shard_of_template},
         time,
     },
@@ -280,10 +280,10 @@ pub fn let_anything_happen(world: &mut World, random: &mut fastrand::Rng) -> Out
     world.check(None)
 }
 
-/// Removes the shard label of a template or a Work, or gives it one that is likely to be wrong.
+/// Removes the shard label of a template, a binding or a Work, or gives it one that is likely to be wrong.
 fn mislabel(world: &mut World, random: &mut fastrand::Rng) {
-    let works = world.hub.server.objects(&WORKS, "");
-    let keys: Vec<_> = works.iter().map(|work| ObjectKey::of(work)).chain(templates()).collect();
+    let derived = [&BINDINGS.namespaced, &WORKS].map(|resource| world.hub.server.objects(resource, ""));
+    let keys: Vec<_> = derived.iter().flatten().map(|object| ObjectKey::of(object)).chain(templates()).collect();
     let (key, shard) = (&keys[random.usize(..keys.len())], shard_of_template(&templates()[random.usize(..4)]));
     let shard = (random.u8(..4) > 0).then_some(shard);
     world.note(format!("{key} gets the label {shard:?}"));

@@ -66,6 +66,11 @@ impl Watch {
         !self.state.lock().unlisted.is_empty()
     }
 
+    pub fn has_all_shards(&self) -> bool {
+        let state = self.state.lock();
+        state.shards - state.unlisted == Shards::ALL
+    }
+
     /// For a store that is empty: brings the last version of each object.
     pub fn list(&self, log: &[WatchEvent]) {
         let mut state = self.state.lock();

@@ -42,7 +42,7 @@ pub async fn remove_shard_labels(hub: &Client) -> Result<()> {
             kinds.extend(served.map(|served| served.resource.clone()));
         }
     }
-    for resource in kinds.iter().chain([&WORKS]) {
+    for resource in kinds.iter().chain(BINDINGS.both()).chain([&WORKS]) {
         let labelled = Selection::all(resource).with_labels(SHARD).metadata_only();
         edit_all(hub, labelled, |object| drop(json::remove(object, &["metadata", "labels", SHARD]))).await?;
     }

@@ -180,10 +180,6 @@ fn members_end_up_matching_the_hub_while_replicas_go_from_one_to_four_and_back()
 
 const APPS: u8 = 8;
 
-fn mounting(config_map: &str) -> Value {
-    spec(json!({"template": {"spec": {"volumes": [{"name": "settings", "configMap": {"name": config_map}}]}}}))
-}
-
 /// Divided among one member or both.
 fn any_division(random: &mut fastrand::Rng) -> Value {
     let members = [&[1][..], &[2], &[1, 2], &[1, 2]][random.usize(..4)];

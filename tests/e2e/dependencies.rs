@@ -8,10 +8,6 @@ fn following(name: &str, members: &[u8]) -> Value {
     policy(name, &format!("Deployment/{name}"), members).with(spec(json!({"propagateDeps": true})))
 }
 
-fn mounting(config: &str) -> Value {
-    spec(json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": config}}]}}}))
-}
-
 #[test]
 fn a_dependency_is_wherever_any_workload_or_its_own_policy_needs_it() {
     let space = shared().space();

@@ -34,9 +34,11 @@ fn works_of(world: &World, name: &str) -> Vec<Value> {
     works
 }
 
-/// Those of a Deployment and of its Work in the first member.
-fn labels(world: &World, space: &Space, name: &str) -> [Option<u32>; 2] {
-    [label_on(&space.read(&format!("Deployment/{name}"), "")), works_of(world, name).first().and_then(label_on)]
+/// Those of a Deployment, of its binding and of its Work in the first member.
+fn labels(world: &World, space: &Space, name: &str) -> [Option<u32>; 3] {
+    let [template, binding] = [format!("Deployment/{name}"), format!("ResourceBinding/{name}-deployment")];
+    let work = works_of(world, name).first().and_then(label_on);
+    [label_on(&space.read(&template, "")), label_on(&space.read(&binding, "")), work]
 }
 
 fn engine_shards(world: &World, name: &str) -> BTreeSet<u32> {
@@ -53,7 +55,7 @@ fn a_replica_watches_only_its_shards_and_a_wrong_label_heals_with_no_change_to_a
     names.iter().for_each(|name| space.expect_replicas(name, json!([1, null])));
     let own = |name: &str| shard_of("shop", &format!("{name}-deployment"));
     let expect_labels = |wanted: &dyn Fn(&str) -> Option<u32>| {
-        names.iter().for_each(|name| eventually(name, [wanted(name); 2], || labels(&world, &space, name)));
+        names.iter().for_each(|name| eventually(name, [wanted(name); 3], || labels(&world, &space, name)));
     };
     expect_labels(&|name| Some(own(name)));
     let (link, through_proxy) = Proxy::before_hub(&world);
@@ -62,7 +64,7 @@ fn a_replica_watches_only_its_shards_and_a_wrong_label_heals_with_no_change_to_a
     let (copies, log) = (space.member(1).list("Deployment"), link.take_log());
     assert!(copies.iter().all(|copy| label_on(copy).is_none()), "{copies:?}");
     let others: Vec<_> = engine_shards(&world, "a").iter().map(u32::to_string).collect();
-    for plural in ["/deployments?", "/works?"] {
+    for plural in ["/deployments?", "/resourcebindings?", "/clusterresourcebindings?", "/works?"] {
         let reads: Vec<_> = log.iter().filter(|seen| seen.uri.contains(plural)).collect();
         assert!(reads.iter().all(|seen| seen.uri.contains("labelSelector=fairlead.dev%2Fshard")), "{reads:?}");
         let watch = &reads.iter().rfind(|seen| seen.uri.contains("watch=1")).unwrap().uri;
@@ -74,6 +76,7 @@ fn a_replica_watches_only_its_shards_and_a_wrong_label_heals_with_no_change_to_a
         let wrong = [(own(name) ^ 32).to_string().into(), (own(name) ^ 1).to_string().into(), json!("07"), json!(null)];
         let work = format!("Work/{}", works_of(&world, name)[0]["metadata"]["name"].as_str().unwrap());
         space.patch(&format!("Deployment/{name}"), labelled(SHARD, &wrong[index % 4]));
+        space.patch(&format!("ResourceBinding/{name}-deployment"), labelled(SHARD, &wrong[(index + 1) % 4]));
         world.hub.within("karmada-es-member1").patch(&work, labelled(SHARD, &wrong[index / 2]));
     }
     expect_labels(&|name| Some(own(name)));
@@ -97,6 +100,70 @@ fn a_replica_watches_only_its_shards_and_a_wrong_label_heals_with_no_change_to_a
     names.iter().for_each(|name| space.expect_replicas(name, json!([1, 1])));
     world.succeed(&["unjoin", "member1"]);
     assert_eq!(space.member(1).list("Deployment"), [Value::Null; 0]);
+    assert_eq!(["a", "b"].map(|name| world.metric(name, &["writes_withheld"])), [0; 2]);
+}
+
+#[test]
+fn what_crosses_shards_stays_right_and_a_quota_makes_the_replicas_watch_all_bindings() {
+    let world = World::running(2, &["a"], &[]);
+    let (link, through_proxy) = Proxy::before_hub(&world);
+    world.start("b", &[&through_proxy, "--roles=decision-engine"]);
+    world.settle();
+    let (space, of_a) = (world.space_named("shop"), engine_shards(&world, "a"));
+    // One for each replica.
+    let names = |stem: &str, kind: &str| {
+        let all = || (0..).map(|number| format!("{stem}{number}"));
+        let is_as = |name: &String| of_a.contains(&shard_of("shop", &format!("{name}-{kind}")));
+        [all().find(is_as).unwrap(), all().find(|name| !is_as(name)).unwrap()]
+    };
+    let is_labelled = |binding: String| label_on(&space.read(&format!("ResourceBinding/{binding}"), "")).is_some();
+
+    // A dependency with a policy of its own follows the other replica's workload, and leaves it again.
+    let ([web, plain], [_, config]) = (names("web", "deployment"), names("config", "configmap"));
+    space.create(policy("config", "ConfigMap", &[1]));
+    space.create(config_map(&config, "hub"));
+    space.create(policy("web", &format!("Deployment/{web}"), &[2]));
+    space.create(deployment(&web, 1).with(mounting(&config)).with(requesting("1")));
+    space.expect_replicas(&web, json!([null, 1]));
+    for follows in [false, true, false] {
+        space.patch("PropagationPolicy/web", spec(json!({"propagateDeps": follows})));
+        space.expect_data(&config, json!(["hub", follows.then_some("hub")]));
+        eventually("the dependency's label", !follows, || is_labelled(format!("{config}-configmap")));
+    }
+
+    // The first of an anti-affinity group keeps the other replica's out.
+    let ([first, second], team) = (names("rival", "deployment"), labelled("team", "a"));
+    let apart = json!({"placement": {"workloadAffinity": {"antiAffinity": {"groupByLabelKey": "team"}}}});
+    for (name, members, expected) in [(&first, &[1][..], json!([1, null])), (&second, &[1, 2], json!([null, 1]))] {
+        space.create(policy(name, &format!("Deployment/{name}"), members).with(spec(apart.clone())));
+        space.create(deployment(name, 1).with(team.clone()));
+        space.expect_replicas(name, expected);
+    }
+
+    // Whichever replica has the rebalancer, one of these is the other's.
+    space.create(policy("plain", &format!("Deployment/{plain}"), &[1]));
+    space.create(deployment(&plain, 2).with(requesting("1")));
+    space.expect_replicas(&plain, json!([2, null]));
+    space.patch(&format!("Deployment/{web}"), spec(json!({"replicas": 3})));
+    [&web, &plain].iter().for_each(|name| eventually(name, true, || is_labelled(format!("{name}-deployment"))));
+    let workloads =
+        [&web, &plain].map(|name| selector(&format!("Deployment/{name}")).with(json!({"namespace": "shop"})));
+    space.create(object("WorkloadRebalancer", "r").with(spec(json!({"workloads": workloads}))));
+    for at in 0..2 {
+        space.expect("WorkloadRebalancer/r", &format!("/status/observedWorkloads/{at}/result"), "Successful");
+    }
+
+    let watches_all = || {
+        let is_watch = |uri: &str| uri.contains("/resourcebindings?") && uri.contains("watch=1");
+        link.take_log().iter().any(|seen| is_watch(&seen.uri) && !seen.uri.contains("labelSelector"))
+    };
+    assert!(!watches_all());
+    space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": "6"}}))));
+    space.expect("FederatedResourceQuota/q", "/status/overallUsed/cpu", "5");
+    eventually("a watch of all bindings", true, watches_all);
+    space.patch(&format!("Deployment/{plain}"), spec(json!({"replicas": 4})));
+    let binding = format!("ResourceBinding/{plain}-deployment");
+    space.expect(&binding, "/status/conditions/type=Scheduled/reason", "QuotaExceeded");
     assert_eq!(["a", "b"].map(|name| world.metric(name, &["writes_withheld"])), [0; 2]);
 }
 

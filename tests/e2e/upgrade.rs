@@ -63,6 +63,8 @@ fn an_upgrade_from_format_1_changes_no_copy_and_restarts_no_pod() {
     world.settle();
     let has_label = |object: &Value| object["metadata"]["labels"]["fairlead.dev/shard"].is_string();
     assert!(has_label(&space.read("Deployment/web", "")) && world.hub.list("Work").iter().any(has_label));
+    assert!(has_label(&space.read("ResourceBinding/orphan-deployment", "")));
+    assert!(!has_label(&space.read("ResourceBinding/web-deployment", "")));
     assert_eq!(works(), works_before);
     assert_eq!(copies(), copies_before);
 

@@ -7,7 +7,10 @@ use fastrand::Rng;
 use super::{spread::groups_of, tests::*, *};
 use crate::{
     api::placement::{SpreadConstraint, SpreadField},
-    decide::fixtures::{binding, merged},
+    decide::{
+        edges::Edges,
+        fixtures::{binding, divided, merged},
+    },
 };
 
 const SEEDS: u64 = 1500;
@@ -101,6 +104,26 @@ fn the_order_of_clusters_does_not_matter_and_scheduling_again_changes_nothing() 
         assert_eq!((fleet.schedule(&mut second), &second), (scheduling.clone(), &first), "seed {seed}");
         assert_eq!((fleet.schedule(&mut second).is_placed(), &second), (scheduling.is_placed(), &first), "seed {seed}");
     }
+}
+
+/// A replica that places only such bindings does not watch the other shards'.
+#[test]
+fn other_bindings_change_only_a_placement_that_weighs_clusters() {
+    let (mut unweighed, mut changed) = (0, 0);
+    for (seed, mut fleet, mut alone, mut random) in cases() {
+        let mut crowded = alone.clone();
+        fleet.schedule(&mut alone);
+        for _ in 0..5 {
+            let cluster = fleet.members[random.usize(..fleet.members.len())].name();
+            let other = Edges::of(&divided(&[(cluster, random.i32(1..9))]));
+            fleet.loads.shift(None, Some(&other));
+        }
+        fleet.schedule(&mut crowded);
+        assert!(weighs_clusters(&alone.spec) || alone == crowded, "seed {seed}");
+        unweighed += u32::from(!weighs_clusters(&alone.spec));
+        changed += u32::from(alone != crowded);
+    }
+    assert!(unweighed > 100 && changed > 100, "{unweighed} {changed}");
 }
 
 #[test]

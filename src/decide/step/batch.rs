@@ -96,6 +96,8 @@ pub enum Write {
     /// The binding as it will be, and the patch.
     PatchBinding(Box<Binding>, Value),
     BindingStatus(Value),
+    /// Sets or removes the binding's shard label.
+    LabelBinding(Option<Shard>),
     DeleteBinding,
     PatchTemplate(Value),
     TemplateStatus(Value),

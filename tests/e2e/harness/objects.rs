@@ -81,6 +81,10 @@ pub fn requesting(cpu: &str) -> Value {
     spec(json!({"template": {"spec": {"containers": [container]}}}))
 }
 
+pub fn mounting(config_map: &str) -> Value {
+    spec(json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": config_map}}]}}}))
+}
+
 /// Exempts a policy from admission, as if it had been stored before the rules were.
 pub fn unchecked() -> Value {
     labelled("unchecked", "true")

@@ -4,10 +4,6 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn mounting(config: &str) -> Value {
-    spec(json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": config}}]}}}))
-}
-
 #[test]
 fn an_abort_brings_back_a_config_map_that_was_pruned_and_a_release_lets_it_go() {
     let space = space_with_approval();
