@@ -137,12 +137,14 @@ pub async fn reconcile(member: Arc<Member>, job: Job<WorkKey>) -> Result<Revisit
     if is_worth_telling {
         let answered = hub.now_millis();
         let drift = Some(drift).filter(|_| failure.is_none());
-        let is_compared = drift.is_some() && work.spec.suspend_dispatching != Some(true);
-        member.report(&work, statuses, failure.as_ref().or(shortfall.as_ref()), drift).await?;
-        for key in work.spec.manifests().map(ObjectKey::of).filter(|_| is_compared) {
+        let is_suspended = work.spec.suspend_dispatching == Some(true);
+        let compared: Vec<_> =
+            work.spec.manifests().filter(|_| drift.is_some() && !is_suspended).map(ObjectKey::of).collect();
+        member.report(work, statuses, failure.as_ref().or(shortfall.as_ref()), drift).await?;
+        for key in compared {
             member.memories.get_mut(&key).iter_mut().for_each(|memory| memory.unreported.clear());
         }
-        if let Some(change) = change.filter(|_| is_new && work.spec.suspend_dispatching != Some(true)) {
+        if let Some(change) = change.filter(|_| is_new && !is_suspended) {
             let took = Duration::from_millis(answered.saturating_sub(change.at).max(0).unsigned_abs());
             member.actors.metrics.propagation.observe(
                 [if failure.is_none() && shortfall.is_none() { "applied" } else { "failed" }],
@@ -201,13 +203,15 @@ impl Member {
 
     async fn report(
         &self,
-        work: &Work,
+        mut work: Work,
         manifest_statuses: Vec<ManifestStatus>,
         failure: Option<&(ObjectKey, Error)>,
         drift: Option<Vec<Drift>>,
     ) -> Result<()> {
         let message = failure.map(|(object, error)| format!("cannot apply {object}: {error}"));
-        let status = report::status(work, manifest_statuses, message.as_deref(), drift, &timestamp());
+        let status = report::status(&work, manifest_statuses, message.as_deref(), drift, &timestamp());
+        // In a large fleet thousands of passes wait here for the hub, and the manifests are most of their memory.
+        work.spec.workload = None;
         let Some(patch) = merge_diff(&json!(work.status), &json!(status)) else { return Ok(()) };
         self.works.patch(&self.context.hub, &work.metadata, Part::Status, json!({"status": patch})).await?;
         let is_healthy = |status: &WorkStatus| {

@@ -6,7 +6,15 @@ use std::{
 };
 
 use dashmap::DashMap;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::client::{Body, ConfigExt};
+use tower::{BoxError, ServiceBuilder};
+use tower_http::decompression::DecompressionLayer;
 
 use super::client::describe;
 use crate::api::json::fingerprint;
@@ -14,6 +22,8 @@ use crate::api::json::fingerprint;
 /// How often credentials are looked at, and so at most how often a plugin is run on one thread.
 const RECHECK: Duration = Duration::from_secs(5);
 const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_secs(15);
+/// For a connection's reads, and so for a reply's headers. An API server cuts its warnings off at about 8 KiB.
+const LARGEST_BUFFER: usize = 16 << 10;
 
 #[derive(Clone)]
 struct Pool {
@@ -91,11 +101,33 @@ impl Pools {
             config.auth_info.token = Some(token.trim_start_matches('\u{feff}').trim().into());
         }
         let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.clone());
-        kube::Client::try_from(config).map_err(|error| match (&error, plugin) {
+        // Only kube's own client knows proxies, and when a plugin's certificate expires.
+        let is_plain = config.proxy_url.is_none() && config.auth_info.exec.is_none();
+        let client = if is_plain { with_small_buffers(&config) } else { kube::Client::try_from(config) };
+        client.map_err(|error| match (&error, plugin) {
             (kube::Error::Auth(_), Some(plugin)) => {
                 format!("cannot get credentials from {plugin}: {}", describe(&error))
             }
             _ => describe(&error),
         })
     }
+}
+
+/// kube lets each connection's buffer grow to 400 KiB and stay so, and a fleet has a dozen connections for each member.
+fn with_small_buffers(config: &kube::Config) -> kube::Result<kube::Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    tls.set_connect_timeout(config.connect_timeout);
+    let mut pool = legacy::Client::builder(TokioExecutor::new());
+    pool.pool_timer(TokioTimer::new()).http1_max_buf_size(LARGEST_BUFFER);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .layer(DecompressionLayer::new().gzip(!config.disable_compression))
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool.build::<_, Body>(tls));
+    Ok(kube::Client::new(service, &config.default_namespace))
 }

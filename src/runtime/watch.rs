@@ -255,8 +255,8 @@ impl<S: Sink + ?Sized> Watcher<S> {
             for piece in frame.data_ref().iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
-                    self.deliver(&line)?;
-                    line.clear();
+                    // Taken, or each of a large fleet's watches would hold room for its longest event.
+                    self.deliver(&std::mem::take(&mut line))?;
                 }
             }
         }
