@@ -7,7 +7,7 @@ use std::sync::{
 
 use tokio::sync::watch;
 
-use super::{Engine, wakers::Wakers};
+use super::{Engine, fan_out::FanOut, wakers::Wakers};
 use crate::{
     api::object::Name,
     pass::{
@@ -37,7 +37,7 @@ impl Watched {
         watched.widen_for(&cache.quotas, |_| true);
         watched.widen_for(&cache.rollouts.rollouts, |_| true);
         let (wakers, bindings) = (wakers.clone(), cache.bindings.namespaced.clone());
-        cache.bindings.namespaced.on_any_change(move |change| wake_labelled_parents(&wakers, &bindings, &change));
+        cache.bindings.namespaced.on_any_change(move |change| wake_for_labels(&wakers, &bindings, &change));
         watched
     }
 
@@ -57,7 +57,7 @@ impl Watched {
         }
     }
 
-    /// `ours` are the shards that the replica holds or awaits.
+    /// `ours` are the shards that it needs in any case.
     pub fn follow(&self, ours: Shards) {
         self.shards.send_if_modified(|watched| {
             let wanted = if self.needs_all.load(Ordering::SeqCst) { Shards::ALL } else { ours };
@@ -71,13 +71,18 @@ impl Watched {
 }
 
 /// A label hides a workload's binding from its dependencies' replicas, which could then never let go of it.
-fn wake_labelled_parents(wakers: &Wakers, bindings: &Store<Cached>, change: &Change<Cached>) {
+/// So its own replica is woken to remove the label, and theirs when they see it again.
+fn wake_for_labels(wakers: &Wakers, bindings: &Store<Cached>, change: &Change<Cached>) {
     let is_news = change.alters(|binding| (Shard::on(&binding.meta), &binding.edges().parents));
     let (Some(changed), namespace) = (change.new.filter(|_| is_news), &change.name.namespace) else { return };
+    let has_followers = |name: &str| bindings.has_within(&parent_term(name), namespace);
+    if change.old.is_none() && has_followers(&change.name.name) {
+        wakers.fan_outs.add(FanOut::Dependencies(change.name.clone()), change.lane);
+    }
     for name in changed.edges().parents.iter().chain([&change.name.name]) {
         if let Some(parent) = bindings.get(&Name::new(namespace, name))
             && Shard::on(&parent.meta).is_some()
-            && bindings.has_within(&parent_term(name), namespace)
+            && has_followers(name)
         {
             wakers.templates.add(parent.template.clone(), change.lane);
         }
@@ -85,7 +90,8 @@ fn wake_labelled_parents(wakers: &Wakers, bindings: &Store<Cached>, change: &Cha
 }
 
 impl Engine {
-    fn with_listed_bindings(&self) -> Shards {
+    /// The shards for which the cache has every binding.
+    pub(super) fn with_listed_bindings(&self) -> Shards {
         self.cache.bindings.both().iter().fold(Shards::ALL, |listed, store| listed & store.listed())
     }
 
@@ -93,9 +99,8 @@ impl Engine {
         self.with_listed_bindings() == Shards::ALL
     }
 
-    /// The shards for which the cache has every binding that a pass may need.
-    pub(super) fn with_needed_bindings(&self) -> Shards {
-        let listed = self.with_listed_bindings();
-        if listed != Shards::ALL && self.bindings.needs_all.load(Ordering::SeqCst) { Shards::NONE } else { listed }
+    /// Whether something needs all shards' bindings, and they have yet to be listed.
+    pub(super) fn awaits_all_bindings(&self) -> bool {
+        self.bindings.needs_all.load(Ordering::SeqCst) && !self.has_all_bindings()
     }
 }

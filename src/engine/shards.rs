@@ -14,7 +14,7 @@ use crate::{
     decide::quota::owner_of,
     runtime::{
         queue::{Lane, give_back_room},
-        shard::{Shard, Shards, shard_of_name, shard_of_template},
+        shard::{Labelling, Shard, Shards, shard_of_name, shard_of_template},
         store::revision,
     },
 };
@@ -30,7 +30,7 @@ pub struct Watched {
     wanted: watch::Sender<Shards>,
     /// Those of them whose first lists have ended.
     listed: Mutex<Shards>,
-    /// The templates that are due a pass when their shard has been listed.
+    /// The templates that are due a pass when the lists that they need have ended.
     put_off: Mutex<HashMap<ObjectKey, Lane>>,
     bell: Notify,
 }
@@ -69,7 +69,8 @@ pub async fn follow(engine: Arc<Engine>) {
         if shards.wanted.send_if_modified(|watched| std::mem::replace(watched, wanted) != wanted) {
             engine.keep_only_ours_whole(wanted);
         }
-        engine.bindings.follow(wanted);
+        // A replica of the first release would leave the label on a binding that comes to matter to other shards.
+        engine.bindings.follow(if ownership.labelling() == Labelling::Remove { Shards::ALL } else { wanted });
         let listed = engine.note_lists(wanted, &mut kinds_awaited_since);
         ownership.prepare(listed);
         is_starting &= listed != wanted || (wanted.is_empty() && offered.elapsed() < WAIT_FOR_SHARDS);
@@ -99,9 +100,9 @@ pub async fn follow(engine: Arc<Engine>) {
 }
 
 impl Engine {
-    /// The shards for which the cache has every binding and every Work that a pass may need.
+    /// The shards for which the cache has every binding and every Work.
     fn with_all_works(&self) -> Shards {
-        self.with_needed_bindings() & self.cache.works.listed()
+        self.with_listed_bindings() & self.cache.works.listed()
     }
 
     /// The shards whose passes can rely on the cache now.
@@ -112,7 +113,7 @@ impl Engine {
 
     /// Returns the shards whose first lists have ended.
     fn note_lists(&self, wanted: Shards, kinds_awaited_since: &mut Option<Instant>) -> Shards {
-        let with_works = self.with_all_works() & wanted;
+        let with_works = if self.awaits_all_bindings() { Shards::NONE } else { self.with_all_works() & wanted };
         let before = *self.shards.listed.lock();
         let mut listed = (before & wanted) | (with_works & self.kinds.listed());
         if (with_works - listed).is_empty() {
@@ -126,7 +127,8 @@ impl Engine {
 
     /// Returns how many are left.
     fn wake_put_off(&self, wanted: Shards) -> i64 {
-        let (unlisted, mut put_off) = (wanted - self.listed(), self.shards.put_off.lock());
+        let unlisted = if self.awaits_all_bindings() { wanted } else { wanted - self.listed() };
+        let mut put_off = self.shards.put_off.lock();
         // Most of a hub may be in here while nothing has been listed.
         if wanted.is_empty() || unlisted != wanted {
             let due = put_off.extract_if(|template, _| !unlisted.contains(shard_of_template(template)));

@@ -12,7 +12,7 @@ use crate::{
     decide::step::{Timers, facts::Lookup, shard_label::REFUSED},
     pass::{Host, Pass, quota, shard_label},
     runtime::{
-        error::Result,
+        error::{Error, Result},
         events::Event,
         queue::Job,
         shard::{shard_of_name, shard_of_template},
@@ -51,7 +51,14 @@ async fn run(engine: &Engine, Job { key, lane, .. }: Job<ObjectKey>, timers: &mu
         }
     }
     let mut pass = Pass::begin(&host, &key).await?;
-    let revisit = pass.run(timers).await?;
+    let revisit = match pass.run(timers).await {
+        // Only the passes that need them wait, and without using up the retries.
+        Err(Error::Stale) if !host.is_listing() && engine.awaits_all_bindings() => {
+            engine.shards.put_off(key, lane);
+            return Ok(None);
+        }
+        ended => ended?,
+    };
     if pass.progress.ignores_status {
         engine.wakers.resting.insert(key);
     }

@@ -95,7 +95,7 @@ pub trait Host: Sync {
     fn labelling(&self) -> Labelling {
         Labelling::Leave
     }
-    /// Whether the cache may lack bindings or Works that the pass needs.
+    /// Whether the cache may lack bindings or Works of the pass's shard.
     fn is_listing(&self) -> bool {
         false
     }

@@ -120,6 +120,7 @@ fn with_small_buffers(config: &kube::Config) -> kube::Result<kube::Client> {
     tcp.set_nodelay(true);
     let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
     tls.set_connect_timeout(config.connect_timeout);
+    tls.set_write_timeout(config.write_timeout);
     let mut pool = legacy::Client::builder(TokioExecutor::new());
     pool.pool_timer(TokioTimer::new()).http1_max_buf_size(LARGEST_BUFFER);
     let service = ServiceBuilder::new()

@@ -158,7 +158,28 @@ fn what_crosses_shards_stays_right_and_a_quota_makes_the_replicas_watch_all_bind
         link.take_log().iter().any(|seen| is_watch(&seen.uri) && !seen.uri.contains("labelSelector"))
     };
     assert!(!watches_all());
+
+    // While the other's bindings are being listed, what does not need them goes on.
+    let (release, is_held) = (CancellationToken::new(), CancellationToken::new());
+    let (hold, has_asked) = (release.clone(), is_held.clone());
+    link.inject(move |seen| match seen.uri.contains("/resourcebindings?") && !seen.uri.contains("watch=1") {
+        true => {
+            has_asked.cancel();
+            Fault::HoldUntil(hold.clone())
+        }
+        false => Fault::None,
+    });
     space.create(object("FederatedResourceQuota", "q").with(spec(json!({"overall": {"cpu": "6"}}))));
+    eventually("a list of the other's bindings", true, || is_held.is_cancelled());
+    space.delete(&format!("Deployment/{second}"));
+    space.expect_replicas(&second, json!([null, null]));
+    let [_, spread] = names("roomy", "deployment");
+    space.create(policy(&spread, &format!("Deployment/{spread}"), &[1]).with(spec(json!({"placement": on_one()}))));
+    space.create(deployment(&spread, 1));
+    eventually("a template that waits for the list", true, || world.metric("b", &["queue_depth", "template"]) > 0);
+    space.expect_replicas(&spread, json!([null, null]));
+    release.cancel();
+    space.expect_replicas(&spread, json!([1, null]));
     space.expect("FederatedResourceQuota/q", "/status/overallUsed/cpu", "5");
     eventually("a watch of all bindings", true, watches_all);
     space.patch(&format!("Deployment/{plain}"), spec(json!({"replicas": 4})));

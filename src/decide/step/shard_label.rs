@@ -65,9 +65,12 @@ fn concerns_other_shards(facts: &Facts, binding: &Binding) -> bool {
     spec.propagate_deps == Some(true) || facts.has_followers || spec.placement.is_none() || !spec.required_by.is_empty()
 }
 
-/// The others in an affinity group may be in any shard too. One that is going is not worth a write.
+/// The others in an affinity group may be in any shard too, and a held Work would seem to them to have lost its binding.
+/// One that is going is not worth a write.
 fn for_binding(facts: &Facts, binding: &Binding) -> Option<Shard> {
-    let is_for_all = concerns_other_shards(facts, binding) || binding.spec.workload_affinity_groups.is_some();
+    let is_for_all = concerns_other_shards(facts, binding)
+        || binding.spec.workload_affinity_groups.is_some()
+        || facts.works.iter().any(|work| work.is_held());
     let is_going = binding.metadata.is_deleting() || facts.template().is_none() || facts.is_terminating();
     let is_left_out = is_going && Shard::on(&binding.metadata).is_none();
     own_shard(facts).filter(|_| !is_for_all && !is_left_out)
@@ -169,7 +172,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        api::resource::Resource,
+        api::{marks::HELD, resource::Resource},
         decide::{
             aggregate::Staging,
             fixtures::{binding, deployment, work},
@@ -220,6 +223,9 @@ mod tests {
             });
             assert_eq!(alone, (Shard::on(&binding.metadata) != expected).then_some(expected), "{change}");
         }
+        let (binding, mut held) = (binding(json!({})), work("a", 1, 1));
+        held.meta.annotations.insert(HELD.into(), "a cause".into());
+        assert_eq!(for_binding(&Facts { works: vec![held.into()], ..facts_with(&binding) }, &binding), None);
     }
 
     #[test]
