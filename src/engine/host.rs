@@ -112,6 +112,10 @@ impl Host for ShardHost<'_> {
         self.engine.bindings.widen();
     }
 
+    async fn wait_for_watch(&self) {
+        self.engine.watch_lag.wait_until_short().await;
+    }
+
     fn has_eviction_slot(&self, template: &ObjectKey, priority: i32) -> bool {
         self.engine.has_eviction_slot(template, priority)
     }

@@ -19,6 +19,7 @@ mod rollouts;
 mod shards;
 mod template;
 mod wakers;
+mod watch_lag;
 
 use std::{sync::Arc, time::Duration};
 
@@ -97,6 +98,7 @@ struct Engine {
     events: Recorder,
     metrics: Arc<Metrics>,
     pace: eviction::Pace,
+    watch_lag: watch_lag::WatchLag,
     /// Held by the pass whose step is being computed on another thread.
     computing: Mutex<()>,
 }
@@ -166,6 +168,7 @@ pub fn start(
         }
     }
     let engine = Arc::new(Engine {
+        watch_lag: watch_lag::WatchLag::of(&cache.works),
         cache,
         taint_policies,
         rebalancers,

@@ -276,6 +276,9 @@ impl Pass<'_> {
 
     async fn write_work(&self, write: Write) -> Result<()> {
         let (works, hub) = (&self.host.cache().works, self.host.hub());
+        if matches!(write, Write::Work { .. } | Write::Label(..)) {
+            self.host.wait_for_watch().await;
+        }
         match write {
             Write::Work { current: None, body, .. } => self.create_work(body).await,
             Write::Work { current: Some(work), body, .. } => {

@@ -105,6 +105,8 @@ pub trait Host: Sync {
     }
     /// Makes it so, once they have been listed, and keeps it so.
     fn watch_all_bindings(&self) {}
+    /// Waits while the hub's watch is far behind the writes to Works.
+    async fn wait_for_watch(&self) {}
     fn has_eviction_slot(&self, _template: &ObjectKey, _priority: i32) -> bool {
         true
     }
