@@ -9,7 +9,11 @@ use crate::{
         object::{Name, ObjectKey},
         resource::QUOTAS,
     },
-    decide::step::{Timers, facts::Lookup, shard_label::REFUSED},
+    decide::step::{
+        Timers,
+        facts::Lookup,
+        shard_label::{REFUSED, needs_all_bindings},
+    },
     pass::{Host, Pass, quota, shard_label},
     runtime::{
         error::{Error, Result},
@@ -53,7 +57,7 @@ async fn run(engine: &Engine, Job { key, lane, .. }: Job<ObjectKey>, timers: &mu
     let mut pass = Pass::begin(&host, &key).await?;
     let revisit = match pass.run(timers).await {
         // Only the passes that need them wait, and without using up the retries.
-        Err(Error::Stale) if !host.is_listing() && engine.awaits_all_bindings() => {
+        Err(Error::Stale) if engine.awaits_all_bindings() && needs_all_bindings(&pass.facts, &pass.progress) => {
             engine.shards.put_off(key, lane);
             return Ok(None);
         }

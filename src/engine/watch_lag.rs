@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -19,6 +19,7 @@ const MOST_UNSEEN: usize = 200;
 const LONGEST_STANDSTILL: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub struct WatchLag {
     works: Arc<Store<WorkSummary>>,
     state: Arc<Mutex<State>>,
@@ -33,20 +34,28 @@ struct State {
 }
 
 impl State {
-    fn is_behind(&mut self, reached: u64, now: Instant) -> bool {
-        let (_, since) = *self.progress.insert(self.progress.filter(|it| it.0 == reached).unwrap_or((reached, now)));
-        self.unseen = self.unseen.split_off(&reached.saturating_add(1));
-        self.unseen.len() > MOST_UNSEEN && now - since < LONGEST_STANDSTILL
+    fn follow(&mut self, reached: u64, now: Instant) {
+        match self.progress {
+            Some((before, _)) if before == reached => return,
+            // A new list has begun, perhaps of a restored hub whose revisions have gone back.
+            Some((before, _)) if before > reached => self.unseen.clear(),
+            _ => self.unseen = self.unseen.split_off(&reached.saturating_add(1)),
+        }
+        self.progress = Some((reached, now));
+    }
+
+    fn is_behind(&self, now: Instant) -> bool {
+        self.unseen.len() > MOST_UNSEEN && self.progress.is_some_and(|(_, since)| now - since < LONGEST_STANDSTILL)
     }
 }
 
 impl WatchLag {
     pub fn of(works: &Arc<Store<WorkSummary>>) -> Self {
         let lag = Self { works: works.clone(), state: Arc::default() };
-        let state = lag.state.clone();
+        let listener = lag.clone();
         works.on_any_change(move |change| {
             if let Some(work) = change.new.filter(|_| change.is_own_write) {
-                state.lock().unseen.insert(revision(&work.meta.resource_version));
+                listener.current().unseen.insert(revision(&work.meta.resource_version));
             }
         });
         lag
@@ -59,8 +68,13 @@ impl WatchLag {
     }
 
     fn is_long(&self) -> bool {
-        let reached = self.works.progress();
-        self.state.lock().is_behind(reached, Instant::now())
+        self.current().is_behind(Instant::now())
+    }
+
+    fn current(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.follow(self.works.progress(), Instant::now());
+        state
     }
 }
 
@@ -83,6 +97,8 @@ mod tests {
             (0, 1, 100, false),
             (0, 60, 299, true),
             (0, 0, 300, false),
+            (1, 0, 300, true),
+            (0, 0, 50, false),
         ]
         .into_iter()
         .enumerate()

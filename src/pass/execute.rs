@@ -51,8 +51,13 @@ impl Pass<'_> {
         let Batch { verify, writes, mut events, if_refused, is_optional, counts } = batch;
         let (is_claim, mut refusals) = (writes.iter().any(is_of_the_claim), Vec::new());
         let result = async {
+            // No wait may come between a live read and the writes that rest on it.
+            let may_wait = verify.is_empty();
+            if !may_wait && writes.iter().any(|write| matches!(write, Write::Work { .. })) {
+                self.host.wait_for_watch().await;
+            }
             self.verify(verify).await?;
-            self.write_all(writes, &mut refusals).await
+            self.write_all(writes, may_wait, &mut refusals).await
         };
         let result = result.await;
         drop(assumed);
@@ -143,7 +148,7 @@ impl Pass<'_> {
     }
 
     /// Writes to Works that follow one another go out together. `refusals` gets those that the pass can go on without.
-    async fn write_all(&mut self, writes: Vec<Write>, refusals: &mut Vec<Error>) -> Result<()> {
+    async fn write_all(&mut self, writes: Vec<Write>, may_wait: bool, refusals: &mut Vec<Error>) -> Result<()> {
         let mut writes = writes.into_iter().peekable();
         while let Some(first) = writes.next() {
             if !matches!(first, Write::Quota(_)) {
@@ -155,7 +160,7 @@ impl Pass<'_> {
             }
             let kind = std::mem::discriminant(&first);
             let rest = std::iter::from_fn(|| writes.next_if(|next| std::mem::discriminant(next) == kind));
-            self.write_works(std::iter::once(first).chain(rest).collect(), refusals).await?;
+            self.write_works(std::iter::once(first).chain(rest).collect(), may_wait, refusals).await?;
         }
         Ok(())
     }
@@ -230,7 +235,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn write_works(&mut self, writes: Vec<Write>, refusals: &mut Vec<Error>) -> Result<()> {
+    async fn write_works(&mut self, writes: Vec<Write>, may_wait: bool, refusals: &mut Vec<Error>) -> Result<()> {
         let send = async |write: Write| {
             let (cluster, name) = work_of(&write).unwrap_or_default();
             let removal = match &write {
@@ -240,6 +245,9 @@ impl Pass<'_> {
                 _ => None,
             };
             let is_vital = !matches!(write, Write::Work { .. });
+            if may_wait && matches!(write, Write::Work { .. }) {
+                self.host.wait_for_watch().await;
+            }
             (self.write_work(write).await, cluster, name, removal, is_vital)
         };
         let sends: Vec<_> = writes.into_iter().map(send).collect();
@@ -276,9 +284,6 @@ impl Pass<'_> {
 
     async fn write_work(&self, write: Write) -> Result<()> {
         let (works, hub) = (&self.host.cache().works, self.host.hub());
-        if matches!(write, Write::Work { .. } | Write::Label(..)) {
-            self.host.wait_for_watch().await;
-        }
         match write {
             Write::Work { current: None, body, .. } => self.create_work(body).await,
             Write::Work { current: Some(work), body, .. } => {

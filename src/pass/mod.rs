@@ -231,9 +231,7 @@ impl<'a> Pass<'a> {
     async fn step(&mut self) -> Result<(Step, Option<Assumed<'a>>)> {
         let (host, stage) = (self.host, self.progress.stage);
         let _span = traces::begin_stage(&self.facts, stage);
-        if step::shard_label::needs_all_bindings(&self.facts, &self.progress) {
-            require_all_bindings(host, self.had_all_bindings)?;
-        }
+        self.require_bindings()?;
         step::count_works(&mut self.facts, &self.progress);
         if stage == Stage::Render && step::is_costly(&self.facts, self.size) {
             let (facts, mut progress) = (std::mem::take(&mut self.facts), std::mem::take(&mut self.progress));
@@ -253,8 +251,17 @@ impl<'a> Pass<'a> {
         }
         // Locked throughout, so that each of a burst's decisions sees the ones before it.
         let mut loads = host.cache().loads.lock();
+        // Again, since bindings that stop being watched leave the loads only under this lock.
+        self.require_bindings()?;
         let step = step::step(&self.facts, &loads, &mut self.progress);
         let assumed = Assumed::count(host, &mut loads, self.facts.binding.as_ref(), &step);
         Ok((step, assumed))
+    }
+
+    fn require_bindings(&self) -> Result<()> {
+        match step::shard_label::needs_all_bindings(&self.facts, &self.progress) {
+            true => require_all_bindings(self.host, self.had_all_bindings),
+            false => Ok(()),
+        }
     }
 }
